@@ -1,0 +1,97 @@
+package rules
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Mode says which findings may kill. The zero value inherits, and at the top means Monitor.
+type Mode uint8
+
+// The modes, from the most lenient.
+const (
+	// Monitor kills nothing.
+	Monitor Mode = iota + 1
+	// Enforce kills on a certain finding of a rule whose action is Kill.
+	Enforce
+	// Strict kills on a suspected one too.
+	Strict
+)
+
+var modeNames = []string{"", "monitor", "enforce", "strict"}
+
+// String returns "monitor", "enforce" or "strict".
+func (m Mode) String() string { return nameOf(modeNames, m) }
+
+// UnmarshalText reads what String writes, in any case.
+func (m *Mode) UnmarshalText(text []byte) error { return parseName("mode", modeNames, text, m) }
+
+// Action is what a rule does about a fault. The zero value inherits.
+type Action uint8
+
+// The actions, from the most lenient.
+const (
+	Off Action = iota + 1
+	Flag
+	Kill
+)
+
+var actionNames = []string{"", "off", "flag", "kill"}
+
+// String returns "off", "flag" or "kill".
+func (a Action) String() string { return nameOf(actionNames, a) }
+
+// UnmarshalText reads what String writes, in any case.
+func (a *Action) UnmarshalText(text []byte) error { return parseName("action", actionNames, text, a) }
+
+// Allow says which second CONNECTs are permitted. The zero value inherits.
+type Allow uint8
+
+// The policies for a second CONNECT, from the standard's own.
+const (
+	AllowNone Allow = iota + 1
+	AllowSameClientID
+	AllowAny
+)
+
+var allowNames = []string{"", "none", "same-client-id", "any"}
+
+// String returns "none", "same-client-id" or "any".
+func (a Allow) String() string { return nameOf(allowNames, a) }
+
+// UnmarshalText reads what String writes, in any case.
+func (a *Allow) UnmarshalText(text []byte) error { return parseName("allow", allowNames, text, a) }
+
+// Setting changes one rule. A zero field leaves that part as it is.
+type Setting struct {
+	Action Action
+	// After is the wait of a rule whose Rule.After is not zero.
+	After *time.Duration
+	// Allow is for second-connect only.
+	Allow Allow
+}
+
+// Policy says what to do about each fault. The zero value monitors, with every rule at its default.
+type Policy struct {
+	Mode Mode
+	// Rules is keyed by rule ID.
+	Rules map[string]Setting
+	// Overrides are tried in order, and the first that matches a connection applies to it.
+	Overrides []Override
+}
+
+// Override changes the policy for some connections. A connection must match every list that is not
+// empty, by any one of its entries.
+//
+// A client can claim any name, so until the broker has accepted the CONNECT an override that
+// matches by name only tightens.
+type Override struct {
+	// ClientIDs and Usernames are globs: * matches any run of characters, ? any one, and a
+	// backslash makes the next one literal.
+	ClientIDs, Usernames []string
+	Networks             []netip.Prefix
+	Listeners            []string
+
+	Mode  Mode
+	Rules map[string]Setting
+}
