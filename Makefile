@@ -1,0 +1,55 @@
+# Everything here needs only Go and make, except where its help says otherwise.
+
+VERSION ?= $(or $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null | sed 's/^v//'),0.1.0)
+PREFIX ?= /usr/local
+FUZZTIME ?= 1m
+GO_BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+
+# The race detector needs cgo, and cgo needs a C compiler.
+RACE = $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v $$(go env CC | cut -d' ' -f1) >/dev/null && echo -race)
+
+.PHONY: build demo test test-real lint bench soak model fuzz docs dist install clean help
+
+build: ## Build bin/mqttwarden
+	$(GO_BUILD) -o bin/mqttwarden ./cmd/mqttwarden
+
+demo: build ## Run correct and faulty devices through the proxy, then analyse a capture
+	@CGO_ENABLED=0 go run -trimpath ./internal/demo bin/mqttwarden bin/demo
+
+test: ## Run the tests, with the race detector if there is a C compiler
+	go test $(RACE) ./...
+
+test-real: ## Also run the tests against real programs (.ci/install has the list; some need root)
+	go test -tags real -count=1 -timeout 15m ./...
+
+lint: ## Run go vet and golangci-lint
+	go vet -tags real ./...
+	golangci-lint run --allow-parallel-runners
+
+bench: build ## Measure beside HAProxy, nginx and tshark
+	go run ./internal/bench $(ARGS)
+
+soak: build ## Run the 20-minute soak on loopback
+	go run ./internal/soak $(ARGS)
+
+model: ## Judge a million simulated histories
+	go test -timeout 0 -v ./internal/model $(ARGS)
+
+fuzz: ## Run each fuzz target for FUZZTIME
+	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' . | while IFS=' :' read -r file _ target; do \
+		echo "$$target in $$(dirname $$file)"; \
+		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$(dirname $$file) || exit 1; \
+	done
+
+docs: ## Regenerate the generated pages of the manual
+	go generate ./...
+
+install: build ## Copy the binary to PREFIX/bin
+	mkdir -p $(DESTDIR)$(PREFIX)/bin
+	install -m 755 bin/mqttwarden $(DESTDIR)$(PREFIX)/bin/mqttwarden
+
+clean: ## Remove bin and dist
+	rm -rf bin dist
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
