@@ -1,0 +1,86 @@
+package proxy
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"strconv"
+	"strings"
+)
+
+// endpoint is the parsed URL of a listener or a broker.
+type endpoint struct {
+	scheme
+	host string
+	port uint16
+	// path is that of a WebSocket URL, with its query.
+	path string
+}
+
+type scheme struct {
+	name              string
+	secure, websocket bool
+	defaultPort       uint16
+}
+
+var schemes = map[string]scheme{
+	"mqtt":  {name: "mqtt", defaultPort: 1883},
+	"mqtts": {name: "mqtts", secure: true, defaultPort: 8883},
+	"ws":    {name: "ws", websocket: true, defaultPort: 80},
+	"wss":   {name: "wss", secure: true, websocket: true, defaultPort: 443},
+}
+
+func (s scheme) plain() bool { return !s.secure && !s.websocket }
+
+func parseEndpoint(text string) (endpoint, error) {
+	// Checked first, so that no error repeats a password.
+	if strings.Contains(text, "@") {
+		return endpoint{}, fmt.Errorf("an address cannot hold a user name or password: devices send their own")
+	}
+	full := text
+	if !strings.Contains(text, "://") {
+		full = "mqtt://" + text
+	}
+	u, err := url.Parse(full)
+	if err != nil || u.Host == "" || strings.Count(u.Host, ":") > 1 && u.Host[0] != '[' {
+		return endpoint{}, fmt.Errorf("%q is no address: write host:port, [IPv6]:port or a URL such as mqtts://host:8883", text)
+	}
+	kind, known := schemes[u.Scheme]
+	if !known {
+		return endpoint{}, fmt.Errorf("%q has an unknown scheme: use mqtt, mqtts, ws or wss", text)
+	}
+	if _, err := strconv.Atoi(u.Hostname()); err == nil {
+		return endpoint{}, fmt.Errorf("%q has no host: for a port write 127.0.0.1:%s", text, u.Hostname())
+	}
+	e := endpoint{scheme: kind, host: u.Hostname(), port: kind.defaultPort}
+	if u.Port() != "" {
+		port, err := strconv.ParseUint(u.Port(), 10, 16)
+		if err != nil {
+			return endpoint{}, fmt.Errorf("%q has a port above 65535", text)
+		}
+		e.port = uint16(port)
+	}
+	switch {
+	case u.Path == "" && u.RawQuery == "":
+	case kind.websocket:
+		e.path = u.RequestURI()
+	case u.RequestURI() != "/":
+		return endpoint{}, fmt.Errorf("%q has a path, which only ws and wss take", text)
+	}
+	return e, nil
+}
+
+func (e endpoint) hostPort() string { return net.JoinHostPort(e.host, strconv.Itoa(int(e.port))) }
+
+// literal returns the address if the host needs no lookup.
+func (e endpoint) literal() (netip.AddrPort, bool) {
+	ip, err := netip.ParseAddr(e.host)
+	return netip.AddrPortFrom(ip.Unmap(), e.port), err == nil
+}
+
+// String leaves out the query, which may hold a token.
+func (e endpoint) String() string {
+	path, _, _ := strings.Cut(e.path, "?")
+	return e.name + "://" + e.hostPort() + path
+}
