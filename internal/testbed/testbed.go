@@ -1,0 +1,112 @@
+// Package testbed starts real programs for tests and benchmarks: mqttwarden itself, Mosquitto and
+// tcpdump, on loopback or in network namespaces. All that it starts ends with the test.
+package testbed
+
+import (
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"time"
+)
+
+// Patience bounds every wait. It is generous, since only a failing test pays it.
+const Patience = 45 * time.Second
+
+// T is the part of testing.TB that this package needs, so that a program can use it too.
+type T interface {
+	Helper()
+	Cleanup(func())
+	TempDir() string
+	Failed() bool
+	Logf(format string, args ...any)
+	Fatalf(format string, args ...any)
+	Skipf(format string, args ...any)
+}
+
+// Missing skips the test for want of something, or fails it when CI=true.
+func Missing(t T, what string) {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
+		t.Fatalf("CI needs %s", what)
+	}
+	t.Skipf("needs %s", what)
+}
+
+// Require returns the path of a program, or calls Missing.
+func Require(t T, program string) string {
+	t.Helper()
+	// Debian keeps servers in /usr/sbin, which a user's PATH lacks.
+	for _, name := range []string{program, "/usr/sbin/" + program} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path
+		}
+	}
+	Missing(t, "the program "+program)
+	return ""
+}
+
+// RequireRoot calls Missing unless the test runs as root.
+func RequireRoot(t T) {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		Missing(t, "root")
+	}
+}
+
+// Await polls until done returns true. It is for states that announce no event.
+func Await(t T, what string, done func() bool) {
+	t.Helper()
+	deadline := time.Now().Add(Patience)
+	for pause := time.Millisecond; !done(); pause = min(2*pause, 25*time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("waited %s for %s", Patience, what)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// WriteFile writes a file into a new temporary folder, and returns its path.
+func WriteFile(t T, name, content string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), name)
+	check(t, os.WriteFile(path, []byte(content), 0o600))
+	return path
+}
+
+var portsTaken sync.Map
+
+// FreeAddr returns a loopback address on which nothing listens. Its port lies below the ephemeral
+// range, so that no outgoing connection takes it before its server has started.
+func FreeAddr(t T) string {
+	t.Helper()
+	for range 1000 {
+		port := 10000 + rand.IntN(22000)
+		if _, taken := portsTaken.LoadOrStore(port, true); taken {
+			continue
+		}
+		addr := "127.0.0.1:" + strconv.Itoa(port)
+		if listener, err := net.Listen("tcp", addr); err == nil {
+			check(t, listener.Close())
+			return addr
+		}
+	}
+	t.Fatalf("found no free port")
+	return ""
+}
+
+// Port returns the port of a host:port address.
+func Port(addr string) string {
+	_, port, _ := net.SplitHostPort(addr)
+	return port
+}
+
+func check(t T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}
