@@ -1,0 +1,7 @@
+// Package pcap judges the MQTT connections in packet captures.
+//
+// It reads pcap and pcapng, plain or compressed, and live traffic on Linux. It takes off link
+// layers and tunnels, reassembles IP and TCP, finds MQTT on any port, also under PROXY headers,
+// TLS and WebSocket, and gives each stream to a rules.Engine in the order in which it was sent.
+// Nobody is accused of what the capture lost, and a Summary says what was not inspected.
+package pcap

@@ -1,0 +1,35 @@
+package pcap
+
+import "time"
+
+// Summary says what a capture held, and what of it was not inspected.
+type Summary struct {
+	// Files names what was read, in order.
+	Files []string `json:"files"`
+	// Frames and Bytes count all that was captured, and First and Last are its time span.
+	Frames uint64    `json:"frames"`
+	Bytes  uint64    `json:"bytes"`
+	First  time.Time `json:"first,omitzero"`
+	Last   time.Time `json:"last,omitzero"`
+	// Connections counts the MQTT connections, and Decrypted those of them that were in TLS.
+	Connections uint64 `json:"connections"`
+	Decrypted   uint64 `json:"decrypted_connections"`
+	// Packets counts the MQTT packets decoded. PacketsByType is keyed by names such as "PUBLISH".
+	Packets       uint64            `json:"packets"`
+	PacketsByType map[string]uint64 `json:"packets_by_type"`
+	Findings      uint64            `json:"findings"`
+	// NotInspected lists what the verdict does not cover. It is empty if it covers everything.
+	NotInspected []Omission `json:"not_inspected"`
+	// Other counts what was not MQTT, under names such as "UDP frames" or "HTTP connections".
+	Other map[string]uint64 `json:"other_traffic"`
+}
+
+// Omission is one kind of thing that was not inspected.
+type Omission struct {
+	// Kind is a stable token, such as "gaps", "truncated_frames" or "encrypted_flows".
+	Kind  string `json:"kind"`
+	Count uint64 `json:"count"`
+	// Text says it in a phrase that includes the count, and Advice what to try, if anything helps.
+	Text   string `json:"text"`
+	Advice string `json:"advice,omitempty"`
+}
