@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"runtime"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -40,4 +41,13 @@ func inNamespace(name string, f func() error) (err error) {
 		}
 	}()
 	return f()
+}
+
+// cpuClock reads the clock that clock_getcpuclockid(3) names. It counts nanoseconds, where
+// /proc counts hundredths of a second.
+func cpuClock(pid int) (time.Duration, error) {
+	const schedulerClock = 2
+	var now unix.Timespec
+	err := unix.ClockGettime(^int32(pid)<<3|schedulerClock, &now)
+	return time.Duration(now.Nano()), err
 }
