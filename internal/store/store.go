@@ -1,4 +1,5 @@
-// Package store shares sessions between proxies through Redis or Valkey.
+// Package store shares sessions between proxies through Redis or Valkey. Package handover holds the
+// protocol; this one drives it with a clock and a server.
 //
 // Wire it up in this order: New, rules.New with the Store in its Options, Start with the engine's
 // SetSeed, serve, close every connection, Close.
@@ -6,75 +7,189 @@ package store
 
 import (
 	"context"
+	"crypto/rand"
+	"fmt"
+	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
+
+	"github.com/mqttwarden/mqttwarden/internal/store/handover"
 )
 
-// The defaults of Options.
 const (
-	DefaultPrefix = "mqttwarden"
-	DefaultTTL    = 24 * time.Hour
-	DefaultQueue  = 65536
+	exchangeTimeout = 2 * time.Second
+	// reminder is the time between two log lines about one outage.
+	reminder = time.Minute
 )
-
-// Options configures a Store. Only URL is required.
-type Options struct {
-	// URL is redis://[user:password@]host[:port][/db], or rediss:// for TLS. valkey:// and valkeys://
-	// mean the same. A cluster is recognised by itself; add ?addr=host:port for each further member.
-	URL string
-	// Password replaces the one in the URL.
-	Password string
-	// CAFile replaces the system's roots. CertFile and KeyFile hold a client certificate. All need TLS.
-	CAFile, CertFile, KeyFile string
-	// Prefix starts every key. Nodes with the same prefix share their sessions.
-	Prefix string
-	// TTL is how long a record outlives its last connection.
-	TTL time.Duration
-	// Queue bounds the claims and records that wait to be written.
-	Queue int
-	Log   zerolog.Logger
-}
-
-// Validate reports what New would refuse. Its error never holds the password.
-func (o Options) Validate() error { return nil }
 
 // Stats counts what a Store has done. All but Up, Nodes and Queued only grow.
-type Stats struct {
-	// Up says that the last exchange with the server succeeded.
-	Up bool
-	// Nodes counts the live nodes, this one too. Queued counts the operations that wait.
-	Nodes, Queued int
-	// Each CONNECT that names a session is one of: Current (nothing can have been missed), Stale
-	// (the server answered, but something may have been) and Failed (no answer in time).
-	Current, Stale, Failed uint64
-	// Each record is one of: Written, Superseded (a later connection owns the session) and Dropped
-	// (the queue was full, or the server failed).
-	Written, Superseded, Dropped uint64
-	// Errors counts the exchanges that failed.
-	Errors uint64
-}
+type Stats = handover.Counts
 
 // Store is a rules.Store. It is safe for concurrent use.
-type Store struct{}
+type Store struct {
+	log    zerolog.Logger
+	server *redis
+	wake   chan struct{}
+
+	// These are set by Start.
+	abort context.CancelFunc
+	done  chan struct{}
+
+	mu      sync.Mutex
+	node    *handover.Node
+	closing bool
+
+	// These belong to the goroutine of run.
+	setSeed   func([16]byte)
+	seed      [16]byte
+	warned    time.Time
+	lastError error
+}
 
 // New checks the options and reads the certificate files. It does not connect.
-func New(options Options) (*Store, error) { return &Store{}, options.Validate() }
+func New(options Options) (*Store, error) {
+	options = options.withDefaults()
+	option, err := options.client()
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{
+		log:  options.Log.With().Str("store", option.InitAddress[0]).Logger(),
+		wake: make(chan struct{}, 1),
+		node: handover.NewNode(rand.Text(), options.Lease, options.Queue),
+	}
+	s.server = &redis{option: option, prefix: options.Prefix, ttl: milliseconds(options.TTL), asked: s.asked}
+	_, _ = rand.Read(s.server.seed[:]) // It never fails.
+	return s, nil
+}
 
 // Start joins the other nodes and keeps in touch with the server until Close. It waits up to 2s for
 // the first contact; a server that is down is logged and tried again. setSeed gets the shared seed
 // once it is known, and again if it changes.
-func (s *Store) Start(setSeed func(seed [16]byte)) {}
+func (s *Store) Start(setSeed func(seed [16]byte)) {
+	var ctx context.Context
+	ctx, s.abort = context.WithCancel(context.Background())
+	s.setSeed, s.done = setSeed, make(chan struct{})
+	s.exchange(ctx)
+	go s.run(ctx)
+}
 
 // Claim implements rules.Store.
 func (s *Store) Claim(key string, loaded func(record []byte, current bool)) (release func(record []byte)) {
-	loaded(nil, false)
-	return func([]byte) {}
+	var ticket *handover.Ticket
+	s.update(func() (answers []handover.Answer) {
+		ticket, answers = s.node.Claim(time.Now(), key, loaded)
+		return answers
+	})
+	return func(record []byte) { s.tell(func() { s.node.Release(ticket, record) }) }
+}
+
+func (s *Store) asked(mark handover.Stamp) { s.tell(func() { s.node.Ask(mark) }) }
+
+// update changes the node under the lock, and delivers its answers outside it.
+func (s *Store) update(change func() []handover.Answer) {
+	s.mu.Lock()
+	answers := change()
+	s.mu.Unlock()
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+	for _, answer := range answers {
+		answer.Deliver()
+	}
+}
+
+func (s *Store) tell(change func()) {
+	s.update(func() []handover.Answer {
+		change()
+		return nil
+	})
 }
 
 // Stats returns the counts so far.
-func (s *Store) Stats() Stats { return Stats{} }
+func (s *Store) Stats() Stats {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.node.Counts()
+}
 
 // Close writes what is queued and signs this node off, or gives up when ctx ends. Call it after the
 // last connection has closed. An error says what was not written; it is no reason to exit non-zero.
-func (s *Store) Close(ctx context.Context) error { return nil }
+func (s *Store) Close(ctx context.Context) error {
+	if s.done == nil {
+		return nil
+	}
+	dropped := s.Stats().Dropped
+	s.tell(func() {
+		s.closing = true
+		s.node.Leave()
+	})
+	defer s.abort()
+	defer context.AfterFunc(ctx, s.abort)()
+	<-s.done
+	if s.lastError == nil {
+		return nil
+	}
+	stats := s.Stats()
+	return fmt.Errorf("leaving the store, with %d records unwritten: %w", uint64(stats.Queued)+stats.Dropped-dropped, s.lastError)
+}
+
+func (s *Store) run(ctx context.Context) {
+	defer close(s.done)
+	defer s.server.disconnect()
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		s.mu.Lock()
+		wait, closing := time.Until(s.node.Due()), s.closing
+		s.mu.Unlock()
+		if wait > 0 {
+			timer.Reset(wait)
+			select {
+			case <-timer.C:
+			case <-s.wake:
+			}
+			continue
+		}
+		if left := s.exchange(ctx); left || s.lastError != nil && (closing || ctx.Err() != nil) {
+			return
+		}
+	}
+}
+
+// exchange makes one round with the server, and reports whether it signed the node off.
+func (s *Store) exchange(ctx context.Context) (left bool) {
+	s.mu.Lock()
+	request, before := s.node.Begin(time.Now()), s.node.Counts()
+	s.mu.Unlock()
+
+	ctx, cancel := context.WithTimeout(ctx, exchangeTimeout)
+	defer cancel()
+	reply, err := s.server.exchange(ctx, request)
+	if s.lastError = err; err != nil {
+		s.update(s.node.Fail)
+		s.warn(err)
+		return false
+	}
+	if s.seed != s.server.seed {
+		s.seed = s.server.seed
+		s.setSeed(s.seed)
+	}
+	s.update(func() []handover.Answer { return s.node.Finish(time.Now(), reply) })
+	if !before.Up {
+		s.log.Info().Int("nodes", s.Stats().Nodes).Msg("sharing sessions through the store")
+	}
+	if evicted := len(request.Beat.Evict); evicted > 0 {
+		s.log.Warn().Int("nodes", evicted).Msg("gave up on nodes that stopped without signing off")
+	}
+	return request.Beat.Leave
+}
+
+func (s *Store) warn(err error) {
+	if time.Since(s.warned) >= reminder {
+		s.warned = time.Now()
+		s.log.Warn().Err(err).Msg("the store failed: traffic passes, and a re-send after a reconnect is suspected at most")
+	}
+}
