@@ -41,7 +41,7 @@ type Decoder struct {
 	// MaxHeader bounds the bytes held for one packet: all of it but a PUBLISH's payload.
 	MaxHeader int
 	// Version is the layout to expect. The first CONNECT sets it if it is unknown; the caller
-	// copies it to the decoder of the other direction.
+	// copies it to the decoder of the other direction. A change applies from the next packet.
 	Version Version
 
 	phase phase
@@ -50,13 +50,21 @@ type Decoder struct {
 	// left counts the bytes still to come of a payload, or of a skipped packet.
 	left int32
 	// held is the start of a packet that straddles calls. An idle Decoder has none.
-	held *[]byte
+	held *straddler
+}
+
+// straddler is what must be kept of a packet until its end arrives.
+type straddler struct {
+	bytes   []byte
+	version Version
+	// packet is bytes as parsed, so that each piece of a payload costs the same under any header.
+	packet Packet
 }
 
 // Buffers above this size are rare, and left to the garbage collector.
 const maxPooled = 16 << 10
 
-var buffers = sync.Pool{New: func() any { return new([]byte) }}
+var buffers = sync.Pool{New: func() any { return new(straddler) }}
 
 // Next reads from data until it has an event, and returns how many bytes it took. It fills p for
 // any event but NeedMore. Call it with the rest of data until it returns NeedMore.
@@ -69,7 +77,7 @@ func (d *Decoder) Next(data []byte, p *Packet) (int, Event) {
 	}
 	switch d.phase {
 	case inPayload:
-		d.parseHeader(*d.held, p)
+		*p = d.held.packet
 		return d.payload(data, p)
 	case skipping:
 		n := min(len(data), int(d.left))
@@ -83,7 +91,7 @@ func (d *Decoder) Next(data []byte, p *Packet) (int, Event) {
 	if d.held != nil {
 		return d.resumeHeader(data, p)
 	}
-	size := d.parseHeader(data, p)
+	size := d.parseHeader(data, d.Version, p)
 	if size > len(data) {
 		d.hold(data)
 		return len(data), NeedMore
@@ -95,7 +103,7 @@ func (d *Decoder) Next(data []byte, p *Packet) (int, Event) {
 func (d *Decoder) resumeHeader(data []byte, p *Packet) (int, Event) {
 	taken := 0
 	for {
-		need := d.parseHeader(*d.held, p) - len(*d.held)
+		need := d.parseHeader(d.held.bytes, d.held.version, p) - len(d.held.bytes)
 		if need <= 0 {
 			d.spent = true
 			return d.afterHeader(nil, data[taken:], taken, p)
@@ -111,12 +119,12 @@ func (d *Decoder) resumeHeader(data []byte, p *Packet) (int, Event) {
 
 // parseHeader fills p from the start of a packet, and returns how many bytes that takes. A result
 // above len(data) is a lower bound, and p is then incomplete.
-func (d *Decoder) parseHeader(data []byte, p *Packet) int {
+func (d *Decoder) parseHeader(data []byte, version Version, p *Packet) int {
 	remaining, width := readVarint(data[1:])
 	if width == 0 {
 		return len(data) + 1
 	}
-	*p = Packet{Type: Type(data[0] >> 4), Flags: Flags(data[0] & 0x0f), Version: d.Version}
+	*p = Packet{Type: Type(data[0] >> 4), Flags: Flags(data[0] & 0x0f), Version: version}
 	if width < 0 {
 		p.Fault = Fault{Code: VarintTooLong, Field: FieldRemainingLength, Offset: 1}
 		return 1 + maxVarintBytes
@@ -167,7 +175,7 @@ func parseOversize(p *Packet, body []byte, limit int) int {
 func (d *Decoder) afterHeader(header, rest []byte, taken int, p *Packet) (int, Event) {
 	size := len(header)
 	if header == nil {
-		size = len(*d.held)
+		size = len(d.held.bytes)
 	}
 	if p.Type == Connect && d.Version == UnknownVersion {
 		d.Version = p.Version
@@ -186,6 +194,7 @@ func (d *Decoder) afterHeader(header, rest []byte, taken int, p *Packet) (int, E
 		return taken, Done
 	case len(rest) < int(d.left):
 		d.hold(header)
+		d.parseHeader(d.held.bytes, d.held.version, &d.held.packet)
 		d.phase, d.spent = inPayload, false
 		if len(rest) == 0 {
 			return taken, NeedMore
@@ -214,10 +223,11 @@ func (d *Decoder) payload(data []byte, p *Packet) (int, Event) {
 	return n, Done
 }
 
-// Partial returns the type of the packet that the stream is in the middle of, if it is in one.
+// Partial returns the type of the packet that the stream is in the middle of, if that packet is
+// not yet Done.
 func (d *Decoder) Partial() (t Type, ok bool) {
 	if d.held != nil && !d.spent {
-		return Type((*d.held)[0] >> 4), true
+		return Type(d.held.bytes[0] >> 4), true
 	}
 	return Reserved, false
 }
@@ -260,14 +270,15 @@ func (d *Decoder) maxHeader() int {
 
 func (d *Decoder) hold(data []byte) {
 	if d.held == nil {
-		d.held, _ = buffers.Get().(*[]byte)
+		d.held, _ = buffers.Get().(*straddler)
+		d.held.version = d.Version
 	}
-	*d.held = append(*d.held, data...)
+	d.held.bytes = append(d.held.bytes, data...)
 }
 
 func (d *Decoder) release() {
-	if d.held != nil && cap(*d.held) <= maxPooled {
-		*d.held = (*d.held)[:0]
+	if d.held != nil && cap(d.held.bytes) <= maxPooled {
+		*d.held = straddler{bytes: d.held.bytes[:0]}
 		buffers.Put(d.held)
 	}
 	d.held, d.spent = nil, false

@@ -1,0 +1,6 @@
+//go:build race
+
+package decode_test
+
+// Under the race detector a sync.Pool drops items at random.
+const raceDetector = true
