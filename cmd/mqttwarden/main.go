@@ -1,0 +1,96 @@
+// Mqttwarden finds the MQTT devices and brokers that break the protocol, live or in a capture.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/mqttwarden/mqttwarden/internal/hint"
+	"github.com/mqttwarden/mqttwarden/internal/terminal"
+)
+
+const programName = "mqttwarden"
+
+// exitStatus is an error that sets the exit status and prints nothing.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
+
+// statusFailed is the exit status of any other error.
+const statusFailed = 2
+
+var commands []func() *cli.Command
+
+// register adds a command. Each file of a command calls it once.
+func register(command func() *cli.Command) bool {
+	commands = append(commands, command)
+	return true
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	status := run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr)
+	stop()
+	os.Exit(status)
+}
+
+// run is the whole program. It stops early when ctx ends.
+func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	app := newApp()
+	app.Reader, app.Writer, app.ErrWriter = stdin, stdout, stderr
+	err := app.RunContext(ctx, append([]string{programName}, flagsFirst(app.Commands, args)...))
+	if err == nil {
+		return 0
+	}
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
+	printError(stderr, err)
+	return statusFailed
+}
+
+func newApp() *cli.App {
+	app := &cli.App{
+		Name:    programName,
+		Usage:   "find the MQTT devices and brokers that break the protocol",
+		Version: buildVersion(),
+		UsageText: "mqttwarden proxy --listen 127.0.0.1:1884 --upstream broker:1883 [--mode enforce]\n" +
+			"mqttwarden analyze CAPTURE...\n" +
+			"mqttwarden rules [RULE]",
+		Action:                    chooseCommand,
+		OnUsageError:              usageError,
+		ExitErrHandler:            func(*cli.Context, error) {}, // run decides the status
+		DisableSliceFlagSeparator: true,                         // a sink's URL may hold commas
+	}
+	for _, command := range commands {
+		app.Commands = append(app.Commands, command())
+	}
+	// The commands of daily use come first in the help.
+	rank := func(c *cli.Command) uint {
+		return uint(slices.Index([]string{"proxy", "analyze", "rules", "config", "test-sink"}, c.Name))
+	}
+	slices.SortStableFunc(app.Commands, func(a, b *cli.Command) int { return cmp.Compare(rank(a), rank(b)) })
+	explainUsageErrors(app.Commands)
+	return app
+}
+
+func printError(w io.Writer, err error) {
+	var text strings.Builder
+	for line := range strings.SplitSeq(err.Error(), "\n") {
+		fmt.Fprintf(&text, "%s: %s\n", programName, terminal.Safe(line))
+	}
+	for _, next := range hint.Of(err) {
+		fmt.Fprintf(&text, "  hint: %s\n", terminal.Safe(next))
+	}
+	_, _ = io.WriteString(w, text.String()) // there is nowhere left to say so
+}

@@ -1,0 +1,176 @@
+package main
+
+import (
+	"cmp"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/rs/zerolog"
+	"github.com/urfave/cli/v2"
+
+	"github.com/mqttwarden/mqttwarden/internal/config"
+	"github.com/mqttwarden/mqttwarden/internal/output"
+)
+
+// setting ties a flag and its variable to a key of the config, which reads and checks the value.
+type setting struct {
+	flag, key string
+	shape     shape
+	// usage names the value between backquotes.
+	usage string
+	alias string
+}
+
+type shape uint8
+
+const (
+	oneValue shape = iota
+	onOff
+	// commaList may be repeated, and each value may hold several with commas between them.
+	commaList
+	// urlList may be repeated. Its values may hold commas, so its variable is split at spaces.
+	urlList
+)
+
+// settingGroup is a heading of the help.
+type settingGroup struct {
+	title    string
+	settings []setting
+}
+
+var (
+	configFile = setting{flag: "config", alias: "c", usage: "read settings from the YAML `FILE`"}
+	modeFlag   = setting{flag: "mode", key: "mode", usage: "what to kill: `MODE` is monitor (nothing; the default), enforce or strict"}
+
+	judgeSettings = settingGroup{"", []setting{
+		configFile,
+		modeFlag,
+		{flag: "format", key: "format", usage: "write findings as `FORMAT`: text, json, cef, leef, ecs or ocsf"},
+		{flag: "verbose", alias: "v", key: "verbose", shape: onOff, usage: "show the packets that led to each finding, in text"},
+		{flag: "color", key: "color", usage: "`WHEN` to use colour: auto, always or never"},
+		{flag: "sensor", key: "sensor", usage: "the `NAME` of this node in findings (a proxy's default: the host name)"},
+	}}
+	sinkSettings = settingGroup{"SIEM", []setting{
+		{flag: "sink", key: "sinks", shape: urlList, usage: "also send findings to `URL`, such as syslog+tcp://127.0.0.1:514?format=cef"},
+		{flag: "spool", key: "spool.dir", usage: "keep undelivered findings in `DIR`"},
+		{flag: "evidence", key: "evidence.dir", usage: "write a small capture of each second CONNECT or re-send to `DIR`"},
+	}}
+	logSettings = settingGroup{"Log", []setting{
+		{flag: "log-level", key: "log.level", usage: "log from `LEVEL` up: debug, info (the default), warn or error"},
+		{flag: "log-format", key: "log.format", usage: "write the log as `FORMAT`: text or json"},
+	}}
+	routeSettings = settingGroup{"", []setting{
+		{flag: "listen", alias: "l", key: "listen", shape: commaList, usage: "accept devices at `URL`: host:port, mqtt://, mqtts://, ws:// or wss:// (default: " + config.DefaultListen + ")"},
+		{flag: "upstream", alias: "u", key: "upstream.url", shape: commaList, usage: "the broker's `URL`; several are tried in order"},
+	}}
+	deviceSettings = settingGroup{"Towards devices", []setting{
+		{flag: "tls-cert", key: "tls.cert", usage: "the certificate chain of mqtts and wss listeners, a PEM `FILE`"},
+		{flag: "tls-key", key: "tls.key", usage: "the private key of --tls-cert, a PEM `FILE`"},
+		{flag: "tls-client-ca", key: "tls.client_ca", usage: "demand client certificates signed by an authority in `FILE`"},
+		{flag: "tls-client-auth", key: "tls.client_auth", usage: "whether a device must show a certificate: `POLICY` is require (the default) or optional"},
+		{flag: "tls-alpn", key: "tls.alpn", shape: commaList, usage: "accept only this ALPN `PROTOCOL`"},
+		{flag: "accept-proxy", key: "accept_proxy", shape: commaList, usage: "expect a PROXY protocol header from peers in `NETWORK`"},
+		{flag: "intercept", key: "intercept", usage: "serve connections that nftables diverts by `METHOD`: redirect or tproxy (Linux)"},
+		{flag: "max-connections", key: "limits.connections", usage: "hold at most `N` connections"},
+		{flag: "max-connections-per-address", key: "limits.connections_per_address", usage: "hold at most `N` connections from one address"},
+	}}
+	brokerSettings = settingGroup{"Towards the broker", []setting{
+		{flag: "broker-name", key: "upstream.name", usage: "the `NAME` that sessions are kept under (default: the first upstream)"},
+		{flag: "upstream-ca", key: "upstream.tls.ca", usage: "trust the authorities in `FILE` instead of the system's"},
+		{flag: "upstream-server-name", key: "upstream.tls.server_name", usage: "expect `NAME` in the broker's certificate"},
+		{flag: "upstream-cert", key: "upstream.tls.cert", usage: "show the broker the client certificate in `FILE`"},
+		{flag: "upstream-key", key: "upstream.tls.key", usage: "the private key of --upstream-cert, a PEM `FILE`"},
+		{flag: "upstream-source", key: "upstream.source", shape: commaList, usage: "dial from the local `ADDRESS`; each one adds a range of ports"},
+		{flag: "send-proxy", key: "upstream.send_proxy", usage: "send a PROXY protocol header of `VERSION` v1 or v2"},
+	}}
+	serviceSettings = settingGroup{"Operation", []setting{
+		{flag: "admin", key: "admin.listen", usage: "serve metrics, health and JSON at `ADDRESS`, such as 127.0.0.1:9883"},
+		{flag: "admin-token-file", key: "admin.token_file", usage: "demand the bearer token in `FILE` for the JSON"},
+		{flag: "store", key: "store.url", usage: "share sessions with other nodes through the Redis or Valkey at `URL`"},
+		{flag: "drain", key: "drain", usage: "on SIGTERM, go unready and give connections `DURATION` to end"},
+	}}
+	proxySettings = []settingGroup{routeSettings, judgeSettings, deviceSettings, brokerSettings, sinkSettings, serviceSettings, logSettings}
+
+	// secretSettings have a variable and no flag, since every user of a host can read a command line.
+	secretSettings = []setting{{flag: "admin-token", key: "admin.token"}, {flag: "store-password", key: "store.password"}}
+)
+
+func (s setting) variable() string {
+	return "MQTTWARDEN_" + strings.ToUpper(strings.ReplaceAll(s.flag, "-", "_"))
+}
+
+// settingFlags returns the flags of some groups. The library is not told of the variables: it would
+// refuse a bad one even when a flag replaces it, and not say which of the two a value came from.
+func settingFlags(groups ...settingGroup) []cli.Flag {
+	var flags []cli.Flag
+	for _, group := range groups {
+		for _, s := range group.settings {
+			usage, aliases := s.usage+" [$"+s.variable()+"]", strings.Fields(s.alias)
+			takesFile := strings.Contains(usage, "`FILE`") || strings.Contains(usage, "`DIR`")
+			switch s.shape {
+			case oneValue:
+				flags = append(flags, &cli.StringFlag{Name: s.flag, Aliases: aliases, Usage: usage, Category: group.title, TakesFile: takesFile})
+			case onOff:
+				flags = append(flags, &cli.BoolFlag{Name: s.flag, Aliases: aliases, Usage: usage, Category: group.title, DisableDefaultText: true})
+			default:
+				flags = append(flags, &cli.StringSliceFlag{Name: s.flag, Aliases: aliases, Usage: usage, Category: group.title})
+			}
+		}
+	}
+	return flags
+}
+
+// assignment returns what the flag says, or else the variable. It has no values if both are silent.
+func (s setting) assignment(c *cli.Context) config.Assignment {
+	a := config.Assignment{Key: s.key, Source: "--" + s.flag}
+	switch variable := strings.TrimSpace(os.Getenv(s.variable())); {
+	case !c.IsSet(s.flag):
+		a.Source = s.variable()
+		if s.shape == urlList {
+			a.Values = strings.Fields(variable)
+		} else if variable != "" {
+			a.Values = []string{variable}
+		}
+	case s.shape == onOff:
+		a.Values = []string{strconv.FormatBool(c.Bool(s.flag))}
+	case s.shape == oneValue:
+		a.Values = []string{c.String(s.flag)}
+	default:
+		a.Values = c.StringSlice(s.flag)
+	}
+	if s.shape == commaList {
+		a.Values = strings.FieldsFunc(strings.Join(a.Values, ","), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+	}
+	return a
+}
+
+func configPath(c *cli.Context) string { return cmp.Or(configFile.assignment(c).Values...) }
+
+// assignments returns what the flags of the command, and their variables, set.
+func assignments(c *cli.Context) []config.Assignment {
+	var all []config.Assignment
+	for _, group := range proxySettings {
+		for _, s := range group.settings {
+			if s.key != "" && flagNamed(c.Command, s.flag) != nil {
+				all = append(all, s.assignment(c))
+			}
+		}
+	}
+	for _, s := range secretSettings {
+		all = append(all, s.assignment(c))
+	}
+	return slices.DeleteFunc(all, func(a config.Assignment) bool { return len(a.Values) == 0 })
+}
+
+// loadConfig returns the settings of a command. A flag beats its variable, which beats the file.
+func loadConfig(c *cli.Context) (*config.Config, error) {
+	return config.Load(configPath(c), assignments(c)...)
+}
+
+// newLogger returns the log of a command that can wait for standard error.
+func newLogger(c *cli.Context, cfg *config.Config) zerolog.Logger {
+	return output.NewLogger(zerolog.SyncWriter(c.App.ErrWriter), cfg.Log, output.StyleFor(cfg, c.App.ErrWriter))
+}

@@ -1,0 +1,167 @@
+// Package config reads mqttwarden's settings from a YAML or JSON file, variables and flags.
+//
+// A key is the name of its field in snake case. An error names the line, flag or variable at fault.
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"reflect"
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/internal/hint"
+	"github.com/mqttwarden/mqttwarden/proxy"
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+// version is that of the file format.
+const version = 1
+
+// Config holds every setting. Load makes one.
+type Config struct {
+	Version   int
+	Mode      rules.Mode
+	Rules     RuleSettings
+	Overrides []Override
+
+	// Format is that of standard output. It is empty if the command should choose.
+	Format  string `choices:"text,json,cef,leef,ecs,ocsf"`
+	Verbose bool
+	Color   string `choices:"auto,always,never"`
+	Sensor  string
+	Log     Log
+
+	// Route holds the listener of a simple file, and the defaults of Listeners.
+	Route     `yaml:",inline"`
+	Listeners []Listener
+	Portable  bool
+	Limits    Limits
+	Store     Store
+	Admin     Admin
+	// Drain is how long open connections may go on after SIGTERM.
+	Drain time.Duration
+	// ShutdownTimeout bounds the time from the end of Drain to the exit.
+	ShutdownTimeout time.Duration
+
+	origins origins
+}
+
+// Log configures standard error.
+type Log struct {
+	Level string `choices:"debug,info,warn,error"`
+	// Format is empty if the command should choose.
+	Format string `choices:"text,json"`
+}
+
+// The two packages both call their type Limits, and a struct can embed a name only once.
+type (
+	EngineLimits = rules.Limits //nolint:revive // described with its group
+	ProxyLimits  = proxy.Limits //nolint:revive // described with its group
+)
+
+// Limits bounds all that can grow. A zero field of the embedded limits means their default.
+type Limits struct {
+	EngineLimits `yaml:",inline"`
+	ProxyLimits  `yaml:",inline"`
+	// OutputBytes bounds the findings that wait for a proxy's standard output.
+	OutputBytes int
+	// Trail is how many packets a connection remembers, if anything shows them.
+	Trail int
+	// RecentFindings is how many findings the admin server can show.
+	RecentFindings int
+}
+
+// Assignment sets one key from outside the file.
+type Assignment struct {
+	// Key is a path such as "upstream.tls.ca".
+	Key    string
+	Values []string
+	// Source names the flag or variable, for errors.
+	Source string
+}
+
+// Default returns the settings that apply with no file, variable or flag.
+func Default() *Config {
+	return &Config{
+		Version:         version,
+		Mode:            rules.Monitor,
+		Color:           "auto",
+		Log:             Log{Level: "info"},
+		Limits:          Limits{OutputBytes: 16 << 20, Trail: 16, RecentFindings: 1000},
+		ShutdownTimeout: 4 * time.Second,
+		origins:         origins{},
+	}
+}
+
+// Load reads the file, if path is not empty, and applies the assignments over it. It checks all
+// that can be checked without opening another file.
+func Load(path string, assignments ...Assignment) (*Config, error) {
+	var text []byte
+	if path != "" {
+		var err error
+		if text, err = readFile(path); err != nil {
+			return nil, err
+		}
+	}
+	return Parse(path, text, assignments...)
+}
+
+// Parse is Load for a file that has been read.
+func Parse(path string, text []byte, assignments ...Assignment) (*Config, error) {
+	root, err := parseDocument(path, text)
+	if err != nil {
+		return nil, err
+	}
+	c := Default()
+	target := reflect.ValueOf(c).Elem()
+	fromFile := decoder{file: path, origins: c.origins}
+	err = fromFile.decode(root, target, "")
+	// A newer file probably has unknown keys too, and its version is the better explanation.
+	if declared := cmp.Or(declaredVersion(root), fmt.Sprint(version)); declared != fmt.Sprint(version) {
+		problem := fmt.Errorf("%s: version %q is not one that this release reads", fromFile.place(valueOf(root, "version")), declared)
+		return nil, hint.With(problem, fmt.Sprintf(`write "version: %d", or upgrade mqttwarden`, version))
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, a := range assignments {
+		fromOutside := decoder{source: a.Source, origins: c.origins}
+		if err := fromOutside.decode(a.node(), target, ""); err != nil {
+			return nil, err
+		}
+	}
+	for _, check := range []func() error{c.checkPolicy, c.checkLimits, c.resolveListeners, c.checkStore, c.checkAdmin} {
+		if err := check(); err != nil {
+			return nil, err
+		}
+	}
+	return c, nil
+}
+
+// checkLimits refuses 0, which could be meant as "none" or as "no limit", and is neither.
+func (c *Config) checkLimits() error {
+	for _, f := range fieldsOf(reflect.ValueOf(&c.Limits).Elem()) {
+		if key := "limits." + f.key; c.origins.has(key) && f.value.IsZero() {
+			return hint.With(c.errorf(key, "must be above 0"), "leave the key out for its default")
+		}
+	}
+	if c.ShutdownTimeout == 0 {
+		return c.errorf("shutdown_timeout", "must be above 0")
+	}
+	return nil
+}
+
+// SensorName returns the name of this node: the one that is set, or else the host's.
+func (c *Config) SensorName() string {
+	if c.Sensor != "" {
+		return c.Sensor
+	}
+	name, _ := os.Hostname() // a finding can do without
+	return name
+}
+
+// errorf returns an error about a key, that says where it was set.
+func (c *Config) errorf(key, format string, args ...any) error {
+	return c.origins.nearest(key).wrap(key, fmt.Errorf(format, args...))
+}

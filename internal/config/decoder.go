@@ -1,0 +1,218 @@
+package config
+
+import (
+	"encoding"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/mqttwarden/mqttwarden/internal/hint"
+)
+
+// decoder fills a Config from YAML nodes. Unlike the library's, it knows the line of every value
+// and the keys that a section has, and it takes one value where a list or a section may stand.
+type decoder struct {
+	// file is the path of the config. For an Assignment it is empty, and source is set.
+	file, source string
+	origins      origins
+}
+
+// mainKeys names, for each section that has one, the key that a bare value stands for.
+var mainKeys = map[reflect.Type]string{
+	reflect.TypeFor[RuleSetting](): "action",
+	reflect.TypeFor[Listener]():    "listen",
+	reflect.TypeFor[Upstream]():    "url",
+	reflect.TypeFor[Store]():       "url",
+	reflect.TypeFor[Admin]():       "listen",
+	reflect.TypeFor[Log]():         "level",
+}
+
+func (d *decoder) place(node *yaml.Node) string {
+	if d.source != "" {
+		return d.source
+	}
+	return fmt.Sprintf("%s:%d", d.file, node.Line)
+}
+
+func (d *decoder) origin(node *yaml.Node) origin {
+	return origin{place: d.place(node), inFile: d.source == ""}
+}
+
+func (d *decoder) decode(node *yaml.Node, target reflect.Value, key string) error {
+	return d.decodeField(node, field{value: target}, key)
+}
+
+func (d *decoder) decodeField(node *yaml.Node, f field, key string) error {
+	node = followAlias(node)
+	if isNull(node) {
+		return nil
+	}
+	d.origins[key] = d.origin(node)
+	target := f.value
+	if target.Kind() == reflect.Pointer {
+		target.Set(reflect.New(target.Type().Elem()))
+		target = target.Elem()
+	}
+	_, isText := target.Addr().Interface().(encoding.TextUnmarshaler)
+	switch kind := target.Kind(); {
+	case kind == reflect.Struct && (!isText || mainKeys[target.Type()] != ""):
+		return d.decodeSection(node, target, key)
+	case kind == reflect.Map:
+		return d.decodeMap(node, target, key)
+	case kind == reflect.Slice && !isText:
+		return d.decodeList(node, target, key)
+	case node.Kind != yaml.ScalarNode:
+		return d.origin(node).wrap(key, errors.New("want one value here, not a list or a section"))
+	}
+	text := node.Value
+	if d.file != "" && namesFile(key) && text != "" && !filepath.IsAbs(text) {
+		text = filepath.Join(filepath.Dir(d.file), text)
+	}
+	if err := setScalar(target, text, key, f.choices); err != nil {
+		return d.origin(node).wrap(key, err)
+	}
+	return nil
+}
+
+// namesFile reports whether a key holds a path, which in a config is relative to that file.
+func namesFile(key string) bool {
+	key = key[strings.LastIndex(key, ".")+1:]
+	return strings.HasSuffix(key, "_file") || slices.Contains([]string{"ca", "client_ca", "cert", "key", "dir"}, key)
+}
+
+func (d *decoder) decodeSection(node *yaml.Node, section reflect.Value, key string) error {
+	if main := mainKeys[section.Type()]; main != "" && node.Kind != yaml.MappingNode {
+		node = mappingNode(main, node)
+	}
+	fields := fieldsOf(section)
+	return d.eachEntry(node, key, func(name, value *yaml.Node) error {
+		i := slices.IndexFunc(fields, func(f field) bool { return sameKey(f.key, name.Value) })
+		if i < 0 {
+			return d.origin(name).wrap(key, unknownKey(name.Value, fields))
+		}
+		if section.Type() == reflect.TypeFor[Override]() && fields[i].value.Kind() == reflect.Slice && isNull(value) {
+			value = &yaml.Node{Kind: yaml.SequenceNode} // an empty condition is an error, not no condition
+		}
+		path := subkey(key, fields[i].key)
+		err := d.decodeField(value, fields[i], path)
+		if !isNull(value) {
+			d.origins[path] = d.origin(name)
+		}
+		return err
+	})
+}
+
+func unknownKey(name string, fields []field) error {
+	keys := make([]string, len(fields))
+	for i, f := range fields {
+		keys[i] = f.key
+	}
+	misplaced := ""
+	if _, isRule := ruleNamed(name); isRule {
+		misplaced = `a rule belongs under "rules:", indented`
+	}
+	return hint.With(fmt.Errorf("unknown key %q", name), misplaced, hint.Closest(name, keys), "the keys here are "+strings.Join(keys, ", "))
+}
+
+func (d *decoder) decodeMap(node *yaml.Node, target reflect.Value, key string) error {
+	target.Set(reflect.MakeMap(target.Type()))
+	return d.eachEntry(node, key, func(name, value *yaml.Node) error {
+		index, element := reflect.New(target.Type().Key()).Elem(), reflect.New(target.Type().Elem()).Elem()
+		if err := setScalar(index, name.Value, key, nil); err != nil {
+			return d.origin(name).wrap("", err)
+		}
+		if err := d.decode(value, element, subkey(key, index.String())); err != nil {
+			return err
+		}
+		target.SetMapIndex(index, element)
+		return nil
+	})
+}
+
+func (d *decoder) decodeList(node *yaml.Node, list reflect.Value, key string) error {
+	items := node.Content
+	if node.Kind != yaml.SequenceNode {
+		items = []*yaml.Node{node}
+	}
+	if node.Kind == yaml.MappingNode && len(node.Content) == 0 {
+		items = nil
+	}
+	list.Set(reflect.MakeSlice(list.Type(), len(items), len(items)))
+	for i, item := range items {
+		if isNull(item) {
+			return d.origin(item).wrap(key, errors.New("this list has an empty item"))
+		}
+		if err := d.decode(item, list.Index(i), itemKey(key, i)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// eachEntry visits the keys of a mapping, and then those that it merges in with "<<" and lacks.
+func (d *decoder) eachEntry(mapping *yaml.Node, key string, visit func(name, value *yaml.Node) error) error {
+	if mapping.Kind == yaml.SequenceNode && len(mapping.Content) == 0 {
+		return nil
+	}
+	visited := map[string]bool{}
+	for _, source := range withMerged(nil, mapping) {
+		if source.Kind != yaml.MappingNode {
+			return d.origin(source).wrap(key, notASection(source))
+		}
+		lines := map[string]int{}
+		for entry := range slices.Chunk(source.Content, 2) {
+			name, canonical := entry[0], canonicalKey(entry[0].Value)
+			if first, repeated := lines[canonical]; repeated {
+				return d.origin(name).wrap(key, fmt.Errorf("%q is set twice: first on line %d", name.Value, first))
+			}
+			lines[canonical] = name.Line
+			if visited[canonical] || name.ShortTag() == mergeTag {
+				continue
+			}
+			visited[canonical] = true
+			if err := visit(name, followAlias(entry[1])); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+const mergeTag = "!!merge"
+
+// withMerged appends a mapping and all that it merges in, each once.
+func withMerged(found []*yaml.Node, mapping *yaml.Node) []*yaml.Node {
+	if mapping = followAlias(mapping); slices.Contains(found, mapping) {
+		return found
+	}
+	found = append(found, mapping)
+	switch merged := valueOf(mapping, "<<"); {
+	case merged == nil:
+	case merged.Kind == yaml.SequenceNode:
+		for _, item := range merged.Content {
+			found = withMerged(found, item)
+		}
+	default:
+		found = withMerged(found, merged)
+	}
+	return found
+}
+
+func followAlias(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}
+
+func notASection(node *yaml.Node) error {
+	if node.Kind == yaml.SequenceNode {
+		return hint.With(errors.New(`want "key: value" lines here, not a list`), `remove the "-" ahead of each key`)
+	}
+	return hint.With(errors.New(`want "key: value" lines here, not one value`), "a colon and a space follow each key")
+}

@@ -1,0 +1,211 @@
+package config
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/mqttwarden/mqttwarden/internal/hint"
+)
+
+const maxFileBytes = 16 << 20
+
+// readFile reads a config, certificate or secret. The bound stops a wrong name from filling memory.
+func readFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, readError(path, err)
+	}
+	defer file.Close() //nolint:errcheck // only read
+	text, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if err != nil {
+		return nil, readError(path, err)
+	}
+	if len(text) > maxFileBytes {
+		return nil, fmt.Errorf("cannot read %s: it is larger than %d MiB", path, maxFileBytes>>20)
+	}
+	return text, nil
+}
+
+func readError(path string, err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	return fmt.Errorf("cannot read %s: %w", path, err)
+}
+
+// plainText returns a file as UTF-8 with \n line ends, however an editor saved it.
+func plainText(raw []byte) string {
+	if order := utf16Order(raw); order != nil {
+		units := make([]uint16, len(raw)/2)
+		for i := range units {
+			units[i] = order.Uint16(raw[2*i:])
+		}
+		raw = []byte(string(utf16.Decode(units)))
+	}
+	const byteOrderMark, dosEndOfFile = "\ufeff", "\x1a"
+	text := strings.TrimSuffix(strings.TrimLeft(string(raw), byteOrderMark), dosEndOfFile)
+	return strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(text)
+}
+
+// utf16Order recognises UTF-16 by its byte-order mark, or by the zero beside an ASCII letter.
+func utf16Order(raw []byte) binary.ByteOrder {
+	switch {
+	case len(raw) < 2:
+		return nil
+	case bytes.HasPrefix(raw, []byte{0xff, 0xfe}), raw[0] != 0 && raw[1] == 0:
+		return binary.LittleEndian
+	case bytes.HasPrefix(raw, []byte{0xfe, 0xff}), raw[0] == 0 && raw[1] != 0:
+		return binary.BigEndian
+	default:
+		return nil
+	}
+}
+
+// parseDocument returns the file's one document, which is null if the file is empty.
+func parseDocument(path string, raw []byte) (*yaml.Node, error) {
+	text := plainText(raw)
+	if json.Valid([]byte(text)) {
+		text = jsonAsYAML(text)
+	}
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		if strings.TrimSpace(line) == "" {
+			lines[i] = "" // YAML refuses a tab even here
+		} else if err := checkCharacters(line); err != nil {
+			return nil, fmt.Errorf("%s:%d: %w", path, i+1, err)
+		}
+	}
+	root := &yaml.Node{Kind: yaml.ScalarNode, Tag: nullTag}
+	for documents := yaml.NewDecoder(strings.NewReader(strings.Join(lines, "\n"))); ; {
+		var document yaml.Node
+		switch err := documents.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, syntaxError(path, lines, err)
+		case isNull(document.Content[0]):
+		case isNull(root):
+			root = document.Content[0]
+		default:
+			return nil, hint.With(fmt.Errorf("%s:%d: a second YAML document starts here", path, document.Line),
+				`a config is one document: remove the "---"`)
+		}
+	}
+}
+
+var jsonEscape = regexp.MustCompile(`\\u[dD][89abAB]\w\w\\u[dD]\w\w\w|\\.`)
+
+// jsonAsYAML rewrites what JSON allows and the YAML parser does not: tabs, \/ and surrogate pairs.
+func jsonAsYAML(text string) string {
+	return jsonEscape.ReplaceAllStringFunc(strings.ReplaceAll(text, "\t", " "), func(escape string) string {
+		var character string
+		if (escape == `\/` || len(escape) > len(`\n`)) && json.Unmarshal([]byte(`"`+escape+`"`), &character) == nil {
+			return character
+		}
+		return escape
+	})
+}
+
+func checkCharacters(line string) error {
+	content := strings.TrimLeft(line, " \t")
+	first, _ := utf8.DecodeRuneInString(content)
+	switch {
+	case strings.ContainsFunc(line, func(r rune) bool { return unicode.IsControl(r) && r != '\t' }):
+		return hint.With(errors.New("this is not text: it holds a control character"), "a config is YAML or JSON, in UTF-8 or UTF-16")
+	case !utf8.ValidString(line):
+		return hint.With(errors.New("this line is not valid UTF-8"), "save the file as UTF-8")
+	case unicode.IsSpace(first):
+		return hint.With(fmt.Errorf("this line is indented with %U, which only looks like a space", first), "indent with plain spaces")
+	default:
+		return nil
+	}
+}
+
+var (
+	yamlProblem   = regexp.MustCompile(`^(?:yaml: )?(?:line (\d+): )?(.*)$`)
+	tabIndent     = regexp.MustCompile(`^ *\t`)
+	needsQuotes   = regexp.MustCompile(`^[^#"']*(?:[:,-] +|\[)(?:\*|\[[0-9a-fA-F:]*\]:)`)
+	unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
+)
+
+// syntaxError explains the parser's error, whose line may be that of the section around the mistake.
+func syntaxError(path string, lines []string, err error) error {
+	parts := yamlProblem.FindStringSubmatch(strings.ReplaceAll(err.Error(), "\n", " "))
+	reported, _ := strconv.Atoi(parts[1]) // 0 if there is none
+	anchor := unknownAnchor.FindStringSubmatch(parts[2])
+	for i := max(0, reported-1); i < len(lines); i++ {
+		if anchor != nil && !strings.Contains(lines[i], "*"+anchor[1]) {
+			continue
+		}
+		switch {
+		case tabIndent.MatchString(lines[i]):
+			return hint.With(fmt.Errorf("%s:%d: this line is indented with a tab", path, i+1), "YAML is indented with spaces")
+		case needsQuotes.MatchString(lines[i]):
+			return hint.With(fmt.Errorf("%s:%d: not valid YAML: %s", path, i+1, parts[2]),
+				`a value that starts with * or [ needs quotes, as in "*-test" or "[::1]:1883"`)
+		}
+	}
+	return hint.With(fmt.Errorf("%s:%d: not valid YAML: %s", path, max(1, reported), parts[2]),
+		"check the indentation, quotes and colons from this line on")
+}
+
+const nullTag = "!!null"
+
+func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == nullTag }
+
+// valueOf returns the value under a key of a mapping, or nil.
+func valueOf(mapping *yaml.Node, key string) *yaml.Node {
+	for i := 0; mapping.Kind == yaml.MappingNode && i < len(mapping.Content); i += 2 {
+		if sameKey(mapping.Content[i].Value, key) {
+			return mapping.Content[i+1]
+		}
+	}
+	return nil
+}
+
+func declaredVersion(root *yaml.Node) string {
+	if node := valueOf(root, "version"); node != nil && !isNull(node) {
+		return strings.TrimSuffix(node.Value, ".0")
+	}
+	return ""
+}
+
+func textNode(text string) *yaml.Node {
+	return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: text}
+}
+
+func mappingNode(key string, value *yaml.Node) *yaml.Node {
+	name := textNode(key)
+	name.Line = value.Line
+	return &yaml.Node{Kind: yaml.MappingNode, Line: value.Line, Content: []*yaml.Node{name, value}}
+}
+
+// node returns the assignment as it would stand in a file.
+func (a Assignment) node() *yaml.Node {
+	node := &yaml.Node{Kind: yaml.SequenceNode}
+	for _, value := range a.Values {
+		node.Content = append(node.Content, textNode(value))
+	}
+	if len(node.Content) == 1 {
+		node = node.Content[0]
+	}
+	keys := strings.Split(a.Key, ".")
+	for i := len(keys) - 1; i >= 0; i-- {
+		node = mappingNode(keys[i], node)
+	}
+	return node
+}

@@ -1,0 +1,150 @@
+package config
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/mqttwarden/mqttwarden/internal/hint"
+)
+
+// ServerTLS is TLS towards devices.
+type ServerTLS struct {
+	Cert, Key string
+	// ClientCA turns client certificates on. ClientAuth says whether a device must show one.
+	ClientCA   string
+	ClientAuth string `choices:"require,optional"`
+	ALPN       []string
+	MinVersion string `choices:"1.0,1.1,1.2,1.3"`
+}
+
+// ClientTLS is TLS towards a broker.
+type ClientTLS struct {
+	CA                 string
+	ServerName         string
+	Cert, Key          string
+	ALPN               []string
+	InsecureSkipVerify bool
+}
+
+var tlsVersions = map[string]uint16{
+	"": tls.VersionTLS12, "1.0": tls.VersionTLS10, "1.1": tls.VersionTLS11, "1.2": tls.VersionTLS12, "1.3": tls.VersionTLS13,
+}
+
+const plainHint = "write its address with mqtts:// or wss://"
+
+func (c *Config) checkTLS(l *Listener) error {
+	server, client := subkey(l.key, "tls"), subkey(l.key, "upstream.tls")
+	switch own := l.key != ""; {
+	case l.secure() && (l.TLS.Cert == "" || l.TLS.Key == ""):
+		return hint.With(c.errorf(subkey(l.key, "listen"), "a TLS listener needs a certificate and its key"),
+			`give --tls-cert and --tls-key, or "cert" and "key" under "tls"`)
+	case l.secure() && l.TLS.ClientAuth != "" && l.TLS.ClientCA == "":
+		return hint.With(c.errorf(server+".client_auth", "there is no authority to check client certificates against"),
+			`give --tls-client-ca, or "client_ca" under "tls"`)
+	case (l.Upstream.TLS.Cert == "") != (l.Upstream.TLS.Key == ""):
+		return c.errorf(client, "a client certificate for the broker needs both its cert and its key")
+	case own && c.origins.has(server) && !l.secure():
+		return hint.With(c.errorf(server, "this listener does not use TLS"), plainHint)
+	case own && c.origins.has(client) && !l.secureUpstream() && len(l.Upstream.URL) > 0:
+		return hint.With(c.errorf(client, "this upstream does not use TLS"), plainHint)
+	}
+	return nil
+}
+
+// checkTLSIsUsed refuses shared TLS settings that nothing takes: their author expects encryption.
+func (c *Config) checkTLSIsUsed() error {
+	anyListener := func(test func(*Listener) bool) bool {
+		return slices.ContainsFunc(c.Listeners, func(l Listener) bool { return test(&l) })
+	}
+	if !reflect.ValueOf(c.TLS).IsZero() && !anyListener((*Listener).secure) {
+		return hint.With(c.errorf("tls", "no listener uses TLS"), plainHint+", as in mqtts://0.0.0.0:8883")
+	}
+	upstreamGiven := anyListener(func(l *Listener) bool { return len(l.Upstream.URL) > 0 })
+	if !reflect.ValueOf(c.Upstream.TLS).IsZero() && upstreamGiven && !anyListener((*Listener).secureUpstream) {
+		return hint.With(c.errorf("upstream.tls", "no upstream uses TLS"), plainHint+", as in mqtts://broker:8883")
+	}
+	return nil
+}
+
+func (c *Config) serverTLS(l *Listener) (*tls.Config, error) {
+	if !l.secure() {
+		return nil, nil
+	}
+	section := subkey(l.key, "tls")
+	pair, err := c.keyPair(section, l.TLS.Cert, l.TLS.Key)
+	if err != nil {
+		return nil, err
+	}
+	config := &tls.Config{Certificates: pair, NextProtos: l.TLS.ALPN, MinVersion: tlsVersions[l.TLS.MinVersion]}
+	if l.TLS.ClientCA != "" {
+		config.ClientAuth = tls.RequireAndVerifyClientCert
+		if l.TLS.ClientAuth == "optional" {
+			config.ClientAuth = tls.VerifyClientCertIfGiven
+		}
+	}
+	config.ClientCAs, err = c.authorities(section+".client_ca", l.TLS.ClientCA)
+	return config, err
+}
+
+func (c *Config) clientTLS(l *Listener) (*tls.Config, error) {
+	if !l.secureUpstream() {
+		return nil, nil
+	}
+	section, settings := subkey(l.key, "upstream.tls"), &l.Upstream.TLS
+	config := &tls.Config{ServerName: settings.ServerName, NextProtos: settings.ALPN, InsecureSkipVerify: settings.InsecureSkipVerify}
+	var err error
+	if settings.Cert != "" {
+		if config.Certificates, err = c.keyPair(section, settings.Cert, settings.Key); err != nil {
+			return nil, err
+		}
+	}
+	config.RootCAs, err = c.authorities(section+".ca", settings.CA)
+	return config, err
+}
+
+func (c *Config) keyPair(section, certFile, keyFile string) ([]tls.Certificate, error) {
+	cert, err := c.readText(section+".cert", certFile)
+	if err != nil {
+		return nil, err
+	}
+	key, err := c.readText(section+".key", keyFile)
+	if err != nil {
+		return nil, err
+	}
+	if strings.Contains(key, "ENCRYPTED PRIVATE KEY") || strings.Contains(key, "Proc-Type: 4,ENCRYPTED") {
+		return nil, hint.With(c.errorf(section+".key", "%s is locked with a passphrase", keyFile), "unlock it: openssl pkey -in LOCKED -out KEY")
+	}
+	pair, err := tls.X509KeyPair([]byte(cert), []byte(key))
+	if err != nil {
+		return nil, c.errorf(section+".cert", "cannot use %s with %s: %s", certFile, keyFile, strings.TrimPrefix(err.Error(), "tls: "))
+	}
+	return []tls.Certificate{pair}, nil
+}
+
+// authorities returns nil, which stands for the system's, if no file is named.
+func (c *Config) authorities(key, path string) (*x509.CertPool, error) {
+	if path == "" {
+		return nil, nil
+	}
+	text, err := c.readText(key, path)
+	if err != nil {
+		return nil, err
+	}
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM([]byte(text)) {
+		return nil, hint.With(c.errorf(key, "%s holds no PEM certificate", path), "convert a DER file: openssl x509 -inform der -in FILE")
+	}
+	return pool, nil
+}
+
+// readText reads the file that a key names.
+func (c *Config) readText(key, path string) (string, error) {
+	raw, err := readFile(path)
+	if err != nil {
+		return "", c.errorf(key, "%w", err)
+	}
+	return plainText(raw), nil
+}

@@ -1,0 +1,66 @@
+package output
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf16"
+
+	"github.com/rs/zerolog"
+
+	"github.com/mqttwarden/mqttwarden/internal/config"
+	"github.com/mqttwarden/mqttwarden/internal/terminal"
+)
+
+// StyleFor returns the style of text written to w, as the color setting has it.
+func StyleFor(cfg *config.Config, w io.Writer) terminal.Style {
+	style := terminal.StyleFor(w)
+	if cfg.Color != "auto" {
+		style.Color = cfg.Color == "always"
+	}
+	return style
+}
+
+// NewLogger returns a log that writes each line to w in one call, as text unless told otherwise.
+// No value can put a control character into it.
+func NewLogger(w io.Writer, settings config.Log, style terminal.Style) zerolog.Logger {
+	if settings.Format == "json" {
+		w = printableJSON{w}
+	} else {
+		w = zerolog.ConsoleWriter{Out: w, NoColor: !style.Color, TimeFormat: time.TimeOnly, FormatPrepare: makeSafe}
+	}
+	level, _ := zerolog.ParseLevel(settings.Level) // the config has checked it
+	return zerolog.New(w).Level(level).With().Timestamp().Logger()
+}
+
+func makeSafe(event map[string]any) error {
+	for key, value := range event {
+		switch v := value.(type) {
+		case string:
+			event[key] = terminal.Safe(v)
+		case []any:
+			event[key] = terminal.Safe(strings.Trim(fmt.Sprint(v), "[]"))
+		}
+	}
+	return nil
+}
+
+// printableJSON escapes what JSON lets stand and a terminal obeys, such as C1 controls and bidi marks.
+type printableJSON struct{ io.Writer }
+
+func (w printableJSON) Write(line []byte) (int, error) {
+	escaped := make([]byte, 0, len(line))
+	for _, r := range string(line) {
+		if r == '\n' || unicode.IsPrint(r) {
+			escaped = append(escaped, string(r)...)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
+		}
+	}
+	_, err := w.Writer.Write(escaped)
+	return len(line), err
+}

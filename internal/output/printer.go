@@ -1,0 +1,83 @@
+package output
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/rs/zerolog"
+
+	"github.com/mqttwarden/mqttwarden/internal/format"
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+// printer writes findings to standard output: through a queue, or directly if none may be lost.
+type printer struct {
+	render  func(*rules.Finding) []byte
+	queue   *Queue
+	lossLog *zerolog.Logger
+
+	mu     sync.Mutex
+	direct io.Writer
+	err    error
+}
+
+func newPrinter(options Options) *printer {
+	p := &printer{render: renderer(options), lossLog: onceAMinute(options.Log)}
+	if options.Lossless {
+		p.direct = options.Stdout
+		return p
+	}
+	p.queue = NewQueue(options.Stdout, options.Config.Limits.OutputBytes, func(dropped uint64) {
+		options.Log.Warn().Uint64("dropped", dropped).Msg("standard output has caught up; it missed some findings")
+	})
+	return p
+}
+
+func renderer(options Options) func(*rules.Finding) []byte {
+	cfg := options.Config
+	if cfg.Format == "" || cfg.Format == "text" {
+		style := StyleFor(cfg, options.Stdout)
+		return func(f *rules.Finding) []byte { return style.AppendFinding(nil, f, cfg.Verbose) }
+	}
+	encoder := format.Encoder{Format: format.Format(cfg.Format), Version: options.Version}
+	return func(f *rules.Finding) []byte { return append(encoder.AppendFinding(nil, f), '\n') }
+}
+
+func (p *printer) print(finding *rules.Finding) {
+	record := p.render(finding)
+	if p.queue == nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.err == nil {
+			_, p.err = p.direct.Write(record)
+		}
+		return
+	}
+	queued := p.queue.Offer(record)
+	switch stats := p.queue.Stats(); {
+	case stats.Err != nil:
+		p.lossLog.Error().Err(stats.Err).Uint64("dropped", stats.Dropped).Msg("cannot write findings to standard output")
+	case !queued:
+		p.lossLog.Error().Uint64("dropped", stats.Dropped).Str("setting", "limits.output_bytes").
+			Msg("standard output is not being read; dropping findings for it")
+	}
+}
+
+func (p *printer) close(ctx context.Context) error {
+	if p.queue != nil {
+		p.queue.Close(ctx)
+		stats := p.queue.Stats()
+		if missed := stats.Dropped + uint64(stats.Waiting); missed > 0 {
+			return fmt.Errorf("standard output did not take %d of %d findings", missed, missed+stats.Written)
+		}
+		return nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.err != nil {
+		return fmt.Errorf("cannot write findings: %w", p.err)
+	}
+	return nil
+}

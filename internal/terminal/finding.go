@@ -1,0 +1,182 @@
+package terminal
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+const (
+	timeLayout = "2006-01-02 15:04:05.000Z"
+	labelWidth = 10
+	indent     = "  "
+)
+
+// page collects labelled rows of text.
+type page struct {
+	Style
+	text []byte
+}
+
+func (p *page) line(parts ...string) {
+	p.text = append(append(p.text, strings.Join(parts, "  ")...), '\n')
+}
+
+// row writes lines beside a label. It writes nothing for none.
+func (p *page) row(label string, lines ...string) {
+	for _, line := range lines {
+		if line != "" {
+			p.line(indent + p.Dim(fmt.Sprintf("%-*s", labelWidth, label)) + line)
+			label = ""
+		}
+	}
+}
+
+func (p *page) rowWidth() int { return p.Columns() - len(indent) - labelWidth }
+
+func (p *page) prose(label, text string) { p.row(label, Wrap(text, p.rowWidth())...) }
+
+// list writes items with commas between them, and breaks lines only there.
+func (p *page) list(label string, items []string) {
+	var lines []string
+	for _, item := range items {
+		last := len(lines) - 1
+		switch {
+		case last < 0:
+			lines = append(lines, item)
+		case len(lines[last])+len(item)+len(", ,") > p.rowWidth():
+			lines[last] += ","
+			lines = append(lines, item)
+		default:
+			lines[last] += ", " + item
+		}
+	}
+	p.row(label, lines...)
+}
+
+// AppendFinding appends a finding as a paragraph: what happened, who did it, the evidence, the
+// statement broken and what was done. With trail it adds the packets that led there.
+func (s Style) AppendFinding(dst []byte, f *rules.Finding, trail bool) []byte {
+	p := page{Style: s, text: dst}
+	p.line(s.Dim(f.Time.UTC().Format(timeLayout)), s.Severity(f.Severity, strings.ToUpper(f.Severity.String())),
+		s.Bold(f.Rule), f.Confidence.String())
+	p.line(indent + Safe(f.Message))
+	p.list("who", who(f))
+	p.list("where", where(f))
+	p.list("evidence", evidence(f))
+	p.statements(f)
+	p.row("action", s.outcome(f))
+	if trail {
+		p.row("packets", s.trail(f.Trail)...)
+	}
+	p.line()
+	return p.text
+}
+
+func who(f *rules.Finding) []string {
+	device := "device"
+	if f.ClientID != "" {
+		device += " " + Value(f.ClientID)
+	}
+	if f.ClientAddr.IsValid() {
+		device += " at " + f.ClientAddr.String()
+	}
+	if f.Sender == rules.Broker {
+		device = "the broker, towards " + device
+	}
+	items := appendNamed([]string{device}, "user", f.Username)
+	items = appendNamed(items, "certificate", f.Subject)
+	return appendNamed(items, "MQTT", f.Protocol.String())
+}
+
+func where(f *rules.Finding) []string {
+	var items []string
+	if f.File != "" {
+		items = append(items, Value(f.File))
+	}
+	if f.Frame != 0 {
+		items = append(items, fmt.Sprint("frame ", f.Frame))
+	}
+	if f.BrokerAddr.IsValid() {
+		items = append(items, "broker "+f.BrokerAddr.String())
+	}
+	return appendNamed(appendNamed(items, "listener", f.Listener), "sensor", f.Sensor)
+}
+
+func evidence(f *rules.Finding) []string {
+	var items []string
+	switch {
+	case f.HasPacketID:
+		items = append(items, strings.TrimSpace(fmt.Sprintf("%s id %d", f.PacketType, f.PacketID)))
+	case f.PacketType != "":
+		items = append(items, f.PacketType)
+	}
+	items = appendNamed(items, "topic", f.Topic)
+	for _, key := range slices.Sorted(maps.Keys(f.Details)) {
+		items = append(items, strings.ReplaceAll(key, "_", " ")+": "+detail(f.Details[key]))
+	}
+	return items
+}
+
+func appendNamed(items []string, name, value string) []string {
+	if value == "" {
+		return items
+	}
+	return append(items, name+" "+Value(value))
+}
+
+func detail(value any) string {
+	switch v := value.(type) {
+	case bool:
+		if v {
+			return "yes"
+		}
+		return "no"
+	case []string:
+		if len(v) == 0 {
+			return "none"
+		}
+		values := make([]string, len(v))
+		for i := range v {
+			values[i] = Value(v[i])
+		}
+		return strings.Join(values, " + ")
+	default:
+		return Value(fmt.Sprint(v))
+	}
+}
+
+func (p *page) statements(f *rules.Finding) {
+	cited, label := f.Cited(), "breaks"
+	for _, id := range f.Spec {
+		text := statementName(id)
+		if i := slices.IndexFunc(cited, func(s rules.Statement) bool { return s.ID == id }); i >= 0 {
+			text += ": " + cited[i].Text
+		}
+		p.prose(label, text)
+		label = ""
+	}
+}
+
+func statementName(id string) string {
+	if strings.HasPrefix(id, "MQTT") {
+		return id
+	}
+	return "section " + id
+}
+
+func (s Style) outcome(f *rules.Finding) string {
+	switch {
+	case f.Killed():
+		return s.Alarm("killed") + " the connection"
+	case f.Action == rules.Kill:
+		return s.Bold("would kill") + " the connection (dry run)"
+	case f.WouldKill:
+		return "flagged; enforce mode " + s.Bold("would kill") + " the connection"
+	default:
+		return "flagged"
+	}
+}
