@@ -1,0 +1,67 @@
+package junit
+
+import (
+	"bytes"
+	"encoding/xml"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+func roundTrip(t require.TestingT, s *Suite, run Run) testSuites {
+	var file bytes.Buffer
+	require.NoError(t, s.Write(&file, run))
+	var document testSuites
+	require.NoError(t, xml.Unmarshal(file.Bytes(), &document))
+	return document
+}
+
+func (d testSuites) named(name string) testCase {
+	return d.Suite.Cases[slices.IndexFunc(d.Suite.Cases, func(c testCase) bool { return c.Name == name })]
+}
+
+func TestOutcomes(t *testing.T) {
+	s := New(rules.High)
+	for range maxQuoted + 2 {
+		s.Add(rules.Finding{
+			Rule: "second-connect", Severity: rules.High, Message: "again", ClientID: "pump",
+			File: "site.pcap", Frame: 31, Spec: []string{"MQTT-3.1.0-2"},
+		})
+	}
+	s.Add(rules.Finding{Rule: "packet-id-zero", Severity: rules.Medium, Message: "zero"})
+	d := roundTrip(t, s, Run{Off: []string{"unexpected-ack"}, NotInspected: []string{"2 gaps"}})
+
+	assert.Equal(t, counts{Tests: len(rules.All()) + 1, Failures: 1}, d.counts)
+	failure := d.named("second-connect").Failure
+	assert.Contains(t, failure.Message, "Findings: 52.")
+	assert.Contains(t, failure.Text, "high certain: again [sent by the client; client pump; site.pcap frame 31; MQTT-3.1.0-2]\nand 2 more\n")
+	assert.Contains(t, d.named("packet-id-zero").Output, "zero")
+	assert.NotNil(t, d.named("unexpected-ack").Skipped)
+	assert.Equal(t, 1, d.Suite.Skipped)
+	assert.Equal(t, "not inspected: 2 gaps\n", d.named("analysis").Output)
+}
+
+func TestARunThatInspectedNothingDoesNotPass(t *testing.T) {
+	d := roundTrip(t, New(rules.Low), Run{Problem: "no MQTT found"})
+	assert.Equal(t, "no MQTT found", d.named("analysis").Error.Message)
+	assert.Equal(t, 1, d.Errors)
+	assert.Equal(t, d.Tests-1, d.Suite.Skipped)
+}
+
+func TestAnyTextGivesValidXMLAndOneLine(t *testing.T) {
+	pieces := rapid.SampledFrom([]string{"]]>", "</failure>", "&", `"`, "\x00", "\x1b", "\n", "\r", "\xff", "\xed\xa0\x80", "\uffff", "é"})
+	rapid.Check(t, func(t *rapid.T) {
+		text := strings.Join(rapid.SliceOf(pieces).Draw(t, "text"), "")
+		s := New(rules.High)
+		s.Add(rules.Finding{Rule: "second-connect", Severity: rules.Low, Message: text, ClientID: text, File: text, Frame: 1})
+		output := roundTrip(t, s, Run{Sources: []string{text}, Problem: text}).named("second-connect").Output
+		assert.Equal(t, 1, strings.Count(output, "\n"))
+		assert.NotContains(t, output, "\ufffd")
+	})
+}

@@ -1,0 +1,57 @@
+package report
+
+import (
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/internal/terminal"
+)
+
+// maxText bounds one text from the wire, in bytes. A topic may have 65,535.
+const maxText = 600
+
+// wireText makes control characters and invalid UTF-8 visible, and cuts a long text short.
+func wireText(text string) string {
+	for at := range text {
+		if at >= maxText {
+			return terminal.Safe(text[:at]) + "…"
+		}
+	}
+	return terminal.Safe(text)
+}
+
+// grouped writes a count with commas between its thousands.
+func grouped[T int | uint64](n T) string {
+	if n < 1000 {
+		return fmt.Sprint(n)
+	}
+	return fmt.Sprintf("%s,%03d", grouped(n/1000), n%1000)
+}
+
+func plural(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return grouped(n) + " " + noun
+}
+
+func address(addr netip.AddrPort) string {
+	if !addr.IsValid() {
+		return ""
+	}
+	return addr.String()
+}
+
+// micros returns Unix microseconds that JavaScript holds exactly, whatever time a capture claims.
+func micros(t time.Time) int64 {
+	const latest = 1<<53 - 1
+	switch {
+	case t.Unix() < 0:
+		return 0
+	case t.Unix() >= latest/1_000_000:
+		return latest
+	default:
+		return t.UnixMicro()
+	}
+}
