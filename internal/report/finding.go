@@ -13,15 +13,15 @@ import (
 
 // row is what the page lists, counts and filters by. assets/data.js has the same types.
 type row struct {
-	ID         string         `json:"id"`
-	Time       int64          `json:"time"`
-	Rule       string         `json:"rule"`
-	Severity   rules.Severity `json:"severity"`
-	Confidence string         `json:"confidence"`
-	Kill       bool           `json:"kill,omitempty"`
-	Sender     string         `json:"sender"`
-	Device     string         `json:"device"`
-	Message    string         `json:"message"`
+	ID         string `json:"id"`
+	Time       int64  `json:"time"`
+	Rule       string `json:"rule"`
+	Severity   uint8  `json:"severity"`
+	Confidence string `json:"confidence"`
+	Kill       bool   `json:"kill,omitempty"`
+	Sender     string `json:"sender"`
+	Device     string `json:"device"`
+	Message    string `json:"message"`
 	// Terms holds the other texts that the filter searches.
 	Terms string `json:"terms"`
 }
@@ -61,7 +61,7 @@ func newRow(f *rules.Finding) row {
 		ID:         f.ID,
 		Time:       micros(f.Time),
 		Rule:       f.Rule,
-		Severity:   f.Severity,
+		Severity:   uint8(f.Severity),
 		Confidence: f.Confidence.String(),
 		Kill:       f.Action == rules.Kill || f.WouldKill,
 		Sender:     f.Sender.String(),

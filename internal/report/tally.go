@@ -26,7 +26,7 @@ type tally struct {
 // ruleTally is a rule that has findings, as the page explains it.
 type ruleTally struct {
 	ID       string         `json:"id"`
-	Severity rules.Severity `json:"severity"`
+	Severity rules.Severity `json:"-"`
 	Count    int            `json:"count"`
 	Summary  string         `json:"summary"`
 	Why      string         `json:"why"`

@@ -1,7 +1,7 @@
 // Reads the findings that the page carries. The types mirror those of the Go package.
 
 /**
- * @typedef {{id: string, severity: number, count: number, summary: string, why: string, cause: string, fix: string}} Rule
+ * @typedef {{id: string, count: number, summary: string, why: string, cause: string, fix: string}} Rule
  * @typedef {{batch: number, offset: number}} Place
  * @typedef {{id: string, time: number, rule: string, severity: number, confidence: string, kill?: boolean,
  *   sender: string, device: string, message: string, terms: string,
