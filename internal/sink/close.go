@@ -1,0 +1,94 @@
+package sink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+var errOutOfTime = errors.New("the receiver had not taken them when the time to stop ran out")
+
+// stopGrace bounds each wait for a goroutine that a hung disk or a pipe may hold for ever.
+const stopGrace = 400 * time.Millisecond
+
+func (s *sink) awaitDelivery() {
+	select {
+	case <-s.delivering:
+	case <-time.After(stopGrace):
+	}
+}
+
+// close delivers what it can until ctx ends or the receiver is hopeless, and stores the rest.
+func (s *sink) close(ctx context.Context) error {
+	close(s.draining)
+	s.retryNow.raise()
+	for waiting := true; waiting; {
+		select {
+		case <-s.delivering:
+			waiting = false
+		case <-ctx.Done():
+			waiting = false
+		case <-time.After(s.options.Patience / 20):
+			waiting = !s.hopeless()
+		}
+	}
+	s.stop()
+	if s.backlog.disk == nil {
+		s.awaitDelivery()
+	} else {
+		s.awaitSpool()
+	}
+	s.logLosses()
+	return s.shortfall()
+}
+
+func (s *sink) awaitSpool() {
+	stored := make(chan struct{})
+	go func() {
+		defer close(stored)
+		s.storing.Wait()
+		s.sync()
+	}()
+	select {
+	case <-stored:
+	case <-time.After(3 * stopGrace):
+	}
+}
+
+// shortfall returns an *UndeliveredError, or nil if all was delivered.
+func (s *sink) shortfall() error {
+	inMemory, onDisk, _ := s.backlog.usage()
+	if onDisk > 0 {
+		onDisk -= s.partial.Load()
+	} else {
+		inMemory -= s.partial.Load()
+	}
+	e := &UndeliveredError{Sink: s.endpoint.Load().title, Spooled: onDisk, Lost: inMemory + s.losses.total()}
+	if e.Spooled+e.Lost == 0 {
+		return nil
+	}
+	if outage := s.outage.Load(); outage != nil {
+		e.Cause = outage.err
+	} else if inMemory+onDisk > 0 {
+		e.Cause = errOutOfTime
+	} else {
+		e.Cause = s.losses.lastCause()
+	}
+	return e
+}
+
+// UndeliveredError says what a sink had not delivered when it was closed.
+type UndeliveredError struct {
+	Sink string
+	// Spooled events go out in the next run. Lost ones, which include those dropped earlier, never do.
+	Spooled, Lost int64
+	Cause         error
+}
+
+func (e *UndeliveredError) Error() string {
+	return fmt.Sprintf("sink %s: could not deliver %s (%d kept in the spool, %d lost): %v",
+		e.Sink, countEvents(e.Spooled+e.Lost), e.Spooled, e.Lost, e.Cause)
+}
+
+func (e *UndeliveredError) Unwrap() error { return e.Cause }

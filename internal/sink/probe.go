@@ -1,0 +1,63 @@
+package sink
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/internal/format"
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+// Result says what became of the test event for one sink.
+type Result struct {
+	Sink    string
+	Format  format.Format
+	EventID string
+	// Err is nil if the event went out.
+	Err error
+	// Confirmed says that the receiver acknowledged it, which syslog never does.
+	Confirmed bool
+	Took      time.Duration
+}
+
+// Probe sends a marked test event to each sink, once, whatever its filter. It leaves the spool
+// alone, so it can run beside a proxy. Its own error is a mistake in the settings.
+func Probe(ctx context.Context, options Options) ([]Result, error) {
+	filled := options.withDefaults()
+	targets, err := resolveAll(options.Sinks, filled)
+	if err != nil {
+		return nil, err
+	}
+	results := make([]Result, len(targets))
+	var probing sync.WaitGroup
+	for i, t := range targets {
+		probing.Go(func() {
+			event := notice(format.Test, "test-sink", filled.Sensor, rules.Low)
+			event.Message = "This is a test event from mqttwarden test-sink. No device is at fault."
+			err := t.probe(ctx, event)
+			results[i] = Result{
+				Sink: t.title, Format: t.Format, EventID: event.ID, Err: err,
+				Confirmed: err == nil && !t.is("syslog"), Took: time.Since(event.Time),
+			}
+		})
+	}
+	probing.Wait()
+	return results, nil
+}
+
+func (t *target) probe(ctx context.Context, event *format.Event) error {
+	transport, err := t.open(t)
+	if err != nil {
+		return err
+	}
+	defer transport.close()
+	for {
+		// A file that had to be rotated first asks for the event again.
+		a := (&endpoint{t, transport}).try(ctx, []*format.Event{event})
+		if err := cmp.Or(a.err, a.refusal); err != nil || len(a.again) == 0 {
+			return err
+		}
+	}
+}
