@@ -67,7 +67,8 @@ function drawTimeline(into, rows, choose) {
   const last = rows[rows.length - 1].time;
   const width = bucketWidth(last - rows[0].time);
   const start = rows[0].time - (rows[0].time % width);
-  const buckets = Array.from({ length: Math.floor((last - start) / width) + 1 }, () => SEVERITIES.map(() => 0));
+  const length = Math.max(TIME_BUCKETS / 4, Math.floor((last - start) / width) + 1);
+  const buckets = Array.from({ length }, () => SEVERITIES.map(() => 0));
   for (const row of rows) buckets[Math.floor((row.time - start) / width)][row.severity]++;
   const totals = buckets.map((counts) => counts.reduce((sum, count) => sum + count));
   const most = Math.max(...totals);
