@@ -3,7 +3,9 @@
 VERSION ?= $(or $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null | sed 's/^v//'),0.1.0)
 PREFIX ?= /usr/local
 FUZZTIME ?= 1m
-GO_BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+DIST ?= dist
+TARGETS ?= linux/amd64 linux/arm64 linux/armv7 darwin/amd64 darwin/arm64 windows/amd64
+GO_LDFLAGS = -s -w -X main.version=$(VERSION)
 
 # The race detector needs cgo, and cgo needs a C compiler.
 RACE = $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v $$(go env CC | cut -d' ' -f1) >/dev/null && echo -race)
@@ -11,7 +13,7 @@ RACE = $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v $$(go env CC | cut
 .PHONY: build demo test test-real lint bench soak model fuzz docs dist install clean help
 
 build: ## Build bin/mqttwarden
-	$(GO_BUILD) -o bin/mqttwarden ./cmd/mqttwarden
+	CGO_ENABLED=0 go build -trimpath -ldflags '$(GO_LDFLAGS)' -o bin/mqttwarden ./cmd/mqttwarden
 
 demo: build ## Run correct and faulty devices through the proxy, then analyse a capture
 	@CGO_ENABLED=0 go run -trimpath ./internal/demo bin/mqttwarden bin/demo
@@ -43,6 +45,9 @@ fuzz: ## Run each fuzz target for FUZZTIME
 
 docs: ## Regenerate the generated pages of the manual
 	go generate ./...
+
+dist: build ## Build TARGETS, .deb packages and checksums into DIST
+	VERSION='$(VERSION)' GO_LDFLAGS='$(GO_LDFLAGS)' sh .packaging/dist.sh '$(DIST)' $(TARGETS)
 
 install: build ## Copy the binary to PREFIX/bin
 	mkdir -p $(DESTDIR)$(PREFIX)/bin

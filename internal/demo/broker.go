@@ -2,17 +2,17 @@ package main
 
 import (
 	"log/slog"
+	"slices"
 	"sync/atomic"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
-	"github.com/mochi-mqtt/server/v2/hooks/auth"
 	"github.com/mochi-mqtt/server/v2/listeners"
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/mqttwarden/mqttwarden/internal/testbed"
 )
 
-// broker is an embedded broker that counts what reaches it, and can lose a message on request.
+// broker is an embedded broker that admits everyone, counts what reaches it, and can lose a message on request.
 type broker struct {
 	mqtt.HookBase
 	addr string
@@ -25,7 +25,6 @@ func startBroker(t testbed.T) *broker {
 	listener := testbed.Local.Listen(t, "127.0.0.1:0")
 	b := &broker{addr: listener.Addr().String()}
 	server := mqtt.New(&mqtt.Options{Logger: slog.New(slog.DiscardHandler)})
-	must(t, server.AddHook(new(auth.AllowHook), nil))
 	must(t, server.AddHook(b, nil))
 	must(t, server.AddListener(listeners.NewNet("demo", listener)))
 	must(t, server.Serve())
@@ -36,8 +35,12 @@ func startBroker(t testbed.T) *broker {
 func (b *broker) ID() string { return "demo" }
 
 func (b *broker) Provides(event byte) bool {
-	return event == mqtt.OnPublish || event == mqtt.OnPacketRead
+	return slices.Contains([]byte{mqtt.OnConnectAuthenticate, mqtt.OnACLCheck, mqtt.OnPacketRead, mqtt.OnPublish}, event)
 }
+
+func (b *broker) OnConnectAuthenticate(*mqtt.Client, packets.Packet) bool { return true }
+
+func (b *broker) OnACLCheck(*mqtt.Client, string, bool) bool { return true }
 
 // OnPacketRead sees every packet. The connection has a name only once its first CONNECT is read.
 func (b *broker) OnPacketRead(client *mqtt.Client, packet packets.Packet) (packets.Packet, error) {
