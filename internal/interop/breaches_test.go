@@ -1,0 +1,47 @@
+//go:build real
+
+package interop
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/mqttwarden/mqttwarden/internal/testbed"
+)
+
+// breach is a fault of a real program that was confirmed against the standard. Each has a transcript
+// in rules/testdata/clients.
+type breach struct {
+	// program is a broker's name, or the start of a library's client identifiers.
+	program, rule string
+	// clientID is a further part of the client identifier, where only some profiles show it.
+	clientID string
+}
+
+var breaches = []breach{}
+
+func (b breach) explains(broker string, f testbed.Finding) bool {
+	culprit := f.ClientID
+	if f.Sender == "broker" {
+		culprit = broker + " broker"
+	}
+	return strings.HasPrefix(culprit, b.program) && f.Rule == b.rule && strings.Contains(f.ClientID, b.clientID)
+}
+
+// assertSpared wants no kill, and no certain finding that is not a known breach.
+func assertSpared(t *testing.T, broker string, findings []testbed.Finding) {
+	t.Helper()
+	counts := map[string]int{}
+	for _, f := range findings {
+		assert.NotEqual(t, "kill", f.Action, f.Line)
+		known := slices.ContainsFunc(breaches, func(b breach) bool { return b.explains(broker, f) })
+		kind := strings.Join([]string{f.Confidence, f.Rule, "by the", f.Sender}, " ")
+		if counts[kind]++; f.Confidence == "certain" && !known {
+			t.Errorf("%s", f.Line)
+		}
+	}
+	t.Logf("findings: %v", counts)
+}

@@ -1,0 +1,223 @@
+//go:build real
+
+package interop
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/encode"
+	"github.com/mqttwarden/mqttwarden/internal/testbed"
+)
+
+const (
+	siteAddr = "10.2.0.2:1883"
+	// outage is longer than the second after which a PUBACK counts as lost.
+	outage = 1300 * time.Millisecond
+	// respite lets devices reconnect and work between outages.
+	respite       = 2500 * time.Millisecond
+	publishPeriod = 150 * time.Millisecond
+)
+
+// radioRules name connections by the device's port.
+const radioRules = `table ip radio {
+  set deaf { type inet_service; }
+  set mute { type inet_service; }
+  set dead { type inet_service; }
+  chain cut {
+    type filter hook forward priority filter;
+    iifname "air" tcp sport @dead reject with tcp reset
+    iifname "air" tcp sport @mute drop
+    oifname "air" tcp dport @deaf drop
+  }
+}`
+
+// network is devices, a radio link that loses packets, and a site with the proxy and the broker.
+type network struct {
+	devices, radio, site testbed.Host
+	// cut holds the ports of the connections that were cut.
+	cut []string
+}
+
+func newNetwork(t *testing.T) *network {
+	n := &network{devices: testbed.NewNamespace(t), radio: testbed.NewNamespace(t), site: testbed.NewNamespace(t)}
+	testbed.Link(t, testbed.End{Host: n.devices, Device: "eth0", Addrs: []string{"10.1.0.2/24"}},
+		testbed.End{Host: n.radio, Device: "air", Addrs: []string{"10.1.0.1/24"}})
+	testbed.Link(t, testbed.End{Host: n.site, Device: "eth0", Addrs: []string{"10.2.0.2/24"}},
+		testbed.End{Host: n.radio, Device: "wire", Addrs: []string{"10.2.0.1/24"}})
+	n.devices.IP(t, "route add default via 10.1.0.1")
+	n.site.IP(t, "route add default via 10.2.0.1")
+	n.radio.Sysctl(t, "net.ipv4.ip_forward", "1")
+	n.radio.Nft(t, radioRules)
+	return n
+}
+
+// fates are the ways in which a connection dies: the sets that it joins at first, and after the outage.
+var fates = [][2][]string{
+	{{"deaf"}, {"dead"}},         // Acks are lost, and the site never learns of the end.
+	{{"deaf", "mute"}, {"dead"}}, // Messages are lost too.
+	{{"deaf"}, {"mute"}},         // Nobody is told: Keep Alive must find out.
+	{{"mute"}, {"dead"}},         // The broker's messages arrive, and their acks do not.
+}
+
+// cutAll gives a fate to every open connection that has none.
+func (n *network) cutAll(t *testing.T, fate [2][]string) {
+	var ports []string
+	for line := range strings.Lines(n.devices.Run(t, "ss", "-Htn", "state", "established")) {
+		if port := testbed.Port(strings.Fields(line)[2]); !slices.Contains(n.cut, port) {
+			ports = append(ports, port)
+		}
+	}
+	n.cut = append(n.cut, ports...)
+	for i, pause := range []time.Duration{outage, respite} {
+		var commands string
+		for _, set := range fate[i] {
+			commands += fmt.Sprintf("add element ip radio %s { %s }\n", set, strings.Join(ports, ", "))
+		}
+		if len(ports) > 0 {
+			n.radio.Nft(t, commands)
+		}
+		time.Sleep(pause)
+	}
+}
+
+func TestFailingLinksKillNoCorrectClientAndShowTheRenumberingOne(t *testing.T) {
+	const cuts, mostRounds = 250, 20
+	n := newNetwork(t)
+	broker := testbed.StartMosquitto(t, testbed.MosquittoOptions{Host: n.site})
+	proxy := testbed.StartProxy(t, testbed.ProxyOptions{Host: n.site, Listen: siteAddr, Upstream: broker.Addr, Mode: "enforce"})
+	capture := testbed.StartCapture(t, n.site, "eth0", "tcp port 1883")
+	fleet := startFleet(t, n.devices)
+
+	ctx, stop := context.WithCancel(t.Context())
+	var group sync.WaitGroup
+	defer group.Wait()
+	defer stop()
+	group.Go(func() { publishReadings(ctx, fleet) })
+	renumberers := map[string]bool{"renumber-dup": true, "renumber-plain": false}
+	for id, dup := range renumberers {
+		group.Go(func() { (&renumberer{profile: profile{ID: id, place: n.devices}.via(siteAddr), dup: dup}).run(ctx) })
+		broker.AwaitLog(" as " + id + " ")
+	}
+	for round := 0; (len(n.cut) < cuts || round < len(fates)) && round < mostRounds; round++ {
+		n.cutAll(t, fates[round%len(fates)])
+	}
+	stop()
+	t.Logf("cut %d connections", len(n.cut))
+	assert.GreaterOrEqual(t, len(n.cut), cuts)
+	awaitRecovery(t, fleet)
+
+	live := proxy.Finish()
+	for source, findings := range map[string][]testbed.Finding{"proxy": live, "capture": testbed.Analyze(t, "--mode", "enforce", capture.Stop())} {
+		t.Run(source, func(t *testing.T) {
+			for id := range renumberers {
+				assert.True(t, slices.ContainsFunc(findings, func(f testbed.Finding) bool {
+					return f.ClientID == id && f.Rule == "resend-new-id"
+				}), "%s was not found", id)
+			}
+			assertSpared(t, "mosquitto", slices.DeleteFunc(findings, func(f testbed.Finding) bool {
+				return strings.HasPrefix(f.ClientID, "renumber-")
+			}))
+		})
+	}
+}
+
+func startFleet(t *testing.T, place testbed.Host) map[string]*device {
+	fleet := map[string]*device{}
+	for _, p := range profiles(t, 1, 2) {
+		p.place, p.KeepAlive = place, 5 // Mosquitto's clients take no less.
+		fleet[p.ID] = p.library.start(t, p.via(siteAddr))
+	}
+	for id, d := range fleet {
+		testbed.Await(t, id+" to connect", func() bool { return d.ready() > 0 })
+	}
+	return fleet
+}
+
+// publishReadings mixes readings that repeat, which look most like re-sends, with ones that never do.
+func publishReadings(ctx context.Context, fleet map[string]*device) {
+	for n := 0; ctx.Err() == nil; n++ {
+		reading := fmt.Sprint("level-", n/2%3)
+		if n%3 == 0 {
+			reading = fmt.Sprint("count-", n)
+		}
+		for _, d := range fleet {
+			d.publish(reading)
+		}
+		time.Sleep(publishPeriod)
+	}
+}
+
+// awaitRecovery wants every device to be at work again.
+func awaitRecovery(t *testing.T, fleet map[string]*device) {
+	var silent []string
+	defer func() { assert.Empty(t, silent) }()
+	testbed.Await(t, "every device to get a message back", func() bool {
+		silent = nil
+		for id, d := range fleet {
+			if d.received("recovered") == 0 {
+				d.publish("recovered")
+				silent = append(silent, id)
+			}
+		}
+		time.Sleep(publishPeriod)
+		return len(silent) == 0
+	})
+}
+
+// renumberer is firmware that takes a new Packet Identifier for every send. With no PUBACK in time
+// it reconnects, and sends the same message again.
+type renumberer struct {
+	profile
+	dup     bool
+	message encode.Packet
+	// owed says that the message has been sent and not acknowledged.
+	owed bool
+}
+
+func (r *renumberer) run(ctx context.Context) {
+	for ctx.Err() == nil {
+		_ = r.work(ctx) // Every connection ends in a cut or a kill.
+		time.Sleep(reconnectDelay)
+	}
+}
+
+func (r *renumberer) work(ctx context.Context) error {
+	const ackTimeout = 2 * time.Second
+	conn, err := r.dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	reader := bufio.NewReader(conn)
+	ask := func(p encode.Packet) error {
+		_ = conn.SetDeadline(time.Now().Add(ackTimeout))
+		_, _ = conn.Write(p.Bytes()) // If it fails, so does the read.
+		_, err := testbed.ReadPacket(reader, nil)
+		return err
+	}
+	err = ask(encode.Packet{Type: decode.Connect, Connect: encode.Connect{ClientID: r.ID, KeepAlive: 60}})
+	for ; err == nil && ctx.Err() == nil; time.Sleep(publishPeriod) {
+		err = ask(r.next())
+		r.owed = err != nil
+	}
+	return err
+}
+
+func (r *renumberer) next() encode.Packet {
+	id := r.message.ID + 1
+	if !r.owed {
+		r.message = encode.Packet{Type: decode.Publish, QoS: 1, Topic: "meter", Payload: fmt.Append(nil, "count-", id)}
+	}
+	r.message.ID, r.message.Dup = id, r.owed && r.dup
+	return r.message
+}
