@@ -67,6 +67,8 @@ func newApp() *cli.App {
 		UsageText: "mqttwarden proxy --listen 127.0.0.1:1884 --upstream broker:1883 [--mode enforce]\n" +
 			"mqttwarden analyze CAPTURE...\n" +
 			"mqttwarden rules [RULE]",
+		Description: "Run \"mqttwarden COMMAND --help\" for a command's flags. A flag that sets a key of the config has a variable too: " +
+			"--tls-cert is MQTTWARDEN_TLS_CERT. A flag beats its variable, which beats the file.",
 		Action:                    chooseCommand,
 		OnUsageError:              usageError,
 		ExitErrHandler:            func(*cli.Context, error) {}, // run decides the status

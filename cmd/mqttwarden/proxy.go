@@ -2,20 +2,26 @@ package main
 
 import (
 	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/mqttwarden/mqttwarden/internal/output"
-	"github.com/mqttwarden/mqttwarden/internal/terminal"
-	"github.com/mqttwarden/mqttwarden/proxy"
-	"github.com/mqttwarden/mqttwarden/rules"
+	"github.com/mqttwarden/mqttwarden/internal/config"
+	"github.com/mqttwarden/mqttwarden/internal/hint"
+	"github.com/mqttwarden/mqttwarden/internal/node"
 )
 
 var _ = register(func() *cli.Command {
 	return &cli.Command{
-		Name:   "proxy",
-		Usage:  "stand between devices and their broker, and flag or kill the faulty ones",
+		Name:      "proxy",
+		Usage:     "stand between devices and their broker, and flag or kill the faulty ones",
+		UsageText: "mqttwarden proxy --upstream HOST:PORT [--listen HOST:PORT] [--mode MODE] [flags]",
+		Description: "Findings go to standard output: as text on a terminal, and else as JSON lines. The log goes to standard error. " +
+			"SIGHUP reloads the mode, rules, overrides, sinks and certificates. SIGTERM and SIGINT write what is left and exit 0.",
 		Flags:  settingFlags(proxySettings...),
 		Before: noArguments,
 		Action: runProxy,
@@ -23,34 +29,64 @@ var _ = register(func() *cli.Command {
 })
 
 func runProxy(c *cli.Context) error {
-	cfg, err := loadConfig(c)
+	// A reader of our output that goes away must not take the fleet's connections with it.
+	signal.Ignore(syscall.SIGPIPE)
+	reloads, stops := make(chan os.Signal, 1), make(chan os.Signal, 2)
+	signal.Notify(reloads, syscall.SIGHUP)
+	signal.Notify(stops, os.Interrupt, syscall.SIGTERM)
+	defer signal.Stop(reloads)
+	defer signal.Stop(stops)
+
+	running, err := node.Start(node.Options{
+		Load:    func() (*config.Config, error) { return loadConfig(c) },
+		Version: c.App.Version, Stdout: c.App.Writer, Stderr: c.App.ErrWriter,
+	})
 	if err != nil {
-		return err
+		return hint.With(err, listenHint(err))
 	}
-	if cfg.Format == "" && !terminal.IsTerminal(c.App.Writer) {
-		cfg.Format = "json"
-	}
-	cfg.Sensor = cfg.SensorName()
-	listeners, err := cfg.ProxyListeners()
-	if err != nil {
-		return err
-	}
-	log := newLogger(c, cfg)
-	out, err := output.Open(output.Options{Config: cfg, Stdout: c.App.Writer, Log: log, Version: c.App.Version})
-	if err != nil {
-		return err
-	}
-	engine, err := rules.New(out.EngineOptions())
-	if err != nil {
-		return err
-	}
-	server, err := proxy.Start(proxy.Config{Engine: engine, Log: log, Listeners: listeners, Limits: cfg.Limits.ProxyLimits, Portable: cfg.Portable})
-	if err != nil {
-		return err
-	}
+	// A reload reads files, which can hang. That must not hold up the exit.
+	go func() {
+		for {
+			select {
+			case <-reloads:
+				running.Reload()
+			case <-c.Context.Done():
+				return
+			}
+		}
+	}()
 	<-c.Context.Done()
-	server.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), 4*time.Second)
-	defer cancel()
-	return out.Close(ctx)
+
+	patience, giveUp := context.WithCancel(context.Background())
+	defer giveUp()
+	go onSecondSignal(patience, stops, giveUp)
+	running.Stop(patience)
+	return nil
+}
+
+// onSecondSignal lets a second Ctrl-C cut a drain short. Signals close together count as one, since
+// wrappers such as timeout(1) send theirs twice.
+func onSecondSignal(ctx context.Context, signals <-chan os.Signal, act func()) {
+	const together = 100 * time.Millisecond
+	for first := time.Now(); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-signals:
+			if time.Since(first) > together {
+				act()
+			}
+		}
+	}
+}
+
+func listenHint(err error) string {
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return "another program has that port: stop it, or choose another port"
+	case errors.Is(err, syscall.EADDRNOTAVAIL):
+		return "that address is not one of this host's: listen on one that is, or on 0.0.0.0 for all"
+	default:
+		return ""
+	}
 }

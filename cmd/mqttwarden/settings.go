@@ -98,6 +98,15 @@ var (
 	secretSettings = []setting{{flag: "admin-token", key: "admin.token"}, {flag: "store-password", key: "store.password"}}
 )
 
+// allSettings returns those with a flag. The proxy has every one.
+func allSettings() []setting {
+	var all []setting
+	for _, group := range proxySettings {
+		all = append(all, group.settings...)
+	}
+	return all
+}
+
 func (s setting) variable() string {
 	return "MQTTWARDEN_" + strings.ToUpper(strings.ReplaceAll(s.flag, "-", "_"))
 }
@@ -108,15 +117,14 @@ func settingFlags(groups ...settingGroup) []cli.Flag {
 	var flags []cli.Flag
 	for _, group := range groups {
 		for _, s := range group.settings {
-			usage, aliases := s.usage+" [$"+s.variable()+"]", strings.Fields(s.alias)
-			takesFile := strings.Contains(usage, "`FILE`") || strings.Contains(usage, "`DIR`")
+			aliases := strings.Fields(s.alias)
 			switch s.shape {
 			case oneValue:
-				flags = append(flags, &cli.StringFlag{Name: s.flag, Aliases: aliases, Usage: usage, Category: group.title, TakesFile: takesFile})
+				flags = append(flags, &cli.StringFlag{Name: s.flag, Aliases: aliases, Usage: s.usage, Category: group.title})
 			case onOff:
-				flags = append(flags, &cli.BoolFlag{Name: s.flag, Aliases: aliases, Usage: usage, Category: group.title, DisableDefaultText: true})
+				flags = append(flags, &cli.BoolFlag{Name: s.flag, Aliases: aliases, Usage: s.usage, Category: group.title})
 			default:
-				flags = append(flags, &cli.StringSliceFlag{Name: s.flag, Aliases: aliases, Usage: usage, Category: group.title})
+				flags = append(flags, &cli.StringSliceFlag{Name: s.flag, Aliases: aliases, Usage: s.usage, Category: group.title})
 			}
 		}
 	}
@@ -152,11 +160,9 @@ func configPath(c *cli.Context) string { return cmp.Or(configFile.assignment(c).
 // assignments returns what the flags of the command, and their variables, set.
 func assignments(c *cli.Context) []config.Assignment {
 	var all []config.Assignment
-	for _, group := range proxySettings {
-		for _, s := range group.settings {
-			if s.key != "" && flagNamed(c.Command, s.flag) != nil {
-				all = append(all, s.assignment(c))
-			}
+	for _, s := range allSettings() {
+		if s.key != "" && flagNamed(c.Command, s.flag) != nil {
+			all = append(all, s.assignment(c))
 		}
 	}
 	for _, s := range secretSettings {

@@ -10,7 +10,9 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/mqttwarden/mqttwarden/internal/fold"
 	"github.com/mqttwarden/mqttwarden/internal/hint"
+	"github.com/mqttwarden/mqttwarden/internal/sink"
 	"github.com/mqttwarden/mqttwarden/proxy"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -31,6 +33,11 @@ type Config struct {
 	Color   string `choices:"auto,always,never"`
 	Sensor  string
 	Log     Log
+
+	Sinks    []sink.Config
+	Fold     fold.Config
+	Spool    Folder
+	Evidence Folder
 
 	// Route holds the listener of a simple file, and the defaults of Listeners.
 	Route     `yaml:",inline"`
@@ -89,7 +96,7 @@ func Default() *Config {
 		Color:           "auto",
 		Log:             Log{Level: "info"},
 		Limits:          Limits{OutputBytes: 16 << 20, Trail: 16, RecentFindings: 1000},
-		ShutdownTimeout: 4 * time.Second,
+		ShutdownTimeout: 3 * time.Second,
 		origins:         origins{},
 	}
 }
@@ -131,7 +138,7 @@ func Parse(path string, text []byte, assignments ...Assignment) (*Config, error)
 			return nil, err
 		}
 	}
-	for _, check := range []func() error{c.checkPolicy, c.checkLimits, c.resolveListeners, c.checkStore, c.checkAdmin} {
+	for _, check := range []func() error{c.checkPolicy, c.checkLimits, c.resolveListeners, c.checkSinks, c.checkStore, c.checkAdmin} {
 		if err := check(); err != nil {
 			return nil, err
 		}

@@ -12,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/mqttwarden/mqttwarden/internal/hint"
+	"github.com/mqttwarden/mqttwarden/internal/sink"
 )
 
 // decoder fills a Config from YAML nodes. Unlike the library's, it knows the line of every value
@@ -29,6 +30,8 @@ var mainKeys = map[reflect.Type]string{
 	reflect.TypeFor[Upstream]():    "url",
 	reflect.TypeFor[Store]():       "url",
 	reflect.TypeFor[Admin]():       "listen",
+	reflect.TypeFor[sink.Config](): "url",
+	reflect.TypeFor[Folder]():      "dir",
 	reflect.TypeFor[Log]():         "level",
 }
 
@@ -60,7 +63,7 @@ func (d *decoder) decodeField(node *yaml.Node, f field, key string) error {
 	}
 	_, isText := target.Addr().Interface().(encoding.TextUnmarshaler)
 	switch kind := target.Kind(); {
-	case kind == reflect.Struct && (!isText || mainKeys[target.Type()] != ""):
+	case kind == reflect.Struct && !isText:
 		return d.decodeSection(node, target, key)
 	case kind == reflect.Map:
 		return d.decodeMap(node, target, key)
@@ -81,7 +84,11 @@ func (d *decoder) decodeField(node *yaml.Node, f field, key string) error {
 
 // namesFile reports whether a key holds a path, which in a config is relative to that file.
 func namesFile(key string) bool {
-	key = key[strings.LastIndex(key, ".")+1:]
+	dot := strings.LastIndex(key, ".")
+	if strings.HasSuffix(key[:max(dot, 0)], ".headers") {
+		return false
+	}
+	key = key[dot+1:]
 	return strings.HasSuffix(key, "_file") || slices.Contains([]string{"ca", "client_ca", "cert", "key", "dir"}, key)
 }
 

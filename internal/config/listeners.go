@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net/netip"
 	"reflect"
@@ -175,26 +174,26 @@ func (l *Listener) forProxy() proxy.Listener {
 	}
 }
 
-// ErrNoUpstream is the error of ProxyListeners for a listener that leads nowhere.
-var ErrNoUpstream = errors.New("no upstream broker is set")
-
 // ProxyListeners reads the certificates and returns the listeners in the proxy's terms.
 func (c *Config) ProxyListeners() ([]proxy.Listener, error) {
-	listeners := make([]proxy.Listener, len(c.Listeners))
+	for _, l := range c.Listeners {
+		if len(l.Upstream.URL) == 0 && l.Intercept == proxy.Direct {
+			return nil, hint.With(fmt.Errorf("no upstream broker is set for %s", l.Name), `give --upstream HOST:PORT, or "upstream" in the config`)
+		}
+	}
+	return c.loadListeners()
+}
+
+func (c *Config) loadListeners() (listeners []proxy.Listener, err error) {
+	listeners = make([]proxy.Listener, len(c.Listeners))
 	for i := range c.Listeners {
 		l := &c.Listeners[i]
 		listeners[i] = l.forProxy()
-		var err error
 		if listeners[i].TLS, err = c.serverTLS(l); err != nil {
 			return nil, err
 		}
 		if listeners[i].Upstream.TLS, err = c.clientTLS(l); err != nil {
 			return nil, err
-		}
-	}
-	for _, l := range c.Listeners {
-		if len(l.Upstream.URL) == 0 && l.Intercept == proxy.Direct {
-			return nil, hint.With(fmt.Errorf("%w for %s", ErrNoUpstream, l.Name), `give --upstream HOST:PORT, or "upstream" in the config`)
 		}
 	}
 	return listeners, nil

@@ -4,7 +4,6 @@ import (
 	"encoding"
 	"errors"
 	"fmt"
-	"math"
 	"net/netip"
 	"reflect"
 	"regexp"
@@ -14,7 +13,7 @@ import (
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/internal/hint"
-	"github.com/mqttwarden/mqttwarden/rules"
+	"github.com/mqttwarden/mqttwarden/internal/sink"
 )
 
 // setScalar reads text into target, by its type. Free text may be a secret, so it is never quoted back.
@@ -23,6 +22,15 @@ func setScalar(target reflect.Value, text, key string, choices []string) (err er
 		return hint.With(errors.New("this value has typographic quotes"), `write straight ones: "`)
 	}
 	word := strings.ToLower(strings.TrimSpace(text))
+	if word == "false" && slices.Contains(choices, "off") {
+		word = "off" // a YAML 1.1 tool turns an unquoted off into false
+	}
+	if choices != nil {
+		if !slices.Contains(choices, word) {
+			return hint.With(fmt.Errorf("unknown value %q: want one of %s", text, strings.Join(choices, ", ")), hint.Closest(word, choices))
+		}
+		text = word
+	}
 	switch pointer := target.Addr().Interface().(type) {
 	case *time.Duration:
 		*pointer, err = parseDuration(word)
@@ -32,32 +40,21 @@ func setScalar(target reflect.Value, text, key string, choices []string) (err er
 		if *pointer, err = netip.ParseAddr(word); err != nil {
 			err = fmt.Errorf("%q is no IP address", text)
 		}
-	case *rules.Action:
-		if word == "false" { // what a YAML 1.1 tool makes of an unquoted off
-			word = "off"
-		}
-		err = pointer.UnmarshalText([]byte(word))
 	case encoding.TextUnmarshaler:
-		err = pointer.UnmarshalText([]byte(word))
+		err = pointer.UnmarshalText([]byte(text))
 	case *bool:
-		*pointer, err = ParseSwitch(word)
+		*pointer, err = parseSwitch(word)
 	default:
-		switch {
-		case target.CanInt():
-			return setNumber(target, word, strings.HasSuffix(key, "bytes") || strings.HasSuffix(key, "size"))
-		case choices != nil && !slices.Contains(choices, word):
-			return hint.With(fmt.Errorf("unknown value %q: want one of %s", text, strings.Join(choices, ", ")), hint.Closest(word, choices))
-		case choices != nil:
-			text = word
+		if target.CanInt() {
+			return setNumber(target, word, strings.HasSuffix(key, "bytes"))
 		}
 		target.SetString(text)
 	}
 	return err
 }
 
-// ParseSwitch reads true or false, in any of the usual spellings.
-func ParseSwitch(text string) (bool, error) {
-	switch strings.ToLower(text) {
+func parseSwitch(text string) (bool, error) {
+	switch text {
 	case "true", "yes", "on", "1":
 		return true, nil
 	case "false", "no", "off", "0":
@@ -106,36 +103,24 @@ func parseNetwork(text string) (netip.Prefix, error) {
 	return network.Masked(), nil
 }
 
-var (
-	numberAndUnit = regexp.MustCompile(`^\+?(\d[\d_]*(?:\.\d+)?(?:e\+?\d+)?) *([a-z]*)$`)
-	// In 10.000 the point may group thousands.
-	groupedByPoint = regexp.MustCompile(`^\d{1,3}\.\d{3}$`)
-	byteUnits      = map[string]float64{
-		"b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12,
-		"k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40,
-		"ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30, "ti": 1 << 40,
-		"kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30, "tib": 1 << 40,
-	}
-)
+var wholeNumber = regexp.MustCompile(`^\d[\d_]*$`)
 
 func setNumber(target reflect.Value, text string, isSize bool) error {
-	invalid := hint.With(fmt.Errorf("want a whole number, 0 or more, not %q", text), "write it like 10000 or 10_000")
-	if isSize {
-		invalid = hint.With(fmt.Errorf("%q is no size", text), "write it like 65536, 512KiB, 100MB or 1GiB")
+	var number int64
+	var err error
+	switch {
+	case isSize:
+		if err := (*sink.Size)(&number).UnmarshalText([]byte(text)); err != nil {
+			return err
+		}
+	case wholeNumber.MatchString(text):
+		number, err = strconv.ParseInt(strings.ReplaceAll(text, "_", ""), 10, 64)
+	default:
+		return hint.With(fmt.Errorf("want a whole number, 0 or more, not %q", text), "write it like 10000 or 10_000")
 	}
-	parts := numberAndUnit.FindStringSubmatch(text)
-	if parts == nil || groupedByPoint.MatchString(text) {
-		return invalid
-	}
-	number, _ := strconv.ParseFloat(strings.ReplaceAll(parts[1], "_", ""), 64) // too large is infinite
-	if unit, known := byteUnits[parts[2]]; known && isSize {
-		number = math.Round(number * unit)
-	} else if parts[2] != "" || number != math.Trunc(number) {
-		return invalid
-	}
-	if number >= math.MaxInt64 || target.OverflowInt(int64(number)) {
+	if err != nil || target.OverflowInt(number) {
 		return fmt.Errorf("%s is too large", text)
 	}
-	target.SetInt(int64(number))
+	target.SetInt(number)
 	return nil
 }

@@ -3,11 +3,14 @@ package config
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/mqttwarden/mqttwarden/internal/hint"
+	"github.com/mqttwarden/mqttwarden/proxy"
 )
 
 // ServerTLS is TLS towards devices.
@@ -147,4 +150,18 @@ func (c *Config) readText(key, path string) (string, error) {
 		return "", c.errorf(key, "%w", err)
 	}
 	return plainText(raw), nil
+}
+
+// Warnings returns what is allowed in listeners from ProxyListeners, and probably not meant.
+func Warnings(listeners []proxy.Listener, now time.Time) []string {
+	var warnings []string
+	for _, l := range listeners {
+		if l.TLS != nil && now.After(l.TLS.Certificates[0].Leaf.NotAfter) {
+			warnings = append(warnings, fmt.Sprintf("the certificate of %s expired on %s", l.Name, l.TLS.Certificates[0].Leaf.NotAfter.Format(time.DateOnly)))
+		}
+		if l.Upstream.TLS != nil && l.Upstream.TLS.InsecureSkipVerify {
+			warnings = append(warnings, fmt.Sprintf("%s does not verify its broker's certificate, so anyone on the path can read the passwords of devices", l.Name))
+		}
+	}
+	return warnings
 }

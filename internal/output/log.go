@@ -5,8 +5,6 @@ import (
 	"io"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf16"
 
 	"github.com/rs/zerolog"
 
@@ -27,7 +25,7 @@ func StyleFor(cfg *config.Config, w io.Writer) terminal.Style {
 // No value can put a control character into it.
 func NewLogger(w io.Writer, settings config.Log, style terminal.Style) zerolog.Logger {
 	if settings.Format == "json" {
-		w = printableJSON{w}
+		w = safeJSON{w}
 	} else {
 		w = zerolog.ConsoleWriter{Out: w, NoColor: !style.Color, TimeFormat: time.TimeOnly, FormatPrepare: makeSafe}
 	}
@@ -47,20 +45,9 @@ func makeSafe(event map[string]any) error {
 	return nil
 }
 
-// printableJSON escapes what JSON lets stand and a terminal obeys, such as C1 controls and bidi marks.
-type printableJSON struct{ io.Writer }
+type safeJSON struct{ io.Writer }
 
-func (w printableJSON) Write(line []byte) (int, error) {
-	escaped := make([]byte, 0, len(line))
-	for _, r := range string(line) {
-		if r == '\n' || unicode.IsPrint(r) {
-			escaped = append(escaped, string(r)...)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
-		}
-	}
-	_, err := w.Writer.Write(escaped)
+func (w safeJSON) Write(line []byte) (int, error) {
+	_, err := w.Writer.Write(terminal.SafeJSON(line))
 	return len(line), err
 }

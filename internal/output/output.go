@@ -12,6 +12,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/mqttwarden/mqttwarden/internal/config"
+	"github.com/mqttwarden/mqttwarden/internal/sink"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -22,22 +23,40 @@ type Options struct {
 	Log    zerolog.Logger
 	// Version is the program's, for the formats that name their producer.
 	Version string
-	// Lossless makes Report wait for a slow reader. Without it Report never blocks, and what does
-	// not fit in a queue is dropped, counted and logged.
+	// Lossless makes Report wait for a slow reader or receiver. Without it Report never blocks, and
+	// what does not fit in a queue is dropped, counted and logged.
 	Lossless bool
+	// Interrupted, with Lossless, ends the waiting for receivers when it is done. It may be nil.
+	Interrupted context.Context
+	// History, if not nil, is told of every finding.
+	History *History
 }
 
 // Output receives what an engine reports. It is safe for concurrent use.
 type Output struct {
 	options Options
 	printer *printer
+	sinks   *sink.Set
 	// limitLogs holds a rate-limited zerolog.Logger for each rules.Limit that was reached.
 	limitLogs sync.Map
 }
 
+// Stats describes each destination.
+type Stats struct {
+	Stdout QueueStats
+	Sinks  []sink.Stats
+}
+
 // Open starts an Output. The caller must Close it.
 func Open(options Options) (*Output, error) {
-	return &Output{options: options, printer: newPrinter(options)}, nil
+	if options.Interrupted == nil {
+		options.Interrupted = context.Background()
+	}
+	sinks, err := sink.Open(options.Config.SinkOptions(options.Version, options.Log))
+	if err != nil {
+		return nil, err
+	}
+	return &Output{options: options, sinks: sinks, printer: newPrinter(options)}, nil
 }
 
 // EngineOptions returns the options of an engine that has the config's policy and reports here.
@@ -55,12 +74,36 @@ func (o *Output) EngineOptions() rules.Options {
 
 // Report hands a finding to every destination.
 func (o *Output) Report(finding rules.Finding) {
+	if o.options.History != nil {
+		o.options.History.Add(&finding)
+	}
 	o.printer.print(&finding)
+	if o.options.Lossless {
+		o.sinks.Send(o.options.Interrupted, finding)
+	} else {
+		o.sinks.Offer(finding)
+	}
+}
+
+// Reload replaces the sinks and their folding with those of cfg. On an error the old ones stay.
+func (o *Output) Reload(cfg *config.Config) error { return o.sinks.Reload(cfg.Sinks, cfg.Fold) }
+
+// Reopen makes each file sink open its path anew.
+func (o *Output) Reopen() { o.sinks.Reopen() }
+
+// Stats returns the counts so far.
+func (o *Output) Stats() Stats {
+	stats := Stats{Sinks: o.sinks.Stats()}
+	if o.printer.queue != nil {
+		stats.Stdout = o.printer.queue.Stats()
+	}
+	return stats
 }
 
 // Close writes what is left, or gives up when ctx ends. Its error says what was not delivered.
 func (o *Output) Close(ctx context.Context) error {
-	return errors.Join(o.printer.close(ctx))
+	// The other queues work on while the sinks are waited for.
+	return errors.Join(o.sinks.Close(ctx), o.printer.close(ctx))
 }
 
 func (o *Output) limitReached(limit rules.Limit) {

@@ -9,70 +9,24 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-const (
-	timeLayout = "2006-01-02 15:04:05.000Z"
-	labelWidth = 10
-	indent     = "  "
-)
-
-// page collects labelled rows of text.
-type page struct {
-	Style
-	text []byte
-}
-
-func (p *page) line(parts ...string) {
-	p.text = append(append(p.text, strings.Join(parts, "  ")...), '\n')
-}
-
-// row writes lines beside a label. It writes nothing for none.
-func (p *page) row(label string, lines ...string) {
-	for _, line := range lines {
-		if line != "" {
-			p.line(indent + p.Dim(fmt.Sprintf("%-*s", labelWidth, label)) + line)
-			label = ""
-		}
-	}
-}
-
-func (p *page) rowWidth() int { return p.Columns() - len(indent) - labelWidth }
-
-func (p *page) prose(label, text string) { p.row(label, Wrap(text, p.rowWidth())...) }
-
-// list writes items with commas between them, and breaks lines only there.
-func (p *page) list(label string, items []string) {
-	var lines []string
-	for _, item := range items {
-		last := len(lines) - 1
-		switch {
-		case last < 0:
-			lines = append(lines, item)
-		case len(lines[last])+len(item)+len(", ,") > p.rowWidth():
-			lines[last] += ","
-			lines = append(lines, item)
-		default:
-			lines[last] += ", " + item
-		}
-	}
-	p.row(label, lines...)
-}
+const timeLayout = "2006-01-02 15:04:05.000Z"
 
 // AppendFinding appends a finding as a paragraph: what happened, who did it, the evidence, the
 // statement broken and what was done. With trail it adds the packets that led there.
 func (s Style) AppendFinding(dst []byte, f *rules.Finding, trail bool) []byte {
-	p := page{Style: s, text: dst}
-	p.line(s.Dim(f.Time.UTC().Format(timeLayout)), s.Severity(f.Severity, strings.ToUpper(f.Severity.String())),
+	p := Page{Style: s, text: dst}
+	p.Line(s.Dim(f.Time.UTC().Format(timeLayout)), s.Severity(f.Severity, strings.ToUpper(f.Severity.String())),
 		s.Bold(f.Rule), f.Confidence.String())
-	p.line(indent + Safe(f.Message))
+	p.Line(indent + Safe(f.Message))
 	p.list("who", who(f))
 	p.list("where", where(f))
 	p.list("evidence", evidence(f))
 	p.statements(f)
-	p.row("action", s.outcome(f))
+	p.Row("action", s.outcome(f))
 	if trail {
-		p.row("packets", s.trail(f.Trail)...)
+		p.Row("packets", s.trail(f.Trail)...)
 	}
-	p.line()
+	p.Line()
 	return p.text
 }
 
@@ -149,19 +103,20 @@ func detail(value any) string {
 	}
 }
 
-func (p *page) statements(f *rules.Finding) {
+func (p *Page) statements(f *rules.Finding) {
 	cited, label := f.Cited(), "breaks"
 	for _, id := range f.Spec {
-		text := statementName(id)
+		text := StatementName(id)
 		if i := slices.IndexFunc(cited, func(s rules.Statement) bool { return s.ID == id }); i >= 0 {
 			text += ": " + cited[i].Text
 		}
-		p.prose(label, text)
+		p.Prose(label, text)
 		label = ""
 	}
 }
 
-func statementName(id string) string {
+// StatementName tells a statement ID from a bare section number.
+func StatementName(id string) string {
 	if strings.HasPrefix(id, "MQTT") {
 		return id
 	}

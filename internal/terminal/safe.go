@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -29,6 +30,21 @@ func Safe(text string) string {
 	return safe.String()
 }
 
+// SafeJSON escapes what JSON lets stand and a terminal obeys, such as C1 controls and bidi marks.
+func SafeJSON(document []byte) []byte {
+	safe := make([]byte, 0, len(document))
+	for _, r := range string(document) {
+		if r == '\n' || unicode.IsPrint(r) {
+			safe = utf8.AppendRune(safe, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			safe = fmt.Appendf(safe, `\u%04x`, unit)
+		}
+	}
+	return safe
+}
+
 // longestValue keeps a 64 KiB topic from filling the screen. The machine formats hold all of it.
 const longestValue = 200
 
@@ -44,21 +60,4 @@ func Value(text string) string {
 		text = strconv.Quote(text)
 	}
 	return text + suffix
-}
-
-// Wrap breaks text between words into lines of at most width characters. A longer word stays whole.
-func Wrap(text string, width int) []string {
-	var lines []string
-	line := ""
-	for _, word := range strings.Fields(text) {
-		switch {
-		case line == "":
-			line = word
-		case utf8.RuneCountInString(line)+1+utf8.RuneCountInString(word) > width:
-			lines, line = append(lines, line), word
-		default:
-			line += " " + word
-		}
-	}
-	return append(lines, line)
 }

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/mqttwarden/mqttwarden/internal/config"
+	"github.com/mqttwarden/mqttwarden/internal/hint"
+	"github.com/mqttwarden/mqttwarden/internal/terminal"
+)
+
+var _ = register(func() *cli.Command {
+	return &cli.Command{
+		Name:   "config",
+		Usage:  "check a config file",
+		Action: chooseCommand,
+		Subcommands: []*cli.Command{{
+			Name:      "check",
+			Usage:     "validate a config file, and the certificates and secrets that it names",
+			ArgsUsage: "FILE",
+			Description: "Prints what the file sets and exits 0, or names the line at fault and exits 2. " +
+				"It opens no port and contacts nothing, so it is safe beside a running proxy.",
+			Flags: append(settingFlags(settingGroup{settings: []setting{configFile}}),
+				&cli.BoolFlag{Name: "skip-files", Usage: "do not read the files that it names, as on a build machine"}),
+			Action: checkConfig,
+		}},
+	}
+})
+
+func checkConfig(c *cli.Context) error {
+	paths := c.Args().Slice()
+	if path := configPath(c); len(paths) == 0 && path != "" {
+		paths = []string{path}
+	}
+	if len(paths) == 0 || slices.Contains(paths, "") {
+		return hint.With(errors.New("no file to check"), `run "mqttwarden config check FILE"`)
+	}
+	for _, path := range paths {
+		cfg, err := config.Load(path, assignments(c)...)
+		if err != nil {
+			return err
+		}
+		var warnings []string
+		if !c.Bool("skip-files") {
+			if warnings, err = cfg.CheckFiles(time.Now()); err != nil {
+				return err
+			}
+		}
+		if _, err := io.WriteString(c.App.Writer, describeConfig(path, cfg, warnings)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// describeConfig shows how the file was understood, so that a value in the wrong place is noticed.
+func describeConfig(path string, cfg *config.Config, warnings []string) string {
+	var page terminal.Page
+	page.Line(terminal.Safe(path) + " is valid")
+	row := func(label, value string) { page.Row(label, terminal.Safe(value)) }
+	row("mode", cfg.Mode.String())
+	for _, line := range cfg.Rules.Describe() {
+		row("rule", line)
+	}
+	for _, override := range cfg.Overrides {
+		row("override", override.String())
+	}
+	for _, listener := range cfg.Listeners {
+		row("listener", listener.String())
+	}
+	row("admin", cfg.Admin.Listen)
+	for _, warning := range warnings {
+		row("warning", warning)
+	}
+	return page.String()
+}

@@ -1,0 +1,96 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/internal/store"
+	"github.com/mqttwarden/mqttwarden/proxy"
+)
+
+// CheckFiles reads every certificate and secret that the config names, and returns its Warnings.
+func (c *Config) CheckFiles(now time.Time) (warnings []string, err error) {
+	listeners, err := c.loadListeners()
+	if err != nil {
+		return nil, err
+	}
+	if _, err := c.AdminToken(); err != nil {
+		return nil, err
+	}
+	if c.Store.URL != "" {
+		options, err := c.StoreOptions()
+		if err != nil {
+			return nil, err
+		}
+		if _, err := store.New(options); err != nil {
+			return nil, c.errorf("store", "%w", err)
+		}
+	}
+	return Warnings(listeners, now), nil
+}
+
+// Describe returns a line for each rule, such as "resend-new-id: action kill, after 2s".
+func (r RuleSettings) Describe() []string {
+	var lines []string
+	for _, id := range slices.Sorted(maps.Keys(r)) {
+		if changes := nonZero(new(r[id])); len(changes) > 0 {
+			lines = append(lines, fmt.Sprintf("%s: %s", id, strings.Join(changes, ", ")))
+		}
+	}
+	return lines
+}
+
+// Condition says which devices the override matches.
+func (o *Override) Condition() string {
+	return strings.Join(nonZero(&Override{ClientID: o.ClientID, Username: o.Username, Network: o.Network, Listener: o.Listener}), " and ")
+}
+
+// String says which devices the override matches, and what it changes.
+func (o *Override) String() string {
+	changes := append(nonZero(&Override{Mode: o.Mode}), o.Rules.Describe()...)
+	if len(changes) == 0 {
+		changes = []string{"no change"}
+	}
+	return o.Condition() + " => " + strings.Join(changes, "; ")
+}
+
+// String says where the listener leads. It leaves out the query of a URL, which may hold a token.
+func (l *Listener) String() string {
+	var brokers []string
+	for _, url := range l.Upstream.URL {
+		address, _, _ := strings.Cut(url, "?")
+		brokers = append(brokers, address)
+	}
+	switch {
+	case len(brokers) > 0:
+	case l.Intercept != proxy.Direct:
+		brokers = []string{"each connection's own destination"}
+	default:
+		brokers = []string{"no upstream (the proxy will need --upstream)"}
+	}
+	route := l.Listen[0] + " => " + strings.Join(brokers, ", else ")
+	if l.Name != l.Listen[0] {
+		return l.Name + ": " + route
+	}
+	return route
+}
+
+// nonZero returns "key value" for each key that is set in the struct behind a pointer.
+func nonZero(section any) []string {
+	var entries []string
+	for _, f := range fieldsOf(reflect.ValueOf(section).Elem()) {
+		if f.value.IsZero() {
+			continue
+		}
+		verb := "%s %v"
+		if _, isText := f.value.Interface().([]string); isText {
+			verb = "%s %q"
+		}
+		entries = append(entries, fmt.Sprintf(verb, f.key, f.value.Interface()))
+	}
+	return entries
+}

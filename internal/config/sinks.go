@@ -1,0 +1,47 @@
+package config
+
+import (
+	"github.com/rs/zerolog"
+
+	"github.com/mqttwarden/mqttwarden/internal/sink"
+)
+
+// Folder is a folder that we write to, with a budget. With no Dir it is off, and with no Size it
+// has the default of its user.
+type Folder struct {
+	Dir  string
+	Size sink.Size
+}
+
+func (c *Config) checkSinks() error {
+	for i, s := range c.Sinks {
+		key := itemKey("sinks", i)
+		for _, filter := range []struct {
+			key string
+			ids []string
+		}{{"rules", s.Rules}, {"exclude_rules", s.ExcludeRules}} {
+			for j, name := range filter.ids {
+				var id RuleID
+				if err := id.UnmarshalText([]byte(name)); err != nil {
+					return c.errorf(itemKey(subkey(key, filter.key), j), "%w", err)
+				}
+				filter.ids[j] = string(id)
+			}
+		}
+		if err := s.Validate(); err != nil {
+			return c.errorf(key, "%w", err)
+		}
+	}
+	if err := c.Fold.Validate(); err != nil {
+		return c.errorf("fold", "%w", err)
+	}
+	return nil
+}
+
+// SinkOptions returns the sinks, their folding and their spool in the terms of package sink.
+func (c *Config) SinkOptions(version string, log zerolog.Logger) sink.Options {
+	return sink.Options{
+		Sinks: c.Sinks, Fold: c.Fold, SpoolDir: c.Spool.Dir, SpoolSize: c.Spool.Size,
+		Version: version, Sensor: c.Sensor, Log: log,
+	}
+}
