@@ -1,0 +1,2 @@
+// Package project has the tests of the checkout as a whole: its layout, its manual and its packages.
+package project
