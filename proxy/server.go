@@ -8,35 +8,213 @@ package proxy
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/mqttwarden/mqttwarden/rules"
 )
 
+const drainPoll = 10 * time.Millisecond
+
 // Server is a running proxy. It is safe for concurrent use.
-type Server struct{}
+type Server struct {
+	engine    *rules.Engine
+	log       zerolog.Logger
+	limits    Limits
+	capacity  int
+	epoch     time.Time
+	listeners []*listener
+	loops     loops
+	self      self
+	registry  registry
+	addresses addressCounts
+
+	// ctx ends at Close, which then waits for the tasks.
+	ctx              context.Context
+	cancel           context.CancelFunc
+	tasks, acceptors sync.WaitGroup
+	stopAccepting    func()
+
+	ready   atomic.Bool
+	open    atomic.Int64
+	panics  atomic.Uint64
+	reached [limitCount]atomic.Uint64
+}
 
 // Start binds every listener and serves them until Close. On an error nothing stays bound.
-func Start(config Config) (*Server, error) { return nil, errors.ErrUnsupported }
+func Start(config Config) (*Server, error) {
+	if config.Engine == nil || len(config.Listeners) == 0 {
+		return nil, errors.New("a proxy needs an engine and a listener")
+	}
+	limits, err := config.Limits.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{
+		engine: config.Engine, log: config.Log, limits: limits, capacity: limits.Connections,
+		epoch: time.Now(),
+	}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.stopAccepting = sync.OnceFunc(s.closeListeners)
+	descriptors, bounded := descriptorLimit()
+	if bounded {
+		s.capacity = min(s.capacity, capacityUnder(descriptors))
+	}
+	s.ready.Store(true)
+	if err = s.bind(config.Listeners); err == nil {
+		err = s.serve(config.Portable)
+	}
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	s.announce(descriptors)
+	return s, nil
+}
+
+func (s *Server) since(now time.Time) instant { return now.Sub(s.epoch) }
+
+func (s *Server) bind(configs []Listener) error {
+	for i := range configs {
+		config := &configs[i]
+		if config.Name != "" && s.named(config.Name) != nil {
+			return fmt.Errorf("two listeners are named %q", config.Name)
+		}
+		l, err := s.newListener(config)
+		if err != nil {
+			return listenerError(config, err)
+		}
+		s.listeners = append(s.listeners, l)
+		s.self.bound = append(s.self.bound, addrPortOf(l.socket.Addr()))
+	}
+	for i, l := range s.listeners {
+		for _, b := range l.upstream.brokers {
+			addr, known := b.literal()
+			if strings.EqualFold(b.host, "localhost") {
+				addr, known = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), b.port), true
+			}
+			if known && s.self.listensOn(addr) {
+				return listenerError(&configs[i], fmt.Errorf("upstream %s: %w", b.endpoint, errLoop))
+			}
+		}
+	}
+	return nil
+}
+
+// listenerError leaves out a URL that may hold a password.
+func listenerError(config *Listener, err error) error {
+	if config.Name == "" && strings.Contains(config.URL, "@") {
+		return fmt.Errorf("listener: %w", err)
+	}
+	return fmt.Errorf("listener %q: %w", config.name(), err)
+}
+
+func (s *Server) named(name string) *listener {
+	if i := slices.IndexFunc(s.listeners, func(l *listener) bool { return l.name == name }); i >= 0 {
+		return s.listeners[i]
+	}
+	return nil
+}
+
+func (s *Server) serve(portable bool) error {
+	for _, l := range s.listeners {
+		if hasLoops && !portable && l.plain() && l.upstream.plain() {
+			if err := s.loops.serve(l); err != nil {
+				return fmt.Errorf("listener %q: %w", l.name, err)
+			}
+		} else {
+			s.acceptors.Go(l.acceptStreams)
+		}
+		for _, b := range l.upstream.brokers {
+			if _, literal := b.literal(); !literal {
+				s.tasks.Go(func() { s.lookUpEarly(l, b) })
+			}
+		}
+	}
+	return nil
+}
+
+// lookUpEarly shows a mistyped name at start, and gives the first findings their broker address.
+func (s *Server) lookUpEarly(l *listener, b *broker) {
+	if _, err := b.lookUp(s.ctx, s.limits.DialTimeout); err != nil && s.ctx.Err() == nil {
+		l.log.warn("cannot resolve the broker's name yet", withError(err))
+	}
+}
+
+func (s *Server) announce(descriptors int) {
+	for i, l := range s.listeners {
+		l.announce(s.self.bound[i])
+	}
+	event := s.log.Info().Int("connections", s.capacity)
+	if s.capacity < s.limits.Connections {
+		event.Int("descriptor_limit", descriptors)
+	}
+	event.Int("ports_per_source_address", ephemeralPorts()).Msg("capacity")
+}
 
 // Addrs returns the bound addresses, in the order of Config.Listeners.
-func (s *Server) Addrs() []netip.AddrPort { return nil }
+func (s *Server) Addrs() []netip.AddrPort { return slices.Clone(s.self.bound) }
 
 // SetTLS takes TLS and Upstream.TLS from each of the listeners, matched by name, for the handshakes
 // from now on. Open connections go on. On an error nothing changes.
-func (s *Server) SetTLS(listeners []Listener) error { return nil }
-
-// Stats returns the counts so far.
-func (s *Server) Stats() Stats { return Stats{} }
-
-// Connections returns the open connections, oldest first: at most limit of them, if that is positive.
-func (s *Server) Connections(limit int) []Connection { return nil }
+func (s *Server) SetTLS(listeners []Listener) error {
+	for i := range listeners {
+		config := &listeners[i]
+		switch l := s.named(config.name()); {
+		case l == nil:
+			return listenerError(config, errors.New("it is not running, and adding a listener needs a restart"))
+		case l.secure && !hasCertificate(config.TLS):
+			return listenerError(config, errors.New("it needs a TLS certificate and key"))
+		case !l.secure && config.TLS != nil:
+			return listenerError(config, errors.New("it runs without TLS, and changing that needs a restart"))
+		}
+	}
+	for i := range listeners {
+		l := s.named(listeners[i].name())
+		l.setTLS(listeners[i].TLS)
+		l.upstream.tls.Store(listeners[i].Upstream.TLS)
+	}
+	return nil
+}
 
 // Ready reports whether the server accepts connections, which it does until Drain or Close.
-func (s *Server) Ready() bool { return false }
+func (s *Server) Ready() bool { return s.ready.Load() }
 
 // Drain stops accepting, and waits until the open connections have ended or ctx is done. It returns
 // ctx's error if some remain. Call Close afterwards.
-func (s *Server) Drain(ctx context.Context) error { return nil }
+func (s *Server) Drain(ctx context.Context) error {
+	s.stopAccepting()
+	for s.open.Load() > 0 {
+		select {
+		case <-time.After(drainPoll):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+func (s *Server) closeListeners() {
+	s.ready.Store(false)
+	s.loops.stopAccepting()
+	for _, l := range s.listeners {
+		_ = l.socket.Close()
+	}
+	s.acceptors.Wait()
+}
 
 // Close ends every connection and releases all that the server holds. When it returns, the Engine has
 // reported its last finding. It waits for no peer, and may be called again.
-func (s *Server) Close() {}
+func (s *Server) Close() {
+	s.stopAccepting()
+	s.cancel()
+	s.loops.stop()
+	s.tasks.Wait()
+}

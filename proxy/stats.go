@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"net/netip"
+	"sync/atomic"
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/rules"
@@ -60,4 +61,66 @@ type Connection struct {
 	Opened  time.Time
 	// Bytes is indexed by the sending rules.Side.
 	Bytes [2]uint64
+}
+
+// tally counts the bytes of a share of a listener's connections. It fills a cache line, so that cores
+// do not contend for it.
+type tally struct {
+	bytes [2]atomic.Uint64
+	_     [48]byte
+}
+
+// Stats returns the counts so far.
+func (s *Server) Stats() Stats {
+	stats := Stats{Capacity: s.capacity, LimitsReached: map[string]uint64{}, Panics: s.panics.Load()}
+	for which, text := range limitTexts {
+		stats.LimitsReached[text.name] = s.reached[which].Load()
+	}
+	for _, l := range s.listeners {
+		stats.Listeners = append(stats.Listeners, l.stats())
+	}
+	return stats
+}
+
+func (l *listener) stats() ListenerStats {
+	stats := ListenerStats{
+		Name:              l.name,
+		Open:              int(l.open.Load()),
+		Accepted:          l.accepted.Load(),
+		Probes:            l.probes.Load(),
+		HandshakeFailures: l.handshakeFailures.Load(),
+		Loops:             l.loops.Load(),
+		Unreachable:       l.unreachable.Load(),
+		Kills:             l.kills.Load(),
+	}
+	for i := range l.tallies {
+		for side := range stats.Bytes {
+			stats.Bytes[side] += l.tallies[i].bytes[side].Load()
+		}
+	}
+	for _, b := range l.upstream.brokers {
+		stats.Upstreams = append(stats.Upstreams,
+			UpstreamStats{URL: b.String(), Dials: b.dials.Load(), Failures: b.failures.Load(), Up: b.up()})
+	}
+	return stats
+}
+
+// Connections returns the open connections, oldest first: at most limit of them, if that is positive.
+func (s *Server) Connections(limit int) []Connection {
+	open, now := s.registry.oldest(limit), time.Now()
+	connections := make([]Connection, len(open))
+	for i, r := range open {
+		connections[i] = Connection{
+			ConnState:  r.inspector.State(),
+			Listener:   r.listener.name,
+			ClientAddr: r.client,
+			BrokerAddr: r.brokerAddr,
+			Opened:     now.Add(r.opened - s.since(now)),
+			Bytes:      [2]uint64{r.bytes[rules.Client].Load(), r.bytes[rules.Broker].Load()},
+		}
+		if r.arrival != nil {
+			connections[i].Subject = r.arrival.subject
+		}
+	}
+	return connections
 }

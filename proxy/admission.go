@@ -1,0 +1,114 @@
+package proxy
+
+import (
+	"net/netip"
+	"sync"
+)
+
+// limit is one of the bounds that the proxy can reach.
+type limit uint8
+
+const (
+	limitConnections limit = iota
+	limitPerAddress
+	limitConnectTimeout
+	limitCloseTimeout
+	limitDescriptors
+	limitSourcePorts
+	limitCount
+)
+
+var limitTexts = [limitCount]struct{ name, message string }{
+	limitConnections:    {"connections", "refused a connection: the limit on connections is reached"},
+	limitPerAddress:     {"connections_per_address", "refused a connection: the limit for its address is reached"},
+	limitConnectTimeout: {"connect_timeout", "closed a connection that did not finish its handshakes and CONNECT in time"},
+	limitCloseTimeout:   {"close_timeout", "closed a half-closed connection on which nothing moved"},
+	limitDescriptors:    {"descriptors", "out of file descriptors; raise the limit (ulimit -n, LimitNOFILE)"},
+	limitSourcePorts:    {"source_ports", "no source port is free towards the broker; add source addresses"},
+}
+
+// reached counts and logs a limit. The client may be unknown.
+func (l *listener) reached(which limit, client netip.AddrPort) {
+	l.server.reached[which].Add(1)
+	l.log.warn(limitTexts[which].message, func(e logEvent) {
+		if e.Str("limit", limitTexts[which].name); client.IsValid() {
+			e.Stringer("client_addr", client)
+		}
+	})
+}
+
+func (r *relay) reached(which limit) { r.listener.reached(which, r.client) }
+
+// admit takes a place for a connection that has just been accepted. Its relay gives it back.
+func (l *listener) admit(client netip.AddrPort) bool {
+	s := l.server
+	l.accepted.Add(1)
+	if s.open.Add(1) > int64(s.capacity) {
+		s.open.Add(-1)
+		l.reached(limitConnections, client)
+		return false
+	}
+	l.open.Add(1)
+	return true
+}
+
+func (s *Server) admitAddress(r *relay) bool {
+	if s.limits.ConnectionsPerAddress >= s.capacity {
+		return true
+	}
+	if r.counted = s.addresses.take(r.client.Addr(), s.limits.ConnectionsPerAddress); !r.counted {
+		r.reached(limitPerAddress)
+	}
+	return r.counted
+}
+
+// dismiss gives back all that a connection held.
+func (s *Server) dismiss(r *relay) {
+	if r.counted {
+		s.addresses.give(r.client.Addr())
+	}
+	r.forgetOutgoing()
+	r.listener.open.Add(-1)
+	s.open.Add(-1)
+}
+
+// addressCounts has an entry for each address with an open connection.
+type addressCounts struct {
+	mu   sync.Mutex
+	open map[netip.Addr]int
+}
+
+// subscriberOf groups an IPv6 /64, in which one host can take any number of addresses.
+func subscriberOf(addr netip.Addr) netip.Addr {
+	if addr.Is6() {
+		return netip.PrefixFrom(addr, 64).Masked().Addr()
+	}
+	return addr
+}
+
+func (a *addressCounts) take(addr netip.Addr, most int) bool {
+	key := subscriberOf(addr)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.open[key] >= most {
+		return false
+	}
+	if a.open == nil {
+		a.open = map[netip.Addr]int{}
+	}
+	a.open[key]++
+	return true
+}
+
+func (a *addressCounts) give(addr netip.Addr) {
+	key := subscriberOf(addr)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.open[key]--; a.open[key] == 0 {
+		delete(a.open, key)
+	}
+}
+
+// capacityUnder returns how many connections fit in a number of descriptors, two for each, with
+// some kept for listeners, sinks and the like.
+func capacityUnder(descriptors int) int { return max((descriptors-min(256, descriptors/4))/2, 1) }

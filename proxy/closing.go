@@ -1,0 +1,197 @@
+package proxy
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"runtime/debug"
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+const (
+	// farewellChecks is how many checks the broker's side of a killed connection stays open for, so
+	// that the broker can end a packet and the device be told why.
+	farewellChecks = 2
+	// backlogPatience multiplies CloseTimeout while a peer has yet to take bytes that we owe it.
+	backlogPatience = 6
+)
+
+// closing watches a connection that is on its way out.
+//
+// Closing a socket with unread input resets it, and throws away output that has not yet arrived. So
+// each side is half-closed, and read until it closes too or nothing moves any more.
+type closing struct {
+	nextCheck, movedAt instant
+	progress           uint64
+	checks             int
+}
+
+func (r *relay) startClosing() {
+	if r.closing == nil {
+		now := r.server().since(r.wires.now())
+		r.closing = &closing{nextCheck: now + r.checkInterval(), movedAt: now}
+	}
+}
+
+func (r *relay) checkInterval() time.Duration {
+	return min(time.Second, max(r.server().limits.CloseTimeout/4, timerSlack))
+}
+
+func (r *relay) kill() {
+	if r.killed {
+		return
+	}
+	r.killed, r.held = true, nil
+	r.listener.kills.Add(1)
+	r.startClosing()
+	r.closing.checks = 0
+}
+
+// ended says that a side has half-closed, with io.EOF, or has failed.
+func (r *relay) ended(from rules.Side, err error) {
+	if r.done {
+		return
+	}
+	if r.inspector == nil {
+		r.listener.probes.Add(1)
+		r.close()
+		return
+	}
+	r.flows[from].eof = true
+	r.explainEnd(from, err)
+	at := r.moment()
+	if !r.killed {
+		r.inspector.End(from, at)
+	}
+	r.startClosing()
+	if !errors.Is(err, io.EOF) {
+		r.breakTowards(from)
+	}
+	r.advance(at.Time)
+}
+
+func (r *relay) breakTowards(side rules.Side) {
+	f := &r.flows[side.Peer()]
+	f.closed, f.broken = true, true
+	if side == rules.Broker {
+		r.held = nil
+	}
+	r.startClosing()
+}
+
+// windDown half-closes each direction that has nothing more to carry, and closes when both are over.
+func (r *relay) windDown() {
+	r.finishTowardsClient()
+	r.finishTowardsBroker()
+	if r.flows[rules.Client].over() && r.flows[rules.Broker].over() {
+		r.close()
+	}
+}
+
+func (r *relay) finishTowardsClient() {
+	f := &r.flows[rules.Broker]
+	if r.done || f.closed || f.busy {
+		return
+	}
+	var farewell []byte
+	ready := false
+	if r.killed {
+		if farewell, ready = r.inspector.Farewell(); !ready {
+			farewell = nil
+		}
+	}
+	if ready || f.eof {
+		f.closed, f.busy = true, true
+		r.wires.enqueue(rules.Client, farewell, true)
+	}
+}
+
+func (r *relay) finishTowardsBroker() {
+	f, back := &r.flows[rules.Client], &r.flows[rules.Broker]
+	if r.done || f.closed || f.busy || r.held != nil {
+		return
+	}
+	if cut := r.killed && (back.closed || r.closing.checks >= farewellChecks); !cut && !f.eof {
+		return
+	}
+	f.closed = true
+	if neverDialled := r.bytes[rules.Client].Load() == 0; neverDialled {
+		back.eof = true
+		r.finishTowardsClient()
+		return
+	}
+	f.busy = true
+	r.wires.enqueue(rules.Broker, nil, true)
+}
+
+// checkClosing gives up on a connection where nothing moves. A killed device cannot keep its
+// connection by reading slowly.
+func (r *relay) checkClosing(now instant) {
+	c := r.closing
+	c.checks++
+	c.nextCheck = now + r.checkInterval()
+	progress, owing := r.delivery(rules.Broker)
+	toClient, owingClient := r.delivery(rules.Client)
+	if !r.killed {
+		progress, owing = progress+toClient, owing || owingClient
+	}
+	if progress != c.progress {
+		c.progress, c.movedAt = progress, now
+	}
+	patience := r.server().limits.CloseTimeout
+	if owing {
+		patience *= backlogPatience
+	}
+	back := &r.flows[rules.Broker]
+	switch {
+	case r.killed && back.over() && r.flows[rules.Client].flushed() && !owing && !owingClient:
+		r.close()
+	case now-c.movedAt >= patience:
+		r.reached(limitCloseTimeout)
+		r.close()
+	}
+}
+
+// delivery returns a count that moves as a side takes bytes, and whether more wait for it.
+func (r *relay) delivery(to rules.Side) (progress uint64, owing bool) {
+	f, sent := &r.flows[to.Peer()], r.bytes[to.Peer()].Load()
+	acked, known := r.wires.acked(to)
+	if !known {
+		acked = sent
+	}
+	return acked, !f.broken && (f.busy || acked < sent)
+}
+
+// close ends the connection now. The engine goes first, since it asks the sockets what arrived.
+func (r *relay) close() {
+	if r.done {
+		return
+	}
+	r.done, r.held = true, nil
+	defer r.server().dismiss(r)
+	defer r.wires.release()
+	if r.inspector != nil {
+		r.server().registry.remove(r)
+		r.inspector.Close(r.moment())
+	}
+}
+
+// crashed ends the connection after a panic, which the caller has recovered.
+func (r *relay) crashed(cause any) {
+	r.notePanic(cause)
+	defer func() {
+		if again := recover(); again != nil {
+			r.notePanic(again)
+		}
+	}()
+	r.close()
+}
+
+func (r *relay) notePanic(cause any) {
+	r.server().panics.Add(1)
+	r.warn("a bug ended one connection; please report it", func(e logEvent) {
+		e.Str("panic", printable(fmt.Sprint(cause))).Bytes("stack", debug.Stack())
+	})
+}

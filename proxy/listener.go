@@ -1,0 +1,172 @@
+package proxy
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+// acceptPause is how long a listener rests after an error that accepting again would only repeat.
+const acceptPause = 100 * time.Millisecond
+
+// listener is a Listener at work.
+type listener struct {
+	server *Server
+	endpoint
+	name      string
+	trusted   []netip.Prefix
+	intercept Interception
+	keepAlive time.Duration
+	tls       atomic.Pointer[tls.Config]
+	upstream  *upstream
+	log       throttledLog
+	socket    *net.TCPListener
+
+	tallies []tally
+	open    atomic.Int64
+
+	accepted, probes, handshakeFailures, loops, unreachable, kills atomic.Uint64
+}
+
+func (s *Server) newListener(config *Listener) (*listener, error) {
+	if err := config.Validate(); err != nil {
+		return nil, err
+	}
+	l := &listener{
+		server: s, name: config.name(), trusted: slices.Clone(config.TrustedProxies),
+		intercept: config.Intercept, keepAlive: config.KeepAlive, tallies: make([]tally, runtime.GOMAXPROCS(0)),
+	}
+	l.log.Logger = s.log.With().Str("listener", l.name).Logger()
+	var err error
+	if l.endpoint, err = parseEndpoint(config.URL); err != nil {
+		return nil, err
+	}
+	if l.upstream, err = newUpstream(config.Upstream); err != nil {
+		return nil, err
+	}
+	l.setTLS(config.TLS)
+	return l, l.bind()
+}
+
+func (l *listener) bind() error {
+	config := net.ListenConfig{KeepAlive: -1}
+	// The socket options that we rely on are those of plain TCP.
+	config.SetMultipathTCP(false)
+	if l.intercept == TProxy {
+		config.Control = func(network, _ string, raw syscall.RawConn) error {
+			return control(raw, func(fd int) error { return setTransparent(fd, network == "tcp6") })
+		}
+	}
+	network := "tcp"
+	if addr, ok := l.literal(); ok && addr.Addr().Is4() {
+		network = "tcp4"
+	}
+	socket, err := config.Listen(l.server.ctx, network, l.hostPort())
+	switch {
+	case err == nil:
+		l.socket, _ = socket.(*net.TCPListener)
+		return nil
+	case errors.Is(err, syscall.EADDRINUSE):
+		return fmt.Errorf("another program or listener has the port: %w", err)
+	case errors.Is(err, os.ErrPermission) && l.intercept == TProxy:
+		return fmt.Errorf("tproxy needs CAP_NET_RAW or CAP_NET_ADMIN: %w", err)
+	case errors.Is(err, os.ErrPermission):
+		return fmt.Errorf("a port below 1024 needs CAP_NET_BIND_SERVICE: %w", err)
+	}
+	return err
+}
+
+func control(raw syscall.RawConn, use func(fd int) error) error {
+	var inner error
+	if err := raw.Control(func(fd uintptr) { inner = use(int(fd)) }); err != nil {
+		return err
+	}
+	return inner
+}
+
+func (l *listener) trusts(peer netip.Addr) bool {
+	return slices.ContainsFunc(l.trusted, func(network netip.Prefix) bool { return network.Contains(peer.WithZone("")) })
+}
+
+// setTLS adds ALPN only for a client that offers our protocol, since Go refuses any other offer.
+func (l *listener) setTLS(base *tls.Config) {
+	if base == nil {
+		return
+	}
+	protocol := "mqtt"
+	if l.websocket {
+		protocol = "http/1.1"
+	}
+	config := base.Clone()
+	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		chosen := base
+		if base.GetConfigForClient != nil {
+			own, err := base.GetConfigForClient(hello)
+			if err != nil {
+				return nil, err
+			}
+			if own != nil {
+				chosen = own
+			}
+		}
+		if len(chosen.NextProtos) == 0 && slices.Contains(hello.SupportedProtos, protocol) {
+			chosen = chosen.Clone()
+			chosen.NextProtos = []string{protocol}
+		}
+		return chosen, nil
+	}
+	l.tls.Store(config)
+}
+
+// acceptStreams serves the listener with goroutines, until its socket is closed.
+func (l *listener) acceptStreams() {
+	for shard := 0; ; shard = (shard + 1) % len(l.tallies) {
+		conn, err := l.socket.AcceptTCP()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil:
+			l.acceptFailed(err)
+			time.Sleep(acceptPause)
+		case l.admit(addrPortOf(conn.RemoteAddr())):
+			l.server.tasks.Go(func() { serveStream(l, shard, conn) })
+		default:
+			_ = conn.Close()
+		}
+	}
+}
+
+func (l *listener) acceptFailed(err error) {
+	if outOfDescriptors(err) {
+		l.reached(limitDescriptors, netip.AddrPort{})
+		return
+	}
+	l.log.warn("cannot accept a connection", withError(err))
+}
+
+// announce logs the bound address, and how many connections the source ports allow.
+func (l *listener) announce(bound netip.AddrPort) {
+	event := l.log.Info().Str("address", l.scheme.name+"://"+bound.String())
+	var urls []string
+	for _, b := range l.upstream.brokers {
+		urls = append(urls, b.String())
+	}
+	if len(urls) > 0 {
+		event.Strs("upstream", urls)
+	}
+	if l.intercept != Direct {
+		event.Stringer("intercept", l.intercept)
+	}
+	if sources := l.upstream.sourceCount(); sources > 0 || l.intercept != TProxy {
+		event.Int("source_ports", max(sources, 1)*ephemeralPorts())
+	}
+	event.Msg("listening")
+}

@@ -1,0 +1,150 @@
+package proxy
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+// maxAccepts bounds the connections accepted in one turn, so that a storm does not starve the rest.
+const maxAccepts = 64
+
+// acceptor is one loop's view of a listening socket.
+type acceptor struct {
+	listener *listener
+	fd       descriptor
+	index    int32
+	// burst is how many accepts to try. It grows only while they succeed: one that finds nothing is costly.
+	burst int
+	// resumeAt is never, unless accepting has been paused.
+	resumeAt instant
+}
+
+// serve takes a listener's socket away from the net package, and has every loop accept on it.
+func (g *loops) serve(ln *listener) error {
+	if g.all == nil {
+		if err := g.start(ln.server); err != nil {
+			return err
+		}
+	}
+	raw, err := ln.socket.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var fd int
+	if err := control(raw, func(shared int) (err error) {
+		if err = setInherited(shared, ln.keepAlive); err == nil {
+			fd, err = unix.FcntlInt(uintptr(shared), unix.F_DUPFD_CLOEXEC, 0)
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	g.listening = append(g.listening, descriptor(fd))
+	g.each(func(l *loop) {
+		a := &acceptor{listener: ln, fd: descriptor(fd), index: int32(len(l.acceptors)), burst: 1}
+		l.acceptors = append(l.acceptors, a)
+		l.resume(a)
+	})
+	return ln.socket.Close()
+}
+
+// setInherited sets on a listening socket what each accepted one would need a system call for.
+func setInherited(fd int, keepAlive time.Duration) error {
+	err := unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
+	if keepAlive > 0 {
+		const longest = 32767 // that Linux takes
+		seconds := int(min((keepAlive+time.Second-1)/time.Second, longest))
+		err = errors.Join(err,
+			unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1),
+			unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, seconds),
+			unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, seconds),
+			unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPCNT, keepAliveProbes))
+	}
+	return os.NewSyscallError("setsockopt", err)
+}
+
+func (g *loops) stopAccepting() {
+	g.each(func(l *loop) {
+		for _, a := range l.acceptors {
+			l.pause(a)
+		}
+		l.acceptors = nil
+	})
+	for _, fd := range g.listening {
+		fd.close()
+	}
+}
+
+func (l *loop) resume(a *acceptor) {
+	a.resumeAt = never
+	event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLEXCLUSIVE, Fd: acceptorToken, Pad: a.index}
+	if err := l.poller.control(unix.EPOLL_CTL_ADD, a.fd, event); err != nil {
+		a.listener.acceptFailed(err)
+		l.pause(a)
+	}
+}
+
+func (l *loop) pause(a *acceptor) {
+	a.resumeAt = l.server.since(l.clock) + acceptPause
+	_ = l.poller.control(unix.EPOLL_CTL_DEL, a.fd, unix.EpollEvent{}) // fails if it is paused already
+}
+
+func (l *loop) accept(a *acceptor) {
+	for range a.burst {
+		fd, peer, err := unix.Accept4(int(a.fd), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
+		switch {
+		case err == nil:
+			l.assign(a.listener, descriptor(fd), addrPortFrom(peer))
+		case errors.Is(err, unix.EAGAIN):
+			a.burst = 1
+			return
+		case errors.Is(err, unix.ECONNABORTED), errors.Is(err, unix.EINTR):
+		default:
+			a.listener.acceptFailed(os.NewSyscallError("accept", err))
+			l.pause(a)
+			return
+		}
+	}
+	a.burst = min(2*a.burst, maxAccepts)
+}
+
+// assign keeps a new connection unless another loop has clearly fewer, since handing it over costs.
+func (l *loop) assign(ln *listener, fd descriptor, peer netip.AddrPort) {
+	if !ln.admit(peer) {
+		fd.close()
+		return
+	}
+	owner := l
+	for _, other := range l.group.all {
+		if load := other.load.Load(); load+load/8 < owner.load.Load() {
+			owner = other
+		}
+	}
+	owner.load.Add(1)
+	if owner == l {
+		l.adopt(ln, fd, peer)
+	} else {
+		// No loop stops before all have stopped accepting.
+		owner.post(func() { owner.adopt(ln, fd, peer) })
+	}
+}
+
+func (l *loop) adopt(ln *listener, fd descriptor, peer netip.AddrPort) {
+	c := &loopConn{loop: l, timerIndex: unscheduled}
+	c.ends[rules.Client].fd, c.ends[rules.Broker].fd = fd, noDescriptor
+	c.start(c, ln, l.index, peer)
+	l.add(c)
+	defer c.settle()
+	c.ends[rules.Client].connected = true
+	if !c.arrive(fd) {
+		c.close()
+	} else if c.watch(rules.Client, false) {
+		c.arm(l.clock)
+	}
+}

@@ -1,0 +1,290 @@
+package proxy
+
+import (
+	"io"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+const noDescriptor descriptor = -1
+
+// What a slow reader does not take of one read is kept. Once a loop keeps this much, its reads
+// shrink to smallRead, which then bounds what one more slow reader can add.
+const (
+	backlogBudget = 8 << 20
+	smallRead     = 16 << 10
+)
+
+var backlogBuffers = sync.Pool{New: func() any { return new([loopBuffer]byte) }}
+
+// backlog is the unwritten rest of one write.
+type backlog struct {
+	data   []byte
+	pooled *[loopBuffer]byte
+	size   int
+	last   bool
+}
+
+// loopEnd is one socket of a loopConn.
+type loopEnd struct {
+	// written counts the MQTT bytes, and the FIN, given to the socket. It grows before each write.
+	written atomic.Int64
+	backlog *backlog
+	fd      descriptor
+	// readable says that an edge has come and its input has not all been read. Until thorough is set, a
+	// short read shows that it has, which saves the call that would find nothing.
+	readable, thorough bool
+	watchesOutput      bool
+	// connected says that other goroutines may ask fd what has arrived.
+	connected bool
+}
+
+// loopConn is the transport of an event loop. Idle, it holds no goroutine and no buffer.
+type loopConn struct {
+	relay
+	loop *loop
+	ends [2]loopEnd
+	// dialling is nil unless the broker is being dialled.
+	dialling *dialling
+	// fdMu guards the ends' connected.
+	fdMu                     sync.Mutex
+	slot, serial, timerIndex int32
+	queued                   bool
+}
+
+// handle acts on the events of one socket, and gives each side a turn at reading.
+func (c *loopConn) handle(side rules.Side, events uint32) {
+	defer c.settle()
+	if c.done {
+		return
+	}
+	const failed = unix.EPOLLERR | unix.EPOLLHUP
+	end := &c.ends[side]
+	end.thorough = end.thorough || events&(failed|unix.EPOLLRDHUP|unix.EPOLLPRI) != 0
+	end.readable = end.readable || events&(failed|unix.EPOLLIN) != 0
+	if events&(failed|unix.EPOLLOUT) != 0 {
+		c.writable(side)
+	}
+	c.read(side)
+	c.read(side.Peer())
+}
+
+// settle is deferred by all that enters a connection. It makes a panic end this connection only, and
+// asks for another turn if input is left, since no new edge will announce it.
+func (c *loopConn) settle() {
+	if cause := recover(); cause != nil {
+		c.crashed(cause)
+	}
+	if !c.queued && (c.wantsRead(rules.Client) || c.wantsRead(rules.Broker)) {
+		c.queued = true
+		c.loop.again = append(c.loop.again, c)
+	}
+}
+
+func (c *loopConn) guarded(f func()) {
+	defer c.settle()
+	f()
+}
+
+func (c *loopConn) wantsRead(from rules.Side) bool {
+	return c.ends[from].readable && c.ends[from].connected && c.mayRead(from)
+}
+
+func (c *loopConn) read(from rules.Side) {
+	end := &c.ends[from]
+	for c.wantsRead(from) {
+		buffer := c.loop.buffer
+		if c.loop.backlogged > backlogBudget {
+			buffer = buffer[:smallRead]
+		}
+		n, errno := receive(int(end.fd), buffer)
+		switch {
+		case errno == unix.EAGAIN:
+			end.readable = false
+		case errno == unix.EINTR:
+		case errno != 0:
+			c.ended(from, errno)
+		case n == 0:
+			c.ended(from, io.EOF)
+		default:
+			end.readable = end.thorough || n == len(buffer)
+			c.received(from, buffer[:n])
+			return
+		}
+	}
+}
+
+func (c *loopConn) received(from rules.Side, data []byte) {
+	if c.inspector == nil {
+		// The engine orders connections by when they opened, across loops.
+		c.loop.clock = time.Now()
+		if c.awaitingHeader() {
+			if data = c.takeHeader(data); len(data) == 0 {
+				return
+			}
+		}
+	}
+	c.forward(from, c.loop.clock, data)
+}
+
+func (c *loopConn) now() time.Time { return c.loop.clock }
+
+func (c *loopConn) write(to rules.Side, data []byte) { c.enqueue(to, data, false) }
+
+func (c *loopConn) enqueue(to rules.Side, data []byte, last bool) {
+	if c.done {
+		return
+	}
+	if !c.ends[to].connected {
+		c.startDial(data)
+		return
+	}
+	rest, err := c.send(to, data)
+	c.sent(to, rest, last, err)
+}
+
+// send writes what fits, and returns the rest.
+func (c *loopConn) send(to rules.Side, data []byte) ([]byte, error) {
+	if len(data) == 0 {
+		return nil, nil
+	}
+	end := &c.ends[to]
+	end.written.Add(int64(len(data)))
+	n, err := transmit(int(end.fd), data)
+	if n < len(data) {
+		end.written.Add(int64(n - len(data)))
+	}
+	return data[n:], err
+}
+
+// sent ends a write, or keeps its rest until the socket has room.
+func (c *loopConn) sent(to rules.Side, rest []byte, last bool, err error) {
+	end := &c.ends[to]
+	if err == nil && len(rest) > 0 {
+		end.backlog = c.loop.keep(rest, last)
+		if end.watchesOutput || c.rewatch(to) {
+			c.stalled(to)
+		}
+		return
+	}
+	// If the other direction is over, the close that follows sends the FIN.
+	if err == nil && last && (!c.flows[to].over() || !c.flows[to.Peer()].eof) {
+		end.written.Add(1)
+		_, _, _ = unix.RawSyscall(unix.SYS_SHUTDOWN, uintptr(end.fd), unix.SHUT_WR, 0) // a failure shows in reading
+	}
+	c.wrote(to, err)
+}
+
+func (c *loopConn) writable(to rules.Side) {
+	end := &c.ends[to]
+	if to == rules.Broker && c.dialling != nil {
+		if end.fd != noDescriptor && !c.tryFirstWrite() {
+			c.dial()
+		}
+		return
+	}
+	kept := end.backlog
+	if kept == nil {
+		return
+	}
+	var err error
+	if kept.data, err = c.send(to, kept.data); err != nil || len(kept.data) == 0 {
+		c.loop.discard(end)
+		c.sent(to, nil, kept.last, err)
+	}
+}
+
+func (l *loop) keep(data []byte, last bool) *backlog {
+	kept := &backlog{last: last}
+	if len(data) > smallRead && len(data) <= loopBuffer {
+		kept.pooled, _ = backlogBuffers.Get().(*[loopBuffer]byte)
+		kept.data = kept.pooled[:0]
+	}
+	kept.data = append(kept.data, data...)
+	kept.size = cap(kept.data)
+	l.backlogged += kept.size
+	return kept
+}
+
+func (l *loop) discard(end *loopEnd) {
+	if kept := end.backlog; kept != nil {
+		end.backlog = nil
+		l.backlogged -= kept.size
+		if kept.pooled != nil {
+			backlogBuffers.Put(kept.pooled)
+		}
+	}
+}
+
+// watch adds a socket to the poller. Room for output is watched only once it has been lacking, since
+// a new socket would report it at once. If it fails it closes the connection.
+func (c *loopConn) watch(side rules.Side, output bool) bool {
+	return c.subscribe(unix.EPOLL_CTL_ADD, side, output)
+}
+
+func (c *loopConn) rewatch(side rules.Side) bool { return c.subscribe(unix.EPOLL_CTL_MOD, side, true) }
+
+func (c *loopConn) subscribe(op int, side rules.Side, output bool) bool {
+	event := unix.EpollEvent{
+		Events: unix.EPOLLIN | unix.EPOLLRDHUP | unix.EPOLLPRI | unix.EPOLLET,
+		Fd:     c.slot<<1 | int32(side), Pad: c.serial,
+	}
+	if c.ends[side].watchesOutput = output; output {
+		event.Events |= unix.EPOLLOUT
+	}
+	err := c.loop.poller.control(op, c.ends[side].fd, event)
+	if err != nil {
+		c.warn("cannot watch a socket; see fs.epoll.max_user_watches", withError(err))
+		c.close()
+	}
+	return err == nil
+}
+
+func (c *loopConn) schedule() { c.loop.timers.place(c) }
+
+func (c *loopConn) onTimer() {
+	defer c.settle()
+	c.loop.timers.drop(c)
+	c.tick()
+	if d := c.dialling; d != nil && d.deadline <= d.now() {
+		c.abandonAttempt(os.ErrDeadlineExceeded)
+		c.dial()
+	} else if d != nil {
+		c.wakeBy(d.deadline)
+	}
+}
+
+func (c *loopConn) wake() { c.loop.post(c.onTimer) }
+
+// acked reads the queue before the count, which grows before each write, so a race errs high.
+func (c *loopConn) acked(to rules.Side) (uint64, bool) {
+	end := &c.ends[to]
+	c.fdMu.Lock()
+	defer c.fdMu.Unlock()
+	if !end.connected {
+		return 0, false
+	}
+	queued, err := unacknowledged(int(end.fd))
+	return uint64(max(end.written.Load()-int64(queued), 0)), err == nil
+}
+
+func (c *loopConn) release() {
+	c.fdMu.Lock()
+	c.ends[rules.Client].connected, c.ends[rules.Broker].connected = false, false
+	c.fdMu.Unlock()
+	for side := range c.ends {
+		end := &c.ends[side]
+		if end.fd != noDescriptor {
+			end.fd.close()
+		}
+		c.loop.discard(end)
+	}
+	c.dialling = nil
+	c.loop.remove(c)
+}

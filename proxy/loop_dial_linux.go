@@ -1,0 +1,113 @@
+package proxy
+
+import (
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+// dialling is a loop's connection on its way to a broker.
+type dialling struct {
+	route
+	// first is the PROXY header, if any, and the client's first bytes.
+	first    []byte
+	deadline instant
+}
+
+func (c *loopConn) startDial(data []byte) {
+	header, err := c.outgoingHeader()
+	if err != nil {
+		c.refuse("cannot write the PROXY header", err)
+		return
+	}
+	c.ends[rules.Broker].written.Store(int64(-len(header)))
+	c.dialling = &dialling{route: c.newRoute(), first: slices.Concat(header, data)}
+	c.dial()
+}
+
+// dial follows the route until it has to wait, or has ended.
+func (c *loopConn) dial() {
+	for d := c.dialling; ; {
+		d.deadline = never
+		switch d.next() {
+		case stepGiveUp:
+			return
+		case stepLookUp:
+			c.stalled(rules.Broker)
+			c.lookUp(d)
+			return
+		case stepDial:
+			if c.connect(d) {
+				return
+			}
+		}
+	}
+}
+
+func (c *loopConn) lookUp(d *dialling) {
+	s, b := c.server(), d.broker()
+	s.tasks.Go(func() {
+		addrs, err := b.lookUp(s.ctx, s.limits.DialTimeout)
+		c.loop.post(func() {
+			defer c.settle()
+			if !c.done {
+				d.lookedUp(addrs, err)
+				c.dial()
+			}
+		})
+	})
+}
+
+// connect reports false if the attempt has failed already.
+func (c *loopConn) connect(d *dialling) bool {
+	fd, err := startConnect(&d.route)
+	if err != nil {
+		d.failed(err)
+		return false
+	}
+	c.ends[rules.Broker].fd = fd
+	if c.listener.intercept == Redirect {
+		c.noteOutgoing(fd.localAddr(), d.addr())
+	}
+	return c.tryFirstWrite()
+}
+
+// tryFirstWrite learns how the connect stands by writing, which to a broker on this machine works at
+// once. It reports false if the attempt has failed.
+func (c *loopConn) tryFirstWrite() bool {
+	d, end := c.dialling, &c.ends[rules.Broker]
+	rest, err := c.send(rules.Broker, d.first)
+	if err != nil {
+		c.abandonAttempt(os.NewSyscallError("connect", err))
+		return false
+	}
+	connecting := len(rest) == len(d.first)
+	if !end.watchesOutput && !c.watch(rules.Broker, len(rest) > 0) {
+		return true
+	}
+	if connecting {
+		if d.deadline == never {
+			d.deadline = d.now() + c.server().limits.DialTimeout
+			c.wakeBy(d.deadline)
+			c.stalled(rules.Broker)
+		}
+		return true
+	}
+	c.dialling = nil
+	c.fdMu.Lock()
+	end.connected = true
+	c.fdMu.Unlock()
+	d.succeeded()
+	c.sent(rules.Broker, rest, false, nil)
+	return true
+}
+
+func (c *loopConn) abandonAttempt(err error) {
+	end := &c.ends[rules.Broker]
+	c.forgetOutgoing()
+	end.fd.close()
+	end.fd, end.readable, end.thorough, end.watchesOutput = noDescriptor, false, false, false
+	c.dialling.failed(fmt.Errorf("dial tcp %s: %w", c.dialling.addr(), err))
+}

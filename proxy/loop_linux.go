@@ -1,0 +1,276 @@
+package proxy
+
+import (
+	"container/heap"
+	"encoding/binary"
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+const hasLoops = true
+
+const (
+	eventBatch = 256
+	// loopBuffer takes a batch of small packets, or a large piece of one, in one read.
+	loopBuffer = 128 << 10
+)
+
+// An event's Fd field holds a connection's slot and side, or one of these. Its Pad field holds the
+// connection's serial number, or an acceptor's index.
+const (
+	inboxToken    = -1
+	acceptorToken = -2
+)
+
+// loops serves plain TCP with one epoll loop for each core. They start with their first listener.
+type loops struct {
+	all []*loop
+	// listening holds the listeners' sockets, which all loops share.
+	listening []descriptor
+}
+
+func (g *loops) start(s *Server) error {
+	all := make([]*loop, 0, runtime.GOMAXPROCS(0))
+	for index := range cap(all) {
+		l, err := newLoop(s, g, index)
+		if err != nil {
+			for _, made := range all {
+				made.poller.close()
+				made.inboxSignal.close()
+			}
+			return err
+		}
+		all = append(all, l)
+	}
+	g.all = all
+	for _, l := range all {
+		s.tasks.Go(l.run)
+	}
+	return nil
+}
+
+// each runs f in every loop, and waits for it.
+func (g *loops) each(f func(*loop)) {
+	var done sync.WaitGroup
+	for _, l := range g.all {
+		done.Add(1)
+		if !l.post(func() { defer done.Done(); f(l) }) {
+			done.Done()
+		}
+	}
+	done.Wait()
+}
+
+func (g *loops) stop() { g.each(func(l *loop) { l.stopping = true }) }
+
+// loop owns its connections: but for the inbox and load, only its goroutine touches it.
+type loop struct {
+	server *Server
+	group  *loops
+	index  int
+	poller *poller
+	// clock is read once for each batch of events.
+	clock  time.Time
+	buffer []byte
+
+	conns     []*loopConn
+	freeSlots []int32
+	serial    int32
+	timers    timerHeap
+	// again holds the connections that had more to read than one turn takes.
+	again, spare []*loopConn
+	acceptors    []*acceptor
+	// backlogged counts the bytes kept for slow readers.
+	backlogged int
+	stopping   bool
+
+	load        atomic.Int32
+	inboxSignal descriptor
+	inboxMu     sync.Mutex
+	inbox       []func()
+	stopped     bool
+}
+
+func newLoop(s *Server, group *loops, index int) (*loop, error) {
+	p, err := newPoller()
+	if err != nil {
+		return nil, err
+	}
+	signal, err := unix.Eventfd(0, unix.EFD_NONBLOCK|unix.EFD_CLOEXEC)
+	if err != nil {
+		p.close()
+		return nil, os.NewSyscallError("eventfd", err)
+	}
+	l := &loop{server: s, group: group, index: index, poller: p, inboxSignal: descriptor(signal), buffer: make([]byte, loopBuffer)}
+	// Edge-triggered, each write wakes the loop, so the count need never be read.
+	if err := p.control(unix.EPOLL_CTL_ADD, l.inboxSignal, unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET, Fd: inboxToken}); err != nil {
+		p.close()
+		l.inboxSignal.close()
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *loop) run() {
+	l.clock = time.Now()
+	for !l.stopping {
+		events := l.poller.wait(l.nextWake())
+		l.clock = time.Now()
+		unfinished := l.again
+		l.again = l.spare[:0]
+		for i := range events {
+			l.dispatch(&events[i])
+		}
+		for i, c := range unfinished {
+			c.queued, unfinished[i] = false, nil
+			c.handle(rules.Client, 0)
+		}
+		l.spare = unfinished
+		l.runTimers()
+	}
+	l.shutDown()
+}
+
+// nextWake returns how long the loop may sleep.
+func (l *loop) nextWake() time.Duration {
+	if len(l.again) > 0 {
+		return 0
+	}
+	due := never
+	if len(l.timers) > 0 {
+		due = l.timers[0].due
+	}
+	for _, a := range l.acceptors {
+		due = min(due, a.resumeAt)
+	}
+	return min(max(due-l.server.since(l.clock), 0), time.Hour)
+}
+
+func (l *loop) dispatch(event *unix.EpollEvent) {
+	switch event.Fd {
+	case inboxToken:
+		l.emptyInbox(false)
+	case acceptorToken:
+		if int(event.Pad) < len(l.acceptors) {
+			l.accept(l.acceptors[event.Pad])
+		}
+	default:
+		// An earlier event of this batch may have closed the connection and given its slot away.
+		if c := l.conns[event.Fd>>1]; c != nil && c.serial == event.Pad {
+			c.handle(rules.Side(event.Fd&1), event.Events)
+		}
+	}
+}
+
+func (l *loop) runTimers() {
+	now := l.server.since(l.clock)
+	for len(l.timers) > 0 && l.timers[0].due <= now {
+		l.timers[0].onTimer()
+	}
+	for _, a := range l.acceptors {
+		if a.resumeAt <= now {
+			l.resume(a)
+		}
+	}
+}
+
+// post has the loop run f soon, and reports false if it has stopped. It does not block.
+func (l *loop) post(f func()) bool {
+	l.inboxMu.Lock()
+	defer l.inboxMu.Unlock()
+	if l.stopped {
+		return false
+	}
+	if l.inbox = append(l.inbox, f); len(l.inbox) == 1 {
+		_, _ = unix.Write(int(l.inboxSignal), binary.NativeEndian.AppendUint64(nil, 1))
+	}
+	return true
+}
+
+func (l *loop) emptyInbox(last bool) {
+	l.inboxMu.Lock()
+	posted := l.inbox
+	l.inbox, l.stopped = nil, last
+	l.inboxMu.Unlock()
+	for _, f := range posted {
+		f()
+	}
+}
+
+func (l *loop) shutDown() {
+	l.emptyInbox(true)
+	for _, c := range l.conns {
+		if c != nil {
+			c.guarded(c.close)
+		}
+	}
+	l.inboxSignal.close()
+	l.poller.close()
+}
+
+func (l *loop) add(c *loopConn) {
+	l.serial++
+	c.serial = l.serial
+	if last := len(l.freeSlots) - 1; last >= 0 {
+		c.slot, l.freeSlots = l.freeSlots[last], l.freeSlots[:last]
+		l.conns[c.slot] = c
+		return
+	}
+	c.slot = int32(len(l.conns))
+	l.conns = append(l.conns, c)
+}
+
+func (l *loop) remove(c *loopConn) {
+	l.timers.drop(c)
+	l.conns[c.slot] = nil
+	l.freeSlots = append(l.freeSlots, c.slot)
+	l.load.Add(-1)
+}
+
+// timerHeap orders connections by relay.due.
+type timerHeap []*loopConn
+
+const unscheduled = -1
+
+func (h timerHeap) Len() int           { return len(h) }
+func (h timerHeap) Less(i, j int) bool { return h[i].due < h[j].due }
+
+func (h timerHeap) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].timerIndex, h[j].timerIndex = int32(i), int32(j)
+}
+
+func (h *timerHeap) Push(item any) {
+	c, _ := item.(*loopConn)
+	c.timerIndex = int32(len(*h))
+	*h = append(*h, c)
+}
+
+func (h *timerHeap) Pop() any {
+	last := len(*h) - 1
+	c := (*h)[last]
+	(*h)[last], c.timerIndex = nil, unscheduled
+	*h = (*h)[:last]
+	return c
+}
+
+func (h *timerHeap) place(c *loopConn) {
+	if c.timerIndex == unscheduled {
+		heap.Push(h, c)
+	} else {
+		heap.Fix(h, int(c.timerIndex))
+	}
+}
+
+func (h *timerHeap) drop(c *loopConn) {
+	if c.timerIndex != unscheduled {
+		heap.Remove(h, int(c.timerIndex))
+	}
+}

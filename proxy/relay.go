@@ -1,0 +1,271 @@
+package proxy
+
+import (
+	"bytes"
+	"math"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+// instant is monotonic time since the server started.
+type instant = time.Duration
+
+const (
+	never instant = math.MaxInt64
+	// timerSlack is how late a timer may be, which spares resetting it for less.
+	timerSlack = time.Millisecond
+)
+
+// transport moves the bytes of one relay and does its waiting: in an event loop, or in goroutines.
+// It calls the relay from one goroutine at a time.
+type transport interface {
+	now() time.Time
+	// write sends borrowed bytes on behalf of their reader, and dials the broker if need be. It ends,
+	// now or later, with a call to relay.wrote or relay.close.
+	write(to rules.Side, data []byte)
+	// enqueue is like write, but owns data and never blocks. With last it then half-closes.
+	enqueue(to rules.Side, data []byte, last bool)
+	// schedule arranges a call to relay.tick at relay.due.
+	schedule()
+	// release closes the sockets.
+	release()
+
+	// These two are called from any goroutine, as rules.Link's methods are.
+	acked(to rules.Side) (bytes uint64, known bool)
+	wake()
+}
+
+// flow is the state of one direction.
+type flow struct {
+	// busy says that a write is under way, and paused that the engine knows of it.
+	busy, paused bool
+	// eof says that the sender has finished.
+	eof bool
+	// closed says that the receiver gets no more, so what the sender sends is dropped. It is broken if
+	// not even what was written will arrive.
+	closed, broken bool
+}
+
+func (f *flow) flushed() bool { return f.closed && !f.busy }
+
+func (f *flow) over() bool { return f.eof && f.flushed() }
+
+// relay inspects, forwards and kills for one connection. It never waits: its transport does.
+type relay struct {
+	wires     transport
+	listener  *listener
+	tally     *tally
+	inspector *rules.Conn
+	// arrival is nil for a device that dialled a plain listener itself.
+	arrival *arrival
+	// closing is nil until a side ends or is killed.
+	closing *closing
+	// held has been inspected, and waits for a verdict that needs CONNACK.
+	held []byte
+
+	client netip.AddrPort
+	// broker, prev and next are guarded by the registry.
+	broker     netip.AddrPort
+	prev, next *relay
+
+	opened, due instant
+	// bytes and flows are indexed by the sender.
+	bytes [2]atomic.Uint64
+	flows [2]flow
+
+	// established says that ConnectTimeout no longer applies, and counted that the client's address
+	// holds a place under ConnectionsPerAddress.
+	established, counted, killed, done bool
+}
+
+// start takes over a connection that was admitted at now.
+func (r *relay) start(wires transport, l *listener, shard int, client netip.AddrPort) {
+	r.wires, r.listener, r.client = wires, l, client
+	r.tally = &l.tallies[shard%len(l.tallies)]
+	r.opened, r.due = r.server().since(wires.now()), never
+}
+
+func (r *relay) server() *Server { return r.listener.server }
+
+func (r *relay) moment() rules.Moment { return rules.Moment{Time: r.wires.now()} }
+
+// mayRead reports whether to take more from a side. Not taking it is what slows a sender.
+func (r *relay) mayRead(from rules.Side) bool {
+	f := &r.flows[from]
+	return !r.done && !f.busy && !f.eof && (from == rules.Broker || r.held == nil)
+}
+
+// forward inspects what a side sent, and writes as much of it as the engine clears.
+func (r *relay) forward(from rules.Side, now time.Time, data []byte) {
+	f := &r.flows[from]
+	if r.done || f.closed {
+		return
+	}
+	if r.inspector == nil {
+		r.warnOfStranger(data)
+		if !r.open() {
+			return
+		}
+		now = r.wires.now()
+	}
+	verdict := r.inspector.Inspect(from, rules.Moment{Time: now}, data)
+	if verdict.Kill {
+		r.kill()
+	} else if verdict.Hold {
+		r.held = bytes.Clone(data[verdict.Cleared:])
+	}
+	if verdict.Cleared == 0 {
+		r.advance(now)
+		return
+	}
+	r.begin(from, verdict.Cleared)
+	// The write may block, so the timer and the other direction come first.
+	r.advance(now)
+	r.wires.write(from.Peer(), data[:verdict.Cleared])
+}
+
+// begin notes a write of n forwarded bytes.
+func (r *relay) begin(from rules.Side, n int) {
+	r.flows[from].busy = true
+	r.bytes[from].Add(uint64(n))
+	r.tally.bytes[from].Add(uint64(n))
+}
+
+// stalled says that the write towards a side has to wait, and its sender with it.
+func (r *relay) stalled(to rules.Side) {
+	if f := &r.flows[to.Peer()]; f.busy && !f.paused && !f.closed && !r.done {
+		f.paused = true
+		r.inspector.Pause(to.Peer(), r.moment())
+	}
+}
+
+// wrote ends the write towards a side. After an error that side is still read to its end: a device
+// that closes right behind its DISCONNECT resets our next write, and that DISCONNECT must get through.
+func (r *relay) wrote(to rules.Side, err error) {
+	f := &r.flows[to.Peer()]
+	f.busy = false
+	if r.done || err == nil && !f.paused && r.closing == nil && r.held == nil {
+		return
+	}
+	if f.paused {
+		f.paused = false
+		r.inspector.Resume(to.Peer(), r.moment())
+	}
+	if err != nil {
+		r.breakTowards(to)
+	}
+	r.advance(r.wires.now())
+}
+
+// carrierFault reports a breach of the WebSocket rules.
+func (r *relay) carrierFault(from rules.Side, fault rules.CarrierFault) {
+	if r.done || r.killed || r.inspector == nil && !r.open() {
+		return
+	}
+	at := r.moment()
+	if r.inspector.Carrier(from, at, fault) {
+		r.kill()
+	}
+	r.advance(at.Time)
+}
+
+// tick is called at due, and when the engine asks for it. An early call does no harm.
+func (r *relay) tick() {
+	if r.done {
+		return
+	}
+	r.due = never
+	at := r.moment()
+	now := r.server().since(at.Time)
+	if !r.established && now >= r.connectDeadline() {
+		if r.established = r.hasConnected(); !r.established {
+			r.reached(limitConnectTimeout)
+			r.close()
+			return
+		}
+	}
+	if r.inspector != nil && !r.killed && r.inspector.Tick(at) {
+		r.kill()
+	}
+	if r.closing != nil && now >= r.closing.nextCheck {
+		r.checkClosing(now)
+	}
+	r.advance(at.Time)
+}
+
+func (r *relay) connectDeadline() instant { return r.opened + r.server().limits.ConnectTimeout }
+
+// hasConnected reports whether the first packet is behind us. What is not MQTT has none, and passes
+// in monitor mode all the same.
+func (r *relay) hasConnected() bool {
+	if r.inspector == nil {
+		return false
+	}
+	state := r.inspector.State()
+	return state.Packets[rules.Client] > 0 || state.Findings > 0 || r.bytes[rules.Broker].Load() > 0 || r.closing != nil
+}
+
+// advance does all that the latest event has made possible. The transport may call it again from
+// within, so each step changes the state before it acts.
+func (r *relay) advance(now time.Time) {
+	if r.held != nil && !r.done {
+		r.releaseHeld()
+	}
+	if r.closing != nil {
+		r.windDown()
+	}
+	if !r.done {
+		r.arm(now)
+	}
+}
+
+func (r *relay) releaseHeld() {
+	if r.flows[rules.Client].busy || r.inspector.Holding() {
+		return
+	}
+	held := r.held
+	r.held = nil
+	r.begin(rules.Client, len(held))
+	r.wires.enqueue(rules.Broker, held, false)
+}
+
+// arm brings the timer forward to the earliest deadline. One that has moved later is left to fire.
+func (r *relay) arm(now time.Time) {
+	if !r.established {
+		r.wakeBy(r.connectDeadline())
+	}
+	if r.closing != nil {
+		r.wakeBy(r.closing.nextCheck)
+	}
+	if r.inspector == nil || r.killed {
+		return
+	}
+	if deadline := r.inspector.Deadline(); !deadline.IsZero() {
+		// Going by the wait keeps a step of the wall clock from making the timer spin.
+		r.wakeBy(r.server().since(now) + min(max(deadline.Sub(now), timerSlack), 24*time.Hour))
+	}
+}
+
+func (r *relay) wakeBy(at instant) {
+	if at < r.due-timerSlack {
+		r.due = at
+		r.wires.schedule()
+	}
+}
+
+// link is the relay as the engine sees it.
+type link relay
+
+// Delivered is unknown behind a load balancer, whose TCP acknowledges what the device may never get.
+func (l *link) Delivered(to rules.Side) (uint64, bool) {
+	if to == rules.Client && l.arrival != nil && l.arrival.balanced {
+		return 0, false
+	}
+	acked, known := l.wires.acked(to)
+	return min(acked, l.bytes[to.Peer()].Load()), known
+}
+
+func (l *link) Wake() { l.wires.wake() }

@@ -1,0 +1,118 @@
+package proxy
+
+import (
+	"net"
+	"net/netip"
+	"sync"
+	"syscall"
+)
+
+// socket is the TCP connection under a stream's TLS and WebSocket. It counts what goes on the wire,
+// to tell how much of the MQTT stream has arrived.
+type socket struct {
+	net.Conn
+	tcp *net.TCPConn
+	raw syscall.RawConn
+	// unread is returned ahead of the connection's own bytes.
+	unread []byte
+	// stalled is called before a write waits.
+	stalled func()
+	eager   eagerWriter
+
+	mu     sync.Mutex
+	ledger ledger
+}
+
+func newSocket(tcp *net.TCPConn, stalled func()) *socket {
+	raw, _ := tcp.SyscallConn() // fails only for a nil connection
+	return &socket{Conn: tcp, tcp: tcp, raw: raw, stalled: stalled}
+}
+
+func (s *socket) Read(p []byte) (int, error) {
+	if len(s.unread) == 0 {
+		return s.tcp.Read(p)
+	}
+	n := copy(p, s.unread)
+	if s.unread = s.unread[n:]; len(s.unread) == 0 {
+		s.unread = nil
+	}
+	return n, nil
+}
+
+// Write is called by one goroutine at a time: the layers above see to that.
+func (s *socket) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	s.ledger.wire += uint64(len(p))
+	s.mu.Unlock()
+	n, err := s.eager.write(s.raw, p)
+	if err != nil || n == len(p) {
+		return n, err
+	}
+	s.stalled()
+	more, err := s.tcp.Write(p[n:])
+	return n + more, err
+}
+
+func (s *socket) CloseWrite() error {
+	s.mu.Lock()
+	s.ledger.wire++ // the FIN stands in the send queue as one byte
+	s.mu.Unlock()
+	return s.tcp.CloseWrite()
+}
+
+// carry notes that n bytes of MQTT are about to be written.
+func (s *socket) carry(n int) {
+	s.mu.Lock()
+	s.ledger.carry(n)
+	s.mu.Unlock()
+}
+
+// acked reads the queue before the counts, which grow before each write, so a race errs high.
+func (s *socket) acked() (uint64, bool) {
+	var queued int
+	err := control(s.raw, func(fd int) (err error) {
+		queued, err = unacknowledged(fd)
+		return err
+	})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ledger.delivered(uint64(queued)), err == nil
+}
+
+func (s *socket) localAddr() netip.AddrPort { return addrPortOf(s.LocalAddr()) }
+
+func (s *socket) originalDestination() (original netip.AddrPort) {
+	_ = control(s.raw, func(fd int) error {
+		original = originalDestination(fd, s.localAddr().Addr().Is6())
+		return nil
+	})
+	return original
+}
+
+// ledger maps offsets on the wire to offsets in the MQTT stream, which TLS and WebSocket make differ.
+type ledger struct {
+	wire, mqtt uint64
+	// marks has both offsets at the start of the latest writes.
+	marks  [32]struct{ wire, mqtt uint64 }
+	writes uint64
+}
+
+func (l *ledger) carry(n int) {
+	mark := &l.marks[l.writes%uint64(len(l.marks))]
+	mark.wire, mark.mqtt = l.wire, l.mqtt
+	l.writes++
+	l.mqtt += uint64(n)
+}
+
+// delivered bounds from above the MQTT bytes that have arrived, if all but queued wire bytes have.
+func (l *ledger) delivered(queued uint64) uint64 {
+	acked, most := l.wire-min(queued, l.wire), l.mqtt
+	for back := uint64(1); back <= min(l.writes, uint64(len(l.marks))); back++ {
+		mark := l.marks[(l.writes-back)%uint64(len(l.marks))]
+		if mark.wire <= acked {
+			return min(most, mark.mqtt+acked-mark.wire)
+		}
+		most = mark.mqtt
+	}
+	return most
+}

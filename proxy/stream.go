@@ -1,0 +1,200 @@
+package proxy
+
+import (
+	"context"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+// A reader waits with a small buffer of its own, and borrows a large one while that keeps filling.
+const (
+	smallBuffer = 1 << 10
+	largeBuffer = 32 << 10
+)
+
+var largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
+
+// duplex is one side's MQTT stream: a socket, or TLS or WebSocket over one.
+type duplex interface {
+	io.ReadWriter
+	CloseWrite() error
+}
+
+// stream is the portable transport: a goroutine reads each side, and blocks in writing to the other.
+type stream struct {
+	relay
+	// mu guards the relay. It is never held while waiting.
+	mu sync.Mutex
+	// changed wakes a reader that relay.mayRead has stopped.
+	changed sync.Cond
+	timer   *time.Timer
+	detach  func() bool
+	ends    [2]duplex
+	sockets [2]atomic.Pointer[socket]
+	// request is what a WebSocket client asked for, until the broker has been asked the same.
+	request *upgradeRequest
+}
+
+func serveStream(l *listener, shard int, conn *net.TCPConn) {
+	s := &stream{}
+	s.changed.L = &s.mu
+	s.start(s, l, shard, addrPortOf(conn.RemoteAddr()))
+	client := s.adopt(rules.Client, conn)
+	s.guarded(func() {
+		s.detach = context.AfterFunc(l.server.ctx, func() { s.guarded(s.close) })
+		s.arm(s.now())
+		if l.keepAlive > 0 {
+			_ = conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: l.keepAlive, Interval: l.keepAlive, Count: keepAliveProbes})
+		}
+		if !s.arrive(client) {
+			s.close()
+		} else if s.greet(client) {
+			// A new goroutine leaves behind the stack that a TLS handshake has grown.
+			s.spawn(func() { s.pump(rules.Client) })
+		}
+	})
+}
+
+func (s *stream) adopt(side rules.Side, conn *net.TCPConn) *socket {
+	sock := newSocket(conn, func() { s.guarded(func() { s.stalled(side) }) })
+	s.sockets[side].Store(sock)
+	return sock
+}
+
+// guarded runs f under the lock, and makes a panic end this connection only.
+func (s *stream) guarded(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer s.changed.Broadcast()
+	defer func() {
+		if cause := recover(); cause != nil {
+			s.crashed(cause)
+		}
+	}()
+	f()
+}
+
+// waiting runs f, which may block, without the lock. Anything may have changed when it returns.
+func (s *stream) waiting(f func()) {
+	s.changed.Broadcast()
+	s.mu.Unlock()
+	defer s.mu.Lock()
+	f()
+}
+
+func (s *stream) spawn(f func()) { s.server().tasks.Go(func() { s.guarded(f) }) }
+
+// pump reads a side to its end, and then waits for the connection's, which Server.Close relies on.
+func (s *stream) pump(from rules.Side) {
+	end, buffer := s.ends[from], readBuffer{small: make([]byte, smallBuffer)}
+	defer buffer.fit(0)
+	for !s.done && !s.flows[from].eof {
+		if !s.mayRead(from) {
+			s.changed.Wait()
+			continue
+		}
+		var n int
+		var err error
+		data := buffer.bytes()
+		s.waiting(func() { n, err = end.Read(data) })
+		if n > 0 {
+			s.forward(from, s.now(), data[:n])
+		}
+		if err != nil {
+			s.ended(from, err)
+		}
+		buffer.fit(n)
+	}
+	// What follows a TLS or WebSocket close would, left unread, turn our own close into a reset.
+	sock := s.sockets[from].Load()
+	s.waiting(func() { _, _ = io.Copy(io.Discard, sock) })
+	for !s.done {
+		s.changed.Wait()
+	}
+}
+
+type readBuffer struct {
+	small []byte
+	large *[largeBuffer]byte
+}
+
+func (b *readBuffer) bytes() []byte {
+	if b.large != nil {
+		return b.large[:]
+	}
+	return b.small
+}
+
+// fit chooses the next buffer by the size of the last read. WebSocket's headers take some of it.
+func (b *readBuffer) fit(n int) {
+	switch busy := n >= smallBuffer/2; {
+	case busy && b.large == nil:
+		b.large, _ = largeBuffers.Get().(*[largeBuffer]byte)
+	case !busy && b.large != nil:
+		largeBuffers.Put(b.large)
+		b.large = nil
+	}
+}
+
+func (s *stream) now() time.Time { return time.Now() }
+
+func (s *stream) write(to rules.Side, data []byte) { s.send(to, data, false) }
+
+func (s *stream) enqueue(to rules.Side, data []byte, last bool) {
+	s.spawn(func() { s.send(to, data, last) })
+}
+
+func (s *stream) send(to rules.Side, data []byte, last bool) {
+	if s.done || s.ends[to] == nil && !s.dial() {
+		return
+	}
+	end, sock := s.ends[to], s.sockets[to].Load()
+	var err error
+	s.waiting(func() {
+		if len(data) > 0 {
+			sock.carry(len(data))
+			_, err = end.Write(data)
+		}
+		if last && err == nil {
+			err = end.CloseWrite()
+		}
+	})
+	s.wrote(to, err)
+}
+
+func (s *stream) schedule() {
+	wait := s.due - s.server().since(s.now())
+	if s.timer == nil {
+		s.timer = time.AfterFunc(wait, s.onTimer)
+	} else {
+		s.timer.Reset(wait)
+	}
+}
+
+func (s *stream) onTimer() { s.guarded(s.tick) }
+
+func (s *stream) wake() { go s.onTimer() }
+
+func (s *stream) acked(to rules.Side) (uint64, bool) {
+	if sock := s.sockets[to].Load(); sock != nil {
+		return sock.acked()
+	}
+	return 0, false
+}
+
+func (s *stream) release() {
+	if s.timer != nil {
+		s.timer.Stop()
+	}
+	s.detach()
+	for side := range s.sockets {
+		if sock := s.sockets[side].Load(); sock != nil {
+			_ = sock.Close()
+		}
+	}
+}

@@ -1,0 +1,231 @@
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"net/netip"
+	"syscall"
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+// keepAliveProbes is how many unanswered probes end a connection, where Listener.KeepAlive is set.
+const keepAliveProbes = 3
+
+// greet takes a client through its PROXY header, TLS and WebSocket, and reports whether it got through.
+func (s *stream) greet(sock *socket) bool {
+	var end duplex = sock
+	for s.awaitingHeader() && !s.done {
+		if data := s.firstBytes(sock); data != nil {
+			sock.unread = s.takeHeader(data)
+		}
+	}
+	if s.listener.secure && !s.done {
+		end = s.acceptTLS(sock)
+	}
+	if s.listener.websocket && !s.done {
+		end = s.acceptWebSocket(end)
+	}
+	s.ends[rules.Client] = end
+	return !s.done
+}
+
+// firstBytes reads the start of a layer. If the client leaves instead it was a probe, and the result is nil.
+func (s *stream) firstBytes(from duplex) []byte {
+	data := make([]byte, smallBuffer)
+	var n int
+	var err error
+	s.waiting(func() {
+		for n == 0 && err == nil {
+			n, err = from.Read(data)
+		}
+	})
+	if n == 0 {
+		s.ended(rules.Client, err)
+	}
+	if s.done {
+		return nil
+	}
+	return data[:n]
+}
+
+// expect is firstBytes for a layer that only the wanted protocol can get through.
+func (s *stream) expect(from duplex, wanted, port string) []byte {
+	first := s.firstBytes(from)
+	if first != nil && s.warnOfMismatch(first, wanted, port) {
+		s.listener.handshakeFailures.Add(1)
+		s.close()
+		return nil
+	}
+	return first
+}
+
+func (s *stream) acceptTLS(sock *socket) duplex {
+	first := s.expect(sock, speaksTLS, "TLS")
+	if first == nil {
+		return nil
+	}
+	sock.unread = append(first, sock.unread...)
+	conn := tls.Server(sock, s.listener.tls.Load())
+	var err error
+	s.waiting(func() { err = conn.Handshake() })
+	if err != nil {
+		s.refuse("a TLS handshake failed", err)
+		return nil
+	}
+	s.arrival.noteTLS(conn.ConnectionState())
+	return secured{conn, sock}
+}
+
+func (s *stream) acceptWebSocket(under duplex) duplex {
+	first := s.expect(under, speaksHTTP, "WebSocket")
+	if first == nil {
+		return nil
+	}
+	var conn *wsConn
+	var err error
+	s.waiting(func() { conn, s.request, err = acceptUpgrade(under, first, s.listener.path) })
+	if err != nil {
+		s.refuse("a WebSocket handshake failed", err)
+		return nil
+	}
+	s.arrival.wrongSubprotocol = s.request.subprotocol != subprotocol
+	s.watchText(conn, rules.Client)
+	return conn
+}
+
+func (s *stream) watchText(conn *wsConn, from rules.Side) {
+	conn.onText = func() { s.guarded(func() { s.carrierFault(from, rules.TextFrame) }) }
+}
+
+// secured is TLS whose half-close also reaches a peer that watches only the socket.
+type secured struct {
+	*tls.Conn
+	sock *socket
+}
+
+func (c secured) CloseWrite() error {
+	// crypto/tls gives up on its alert after five seconds. The FIN behind our data then says the same.
+	_ = c.Conn.CloseWrite()
+	return c.sock.CloseWrite()
+}
+
+// dial reaches a broker and starts its reader. If none answers, it closes the connection.
+func (s *stream) dial() bool {
+	s.stalled(rules.Broker)
+	server, way := s.server(), s.newRoute()
+	for {
+		switch way.next() {
+		case stepGiveUp:
+			return false
+		case stepLookUp:
+			s.waiting(func() { way.lookedUp(way.broker().lookUp(server.ctx, server.limits.DialTimeout)) })
+		case stepDial:
+			end, err := s.connect(&way)
+			if s.done {
+				return false
+			}
+			if err != nil {
+				way.failed(err)
+				continue
+			}
+			way.succeeded()
+			s.listenToBroker(end)
+			return !s.done
+		}
+	}
+}
+
+func (s *stream) listenToBroker(end duplex) {
+	s.ends[rules.Broker], s.request = end, nil
+	s.spawn(func() { s.pump(rules.Broker) })
+	if conn, ok := end.(*wsConn); ok {
+		s.watchText(conn, rules.Broker)
+		if conn.wrongSubprotocol {
+			s.carrierFault(rules.Broker, rules.WrongSubprotocol)
+		}
+	}
+}
+
+func (s *stream) connect(way *route) (end duplex, err error) {
+	header, err := s.outgoingHeader()
+	if err != nil {
+		return nil, err
+	}
+	deadline := time.Now().Add(s.server().limits.DialTimeout)
+	var conn *net.TCPConn
+	s.waiting(func() { conn, err = dialTCP(s.server().ctx, way, deadline) })
+	if err != nil {
+		return nil, err
+	}
+	sock := s.adopt(rules.Broker, conn)
+	if err = net.ErrClosed; !s.done {
+		if s.listener.intercept == Redirect {
+			s.noteOutgoing(sock.localAddr(), way.addr())
+		}
+		_ = conn.SetDeadline(deadline)
+		s.waiting(func() { end, err = s.shakeHands(sock, way.broker(), header) })
+	}
+	if err != nil {
+		s.forgetOutgoing()
+		_ = conn.Close()
+		return nil, err
+	}
+	return end, conn.SetDeadline(time.Time{})
+}
+
+func dialTCP(ctx context.Context, way *route, deadline time.Time) (*net.TCPConn, error) {
+	dialer := net.Dialer{Deadline: deadline, KeepAlive: -1}
+	var source netip.AddrPort
+	if way.source.IsValid() {
+		source = netip.AddrPortFrom(way.source, 0)
+		dialer.Control = func(_, _ string, raw syscall.RawConn) error {
+			return control(raw, func(fd int) error { return prepareSource(fd, way.source.Is6(), way.transparent) })
+		}
+	}
+	return dialer.DialTCP(ctx, "tcp", source, way.addr())
+}
+
+// shakeHands runs without the lock, and reads only what no longer changes.
+func (s *stream) shakeHands(sock *socket, b *broker, header []byte) (duplex, error) {
+	var end duplex = sock
+	if len(header) > 0 {
+		if _, err := sock.Write(header); err != nil {
+			return nil, fmt.Errorf("sending the PROXY header: %w", err)
+		}
+	}
+	if b.secure {
+		conn := tls.Client(sock, s.brokerTLS(b))
+		if err := conn.Handshake(); err != nil {
+			return nil, fmt.Errorf("TLS handshake: %w", err)
+		}
+		end = secured{conn, sock}
+	}
+	if !b.websocket {
+		return end, nil
+	}
+	conn, err := requestUpgrade(end, b.endpoint, s.request, len(s.listener.upstream.brokers) == 0)
+	if err != nil {
+		return nil, fmt.Errorf("WebSocket handshake: %w", err)
+	}
+	return conn, nil
+}
+
+// brokerTLS expects the URL's host, or of an intercepted destination the name that the device asked for.
+func (s *stream) brokerTLS(b *broker) *tls.Config {
+	up := s.listener.upstream
+	config := up.tls.Load().Clone()
+	if config == nil {
+		config = &tls.Config{}
+	}
+	if config.ServerName == "" && len(up.brokers) == 0 {
+		config.ServerName = s.arrival.serverName
+	}
+	if config.ServerName == "" {
+		config.ServerName = b.host
+	}
+	return config
+}

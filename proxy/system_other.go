@@ -1,0 +1,31 @@
+//go:build !linux
+
+package proxy
+
+import (
+	"errors"
+	"net/netip"
+	"syscall"
+)
+
+const hasLoops = false
+
+// loops stands in for Linux's event loops.
+type loops struct{}
+
+func (*loops) serve(*listener) error { return errors.ErrUnsupported }
+func (*loops) stopAccepting()        {}
+func (*loops) stop()                 {}
+
+// eagerWriter cannot tell here whether a write would wait, so every write is taken to.
+type eagerWriter struct{}
+
+func (*eagerWriter) write(syscall.RawConn, []byte) (int, error) { return 0, nil }
+
+func unacknowledged(int) (int, error)              { return 0, errors.ErrUnsupported }
+func setTransparent(int, bool) error               { return errors.ErrUnsupported }
+func originalDestination(int, bool) netip.AddrPort { return netip.AddrPort{} }
+func prepareSource(int, bool, bool) error          { return nil }
+
+// ephemeralPorts is the size of the IANA range, which macOS and Windows use by default.
+func ephemeralPorts() int { return 16384 }

@@ -1,0 +1,147 @@
+package proxy
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/gobwas/ws"
+
+	"github.com/mqttwarden/mqttwarden/internal/websocket"
+)
+
+var errFraming = errors.New("bad WebSocket framing")
+
+var frameBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+// wsConn is the MQTT stream inside a WebSocket connection. A Close frame is its half-close.
+type wsConn struct {
+	under duplex
+	// towardsBroker makes us the WebSocket client, which masks its frames.
+	towardsBroker    bool
+	wrongSubprotocol bool
+	// onText is called ahead of a text message's bytes, after all before them have been returned.
+	onText func()
+
+	deframer websocket.Deframer
+	// unread has been taken from under, and not yet deframed.
+	unread  []byte
+	ping    []byte
+	readErr error
+
+	writing sync.Mutex
+	closed  bool
+}
+
+func (c *wsConn) Read(p []byte) (int, error) {
+	for {
+		wire, own := c.unread, true
+		if len(wire) == 0 {
+			if c.readErr != nil {
+				return 0, c.readErr
+			}
+			var n int
+			n, c.readErr = c.under.Read(p)
+			wire, own = p[:n], false
+		}
+		n, rest, err := c.deframe(p, wire)
+		switch {
+		case err != nil:
+			c.unread, c.readErr = nil, err
+		case len(rest) == 0:
+			c.unread = nil
+		case own:
+			c.unread = rest
+		default:
+			c.unread = bytes.Clone(rest)
+		}
+		if n > 0 {
+			return n, nil
+		}
+	}
+}
+
+// deframe moves the MQTT bytes of wire to the start of p, which wire may lie in.
+func (c *wsConn) deframe(p, wire []byte) (n int, rest []byte, err error) {
+	for len(wire) > 0 && n < len(p) {
+		if n > 0 && c.deframer.AtBoundary() && ws.OpCode(wire[0]&0x0f) == ws.OpText {
+			break
+		}
+		taken, piece, err := c.deframer.Next(wire[:min(len(wire), len(p)-n)])
+		if err != nil {
+			return n, nil, fmt.Errorf("%w: %w", errFraming, err)
+		}
+		wire = wire[taken:]
+		if piece.Text() {
+			c.onText()
+		}
+		space := p[n:n]
+		payload := piece.Plain(&space)
+		if piece.Data() {
+			n += copy(p[n:], payload)
+		} else if err := c.control(&piece, payload); err != nil {
+			return n, nil, err
+		}
+	}
+	return n, wire, nil
+}
+
+func (c *wsConn) control(piece *websocket.Piece, payload []byte) error {
+	if piece.Header.Length > ws.MaxControlFramePayloadSize {
+		return fmt.Errorf("%w: a control frame is longer than 125 bytes", errFraming)
+	}
+	switch op := piece.Header.OpCode; {
+	case op == ws.OpClose && piece.Last:
+		return io.EOF
+	case op == ws.OpPing:
+		if c.ping = append(c.ping, payload...); piece.Last {
+			// A peer that has gone shows in the reading, behind its last data.
+			_ = c.writeFrame(ws.OpPong, c.ping)
+			c.ping = nil
+		}
+	}
+	return nil
+}
+
+func (c *wsConn) Write(p []byte) (int, error) {
+	if err := c.writeFrame(ws.OpBinary, p); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+// CloseWrite leaves it to the server to close the TCP connection, as RFC 6455 asks.
+func (c *wsConn) CloseWrite() error {
+	err := c.writeFrame(ws.OpClose, ws.NewCloseFrameBody(ws.StatusNormalClosure, ""))
+	if err != nil || c.towardsBroker {
+		return err
+	}
+	return c.under.CloseWrite()
+}
+
+func (c *wsConn) writeFrame(op ws.OpCode, payload []byte) error {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	if c.closed {
+		return io.ErrClosedPipe
+	}
+	c.closed = op == ws.OpClose
+	header := ws.Header{Fin: true, OpCode: op, Length: int64(len(payload)), Masked: c.towardsBroker}
+	if header.Masked {
+		header.Mask = ws.NewMask()
+	}
+	frame, _ := frameBuffers.Get().(*bytes.Buffer)
+	defer frameBuffers.Put(frame)
+	frame.Reset()
+	if err := ws.WriteHeader(frame, header); err != nil {
+		return err
+	}
+	frame.Write(payload)
+	if header.Masked {
+		ws.Cipher(frame.Bytes()[frame.Len()-len(payload):], header.Mask, 0)
+	}
+	_, err := c.under.Write(frame.Bytes())
+	return err
+}

@@ -1,0 +1,155 @@
+package proxy
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"crypto/rand"
+	"crypto/sha1"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/mqttwarden/mqttwarden/internal/websocket"
+)
+
+const (
+	subprotocol    = "mqtt"
+	subprotocolV31 = "mqttv3.1"
+	defaultPath    = "/mqtt"
+	// acceptGUID is fixed by RFC 6455.
+	acceptGUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
+)
+
+// passedOn lists the request headers by which a broker may admit a client.
+var passedOn = []string{"Authorization", "Cookie", "Origin", "User-Agent"}
+
+// upgradeRequest is what a WebSocket broker is told of the client's own request.
+type upgradeRequest struct {
+	host, target, subprotocol string
+	header                    http.Header
+}
+
+type headParser func([]byte) (websocket.Handshake, int, error)
+
+// readHead reads on from data to the end of an HTTP head, and returns it and the bytes behind it.
+func readHead(from io.Reader, data []byte, parse headParser) (h websocket.Handshake, head *bufio.Reader, rest []byte, err error) {
+	for {
+		h, size, err := parse(data)
+		if err != nil || size > 0 {
+			return h, bufio.NewReader(bytes.NewReader(data[:size])), data[size:], err
+		}
+		data = slices.Grow(data, smallBuffer)
+		n, err := from.Read(data[len(data):cap(data)])
+		if data = data[:len(data)+n]; n == 0 && err != nil {
+			return h, nil, nil, err
+		}
+	}
+}
+
+func acceptKey(key string) string {
+	sum := sha1.Sum([]byte(key + acceptGUID))
+	return base64.StdEncoding.EncodeToString(sum[:])
+}
+
+// acceptUpgrade answers a client's request, which starts with first. No error quotes the request,
+// which may hold a token.
+func acceptUpgrade(under duplex, first []byte, path string) (*wsConn, *upgradeRequest, error) {
+	reject := func(status int, reason string) (*wsConn, *upgradeRequest, error) {
+		_, _ = fmt.Fprintf(under, "HTTP/1.1 %d %s\r\nConnection: close\r\nSec-WebSocket-Version: 13\r\n"+
+			"Content-Type: text/plain\r\nContent-Length: %d\r\n\r\n%s\n", status, http.StatusText(status), len(reason)+1, reason)
+		return nil, nil, errors.New(reason)
+	}
+	offer, head, rest, err := readHead(under, first, websocket.ParseRequest)
+	if errors.Is(err, websocket.ErrNotHTTP) || errors.Is(err, websocket.ErrTooLarge) {
+		return reject(http.StatusBadRequest, err.Error())
+	} else if err != nil {
+		return nil, nil, err
+	}
+	request, err := http.ReadRequest(head)
+	path, _, _ = strings.Cut(path, "?")
+	switch {
+	case err != nil:
+		return reject(http.StatusBadRequest, "the HTTP request is malformed")
+	case path != "" && request.URL.EscapedPath() != path:
+		return reject(http.StatusNotFound, "the request is not for the listener's path")
+	case !offer.Upgrade || request.Header.Get("Sec-WebSocket-Version") != "13":
+		return reject(http.StatusUpgradeRequired, "this port serves MQTT over WebSocket version 13")
+	case request.Header.Get("Sec-WebSocket-Key") == "":
+		return reject(http.StatusBadRequest, "the request has no Sec-WebSocket-Key")
+	}
+	asked := &upgradeRequest{host: request.Host, target: request.URL.RequestURI(), subprotocol: choose(offer.Protocols), header: http.Header{}}
+	for _, name := range passedOn {
+		asked.header[name] = request.Header.Values(name)
+	}
+	answer := "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n" +
+		"Sec-WebSocket-Accept: " + acceptKey(request.Header.Get("Sec-WebSocket-Key")) + "\r\n"
+	if asked.subprotocol != "" {
+		answer += "Sec-WebSocket-Protocol: " + asked.subprotocol + "\r\n"
+	}
+	_, err = io.WriteString(under, answer+"\r\n")
+	return &wsConn{under: under, unread: rest}, asked, err
+}
+
+// choose also accepts a wrong offer: whether that costs the connection is for the policy to say.
+func choose(offered []string) string {
+	for _, name := range []string{subprotocol, subprotocolV31} {
+		if slices.Contains(offered, name) {
+			return name
+		}
+	}
+	if len(offered) > 0 {
+		return offered[0]
+	}
+	return ""
+}
+
+// requestUpgrade opens a WebSocket to a broker. client is nil unless the device speaks WebSocket too.
+func requestUpgrade(under duplex, to endpoint, client *upgradeRequest, intercepted bool) (*wsConn, error) {
+	if client == nil {
+		client = &upgradeRequest{}
+	}
+	host, offer := to.hostPort(), subprotocol
+	if intercepted {
+		host = cmp.Or(client.host, host)
+	}
+	if client.subprotocol == subprotocolV31 {
+		offer += ", " + subprotocolV31
+	}
+	var nonce [16]byte
+	_, _ = rand.Read(nonce[:]) // never fails
+	key := base64.StdEncoding.EncodeToString(nonce[:])
+	request := bytes.NewBuffer(fmt.Appendf(nil, "GET %s HTTP/1.1\r\nHost: %s\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"+
+		"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: %s\r\nSec-WebSocket-Protocol: %s\r\n",
+		cmp.Or(to.path, client.target, defaultPath), host, key, offer))
+	_ = client.header.Write(request) // a buffer takes everything
+	request.WriteString("\r\n")
+	if _, err := request.WriteTo(under); err != nil {
+		return nil, err
+	}
+	return readAnswer(under, key, client.subprotocol == subprotocolV31)
+}
+
+func readAnswer(under duplex, key string, offeredV31 bool) (*wsConn, error) {
+	answer, head, rest, err := readHead(under, nil, websocket.ParseResponse)
+	if err != nil {
+		return nil, err
+	}
+	if !answer.Upgrade {
+		return nil, fmt.Errorf("the broker answered with HTTP status %d and no upgrade; check the URL's path", answer.Status)
+	}
+	response, err := http.ReadResponse(head, nil)
+	if err != nil {
+		return nil, errors.New("the broker's answer is malformed")
+	}
+	_ = response.Body.Close()
+	if response.Header.Get("Sec-WebSocket-Accept") != acceptKey(key) {
+		return nil, errors.New("the broker's Sec-WebSocket-Accept is wrong")
+	}
+	right := answer.NamesStandard() || offeredV31 && answer.NamesMQTT()
+	return &wsConn{under: under, towardsBroker: true, unread: rest, wrongSubprotocol: !right}, nil
+}
