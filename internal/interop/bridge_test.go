@@ -48,6 +48,9 @@ func TestMosquittoAsBridge(t *testing.T) {
 		edge.AwaitLogCount("Received SUBACK from local.", 2)
 		if !p.Clean {
 			up.await("owed", 2)
+		}
+		// In MQTT 5 the bridge asks for no Session Expiry, so the site keeps nothing for it.
+		if !p.Clean && p.Version != decode.V5 {
 			down.await("owed", 2)
 		}
 		up.deliver("last")

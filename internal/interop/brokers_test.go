@@ -15,9 +15,10 @@ import (
 )
 
 // brokers start a broker each, and return its address.
-var brokers = map[string]func(*testing.T) string{
-	"mosquitto": func(t *testing.T) string { return testbed.StartMosquitto(t, testbed.MosquittoOptions{}).Addr },
-	"mochi":     startMochi,
+var brokers = map[string]func(*testing.T) string{"mosquitto": startMosquitto, "mochi": startMochi}
+
+func startMosquitto(t *testing.T) string {
+	return testbed.StartMosquitto(t, testbed.MosquittoOptions{}).Addr
 }
 
 func startMochi(t *testing.T) string {

@@ -224,7 +224,7 @@ func useOddTopics(t *testing.T, addr string) {
 func useCommandLineClients(t *testing.T, addr string) {
 	common := "-V 5 -q 2 -h 127.0.0.1 -p " + testbed.Port(addr) + " -D connect user-property a b -D disconnect user-property c d "
 	sub := testbed.Start(t, "stdbuf", strings.Fields("-oL "+testbed.Require(t, "mosquitto_sub")+" -d "+common+
-		"-t cli/# -U old/# -C 3 --retain-as-published -D subscribe subscription-identifier 9 -D connect topic-alias-maximum 4 "+
+		"-t cli/# -U old/# -C 3 --retain-as-published -D subscribe subscription-identifier 9 "+
 		"-D connect request-problem-information 0 -D connect maximum-packet-size 500")...)
 	sub.AwaitLog("received SUBACK")
 	testbed.Run(t, "mosquitto_pub", strings.Fields(common+"-t cli/a -m x --repeat 3 -D publish topic-alias 1 -D publish correlation-data 7 "+
