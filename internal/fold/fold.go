@@ -102,8 +102,8 @@ func (f *Folder) Add(finding *rules.Finding) (pass bool) {
 
 // Advance tells the time, and ends the intervals that are over.
 func (f *Folder) Advance(now time.Time) {
-	if f.now.Sub(now) > f.config.Interval {
-		// The clock was set back, and the intervals under way would not end for that long.
+	if f.now.Sub(now) > max(f.config.Interval, time.Minute) {
+		// This is no late finding. The clock was set back, and no interval would end for that long.
 		f.Flush()
 	}
 	if len(f.entries) == 0 || now.After(f.now) {

@@ -120,7 +120,7 @@ func (c *courier) insist(ctx context.Context, events []*format.Event, count func
 		settled := len(events) - len(a.again)
 		count(settled-len(a.refused), len(a.refused))
 		if events = a.again; settled > 0 {
-			c.recover(a.err == nil)
+			c.noteProgress(a.err == nil)
 		}
 		if ctx.Err() != nil && len(events) > 0 {
 			return false
@@ -147,8 +147,8 @@ func (c *courier) settleRefusal(ctx context.Context, a attempt) attempt {
 	return attempt{again: slices.Concat(a.refused, a.again), err: cmp.Or(a.err, a.refusal), pause: a.pause}
 }
 
-// recover notes that the receiver took something, and whether it took all.
-func (c *courier) recover(fully bool) {
+// noteProgress notes that the receiver took something, and whether it took all.
+func (c *courier) noteProgress(fully bool) {
 	c.pauses.Reset()
 	if outage := c.outage.Swap(nil); outage != nil && fully {
 		c.log(zerolog.InfoLevel).Stringer("after", time.Since(outage.since).Round(time.Millisecond)).Msg("the sink takes findings again")
