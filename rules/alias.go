@@ -1,0 +1,75 @@
+package rules
+
+import "github.com/mqttwarden/mqttwarden/decode"
+
+var citeAliasUnmapped = clause{v5: "3.3.4 MQTT-3.3.2-7"}
+
+var _ = register(rule{
+	Rule: Rule{
+		ID: "topic-alias-unmapped", Severity: High,
+		Summary: "A PUBLISH has no topic, and a Topic Alias that this connection has not mapped.",
+		Why:     "The receiver cannot tell where the message belongs, and closes the connection.",
+		Cause:   "The alias table, or a stored packet that uses it, outlives the connection.",
+		Fix:     "Clear the aliases at each CONNECT, and store messages with their full topic.",
+	},
+	cites:      []clause{citeAliasUnmapped},
+	reasonCode: 0x94,
+	checks: []check{{on: []decode.Type{decode.Publish}, when: withProperties, run: func(x *inspection) {
+		if len(x.topic) > 0 {
+			return
+		}
+		s, alias := &x.conn.streams[x.from], x.packet.Properties.Number(decode.TopicAlias, 0)
+		// An alias out of range has its own rule, which needs CONNACK to know the range.
+		inRange := alias <= uint32(s.aliasMax) || x.early
+		if alias != 0 && inRange && !s.aliasesUnknown {
+			x.certain(citeAliasUnmapped, "Topic Alias %d is used before this connection has mapped it", alias)
+		}
+	}}},
+})
+
+// aliasTable holds the Topic Aliases of one direction.
+type aliasTable struct {
+	topics map[uint16][]byte
+	bytes  int
+}
+
+// aliasOverhead is what an entry costs beside its topic.
+const aliasOverhead = 48
+
+// resolveAlias notes or applies the packet's Topic Alias, and reports whether its topic is known.
+func (x *inspection) resolveAlias(s *stream) bool {
+	alias, ok := x.packet.Properties.Find(decode.TopicAlias)
+	switch {
+	case !ok:
+		return true
+	case len(x.topic) > 0:
+		s.mapAlias(x.conn.engine, uint16(alias.Number), x.topic)
+	case s.aliases != nil:
+		x.topic = s.aliases.topics[uint16(alias.Number)]
+	}
+	return len(x.topic) > 0
+}
+
+func (s *stream) mapAlias(e *Engine, alias uint16, topic []byte) {
+	if s.aliases == nil {
+		s.aliases = &aliasTable{topics: map[uint16][]byte{}}
+	}
+	t := s.aliases
+	old, mapped := t.topics[alias]
+	if mapped {
+		t.bytes -= len(old) + aliasOverhead
+	}
+	if t.bytes+len(topic)+aliasOverhead > e.limits.AliasBytes {
+		delete(t.topics, alias)
+		s.aliasesUnknown = true
+		e.reached(limitAliasBytes)
+		return
+	}
+	if cap(old) > 2*len(topic)+aliasOverhead {
+		old = nil
+	}
+	t.topics[alias] = append(old[:0], topic...)
+	t.bytes += len(topic) + aliasOverhead
+}
+
+func (s *stream) forgetAliases() { s.aliases, s.aliasesUnknown = nil, true }

@@ -1,0 +1,148 @@
+package rules
+
+import (
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+)
+
+// book holds the messages of a session, or of a connection that has none.
+type book struct {
+	// ledgers is indexed by the sending Side. Each is made on first use.
+	ledgers       [2]*ledger
+	subscriptions *subscriptionTable
+}
+
+// ledger holds what one side has sent under Packet Identifiers.
+type ledger struct {
+	flights flightTable
+	history history
+	// lost lists the places in history whose PUBACK never arrived on an earlier connection.
+	lost []uint64
+	// suspicions are those not yet ripe, by the serial of their original.
+	suspicions map[uint32]*suspicion
+	serial     uint32
+	// disordered says that the sender has been seen to re-send out of order.
+	disordered bool
+	visit      visit
+}
+
+// visit is the part of a ledger that lasts for one connection.
+type visit struct {
+	// start is the first place in history that this connection filled. The PUBACKs before
+	// confirmed are known to have arrived, and none after it is overdue until quietUntil.
+	start, confirmed uint64
+	quietUntil       time.Duration
+	spares           map[uint16]spare
+	// explained holds the contents that were sent with DUP=1 and were no twin.
+	explained map[digest]struct{}
+	// reported holds the originals that have had their finding, by serial.
+	reported map[uint32]Confidence
+	// unfinished counts the publishes that use up the peer's Receive Maximum.
+	unfinished int
+	// turns counts arrivals, and lastTurn has the latest that each ordered ack has answered.
+	turns      uint32
+	lastTurn   [decode.Pubrel - decode.Puback + 1]uint32
+	lastResent uint32
+	// hadStrayDup says that the sender has had a dup-without-original.
+	hadStrayDup                            bool
+	toldAckOrder, toldDisorder, toldExcess bool
+}
+
+func (b *book) ledger(from Side) *ledger {
+	if b.ledgers[from] == nil {
+		b.ledgers[from] = new(ledger)
+	}
+	return b.ledgers[from]
+}
+
+func (b *book) each(visit func(Side, *ledger)) {
+	for from, l := range b.ledgers {
+		if l != nil {
+			visit(Side(from), l)
+		}
+	}
+}
+
+// resume readies the book for a new owner.
+func (b *book) resume(c *Conn) {
+	b.each(func(from Side, l *ledger) {
+		// Without Session Present, nothing says that the broker still has its messages.
+		doubted := l.history.cut || from == Broker && !c.is(resumed)
+		for _, m := range l.flights.all() {
+			if m.marks |= carried; doubted {
+				m.marks |= inDoubt
+			}
+			if m.kind != decode.Publish {
+				l.flights.remove(m)
+			}
+		}
+		l.visit = visit{start: l.history.total, confirmed: l.history.total}
+		l.history.cut = false
+		if l.flights.count > 0 {
+			c.arm(c.answered + c.wait(resendMissing))
+		}
+	})
+	// Packets of this connection that we missed may have settled any of it.
+	if c.is(blurred) {
+		b.blur(c.engine, Broker)
+		b.each(func(_ Side, l *ledger) { l.settleUnseen(c.engine) })
+	}
+}
+
+func (b *book) doubt() {
+	b.each(func(_ Side, l *ledger) {
+		for _, m := range l.flights.all() {
+			m.marks |= inDoubt
+		}
+	})
+}
+
+// blur forgets what a side has sent, since a first copy may be missing from it, and takes what its
+// peer has sent for answered.
+func (b *book) blur(e *Engine, from Side) {
+	b.ledgers[from].release(e)
+	b.ledgers[from], b.subscriptions = nil, nil
+	if l := b.ledgers[from.Peer()]; l != nil {
+		l.settleUnseen(e)
+	}
+}
+
+func (l *ledger) settleUnseen(e *Engine) {
+	for _, m := range l.flights.all() {
+		if m.has(owed) {
+			l.remember(e, m, m.clock, 0)
+		}
+		l.flights.remove(m)
+	}
+	l.visit.confirmed, l.visit.unfinished = l.history.total, 0
+}
+
+// shrink frees what only a connection needs.
+func (b *book) shrink(e *Engine) {
+	b.each(func(_ Side, l *ledger) {
+		l.visit = visit{}
+		e.sessions.refund(l.flights.shrink())
+	})
+}
+
+// trim gives the settled history back to the budget.
+func (b *book) trim(e *Engine) {
+	b.each(func(_ Side, l *ledger) {
+		e.sessions.refund(len(l.history.ring))
+		l.history, l.lost = history{total: l.history.total, cut: l.history.total > 0}, nil
+	})
+}
+
+func (b *book) release(e *Engine) {
+	if b != nil {
+		b.each(func(_ Side, l *ledger) { l.release(e) })
+		*b = book{}
+	}
+}
+
+func (l *ledger) release(e *Engine) {
+	if l != nil {
+		e.sessions.refund(l.flights.room + len(l.history.ring))
+	}
+}

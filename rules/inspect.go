@@ -1,0 +1,245 @@
+package rules
+
+import (
+	"bytes"
+	"sync"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+)
+
+// event is as much of a packet as the state machines and a finding need, so that it can wait.
+type event struct {
+	at instant
+	// content is zero if it is not known.
+	content digest
+	// end is the stream offset after the packet, and number its place in the trail.
+	end    uint64
+	number uint64
+	// topic is borrowed until keep.
+	topic []byte
+	// items counts the filters of a request, or the codes of its ack.
+	items uint32
+	id    uint16
+	from  Side
+	kind  decode.Type
+	flags decode.Flags
+	code  uint8
+	// hasKind and hasID say which of the two a finding shows.
+	hasKind, hasID bool
+	// early says that it passed ahead of CONNACK, and expires that it has a Message Expiry.
+	early, expires bool
+}
+
+// keptTopicBytes bounds the topic of an event that waits.
+const keptTopicBytes = 1024
+
+func (ev *event) keep() event {
+	kept := *ev
+	kept.topic = bytes.Clone(ev.topic[:min(len(ev.topic), keptTopicBytes)])
+	return kept
+}
+
+var inspections = sync.Pool{New: func() any { return new(inspection) }}
+
+// Inspect reads the next bytes that a side sent, split anywhere. Call it before forwarding them. It
+// keeps what it needs of an unfinished packet, so each byte is given once, and the start of a packet
+// is cleared before its verdict: only the call that completes a packet can let it arrive whole.
+//
+// After a Kill it clears nothing from the client, and from the broker only the rest of the packet
+// that was under way.
+func (c *Conn) Inspect(from Side, at Moment, data []byte) Verdict {
+	defer c.unlock()
+	if !c.enter(at) || len(data) == 0 {
+		return Verdict{Cleared: len(data), Kill: c.tellKill()}
+	}
+	if !c.stopped() {
+		c.catchUp()
+		if from == Client {
+			c.hear(data[0])
+		}
+	}
+	x, _ := inspections.Get().(*inspection)
+	x.conn = c
+	var cleared int
+	if c.stopped() {
+		cleared = x.finishPacket(from, data)
+	} else {
+		cleared = x.read(from, data)
+	}
+	x.counts.flush(&c.engine.counters.packets[c.serial%counterShards][from])
+	x.conn = nil
+	inspections.Put(x)
+	return Verdict{Cleared: cleared, Kill: c.tellKill(), Hold: cleared < len(data) && !c.stopped()}
+}
+
+// read judges each packet in data, and returns how many bytes may pass.
+func (x *inspection) read(from Side, data []byte) int {
+	c, s := x.conn, &x.conn.streams[from]
+	cleared, start, next := len(data), 0, 0
+	for next < len(data) && !s.lost {
+		s.blind = false
+		if s.decoder.AtBoundary() {
+			start = next
+		}
+		n, result := x.decode(s, data[next:])
+		next += n
+		switch result {
+		case decode.NeedMore:
+			continue
+		case decode.Piece:
+			s.addPayload(&x.packet, c.seed)
+			continue
+		default:
+			x.judge(from, result == decode.Lost)
+		}
+		if from == Client && (c.stopped() || c.is(holding)) {
+			cleared = min(cleared, start)
+		}
+		if c.stopped() {
+			if from == Broker {
+				return next + x.finishPacket(from, data[next:])
+			}
+			return cleared
+		}
+	}
+	if unread := uint64(len(data) - next); unread > 0 {
+		s.offset += unread
+		c.engine.counters.uninspected.Add(unread)
+	}
+	// This frees the buffer of a packet that straddled calls, so an idle connection holds none.
+	s.decoder.Next(nil, &x.packet)
+	if from == Client {
+		c.watchCutConnect()
+	}
+	return cleared
+}
+
+// decode takes no more than the rest of one packet, so that the caller sees every boundary.
+func (x *inspection) decode(s *stream, data []byte) (int, decode.Event) {
+	if left := s.decoder.Left(); left > 0 && left < len(data) {
+		data = data[:left]
+	}
+	n, result := s.decoder.Next(data, &x.packet)
+	s.offset += uint64(n)
+	return n, result
+}
+
+// judge takes one packet through the handshake, the checks and the identifiers.
+func (x *inspection) judge(from Side, framingLost bool) {
+	c, p := x.conn, &x.packet
+	x.describe(from)
+	if c.trail != nil {
+		c.record(x)
+	}
+	if p.Oversize {
+		c.engine.reached(limitHeaderBytes)
+		c.engine.counters.uninspected.Add(uint64(p.Size))
+	}
+	due := x.inTurn()
+	route := &c.engine.routes[x.layout()][from][p.Type][shapeOf(p)]
+	if p.Fault.Code != decode.NoFault {
+		x.judgeUnreadable(route, due, framingLost)
+		return
+	}
+	s := &c.streams[from]
+	s.faults = 0
+	if due {
+		x.run(route.checks)
+		if !c.stopped() && maySend(from, p.Type, c.version()) {
+			x.apply()
+			x.run(route.observers)
+		}
+	}
+	if s.shaky > 0 {
+		s.shaky--
+	}
+}
+
+// layout is the version whose checks the packet meets.
+func (x *inspection) layout() decode.Version {
+	if x.packet.Type == decode.Connack && x.conn.version() == decode.V31 {
+		return decode.V31
+	}
+	return x.packet.Version
+}
+
+// describe fills the event.
+func (x *inspection) describe(from Side) {
+	c, p, s := x.conn, &x.packet, &x.conn.streams[from]
+	s.packets++
+	if p.Fault.Code == decode.NoFault {
+		x.counts.add(p.Type)
+	}
+	x.named, x.badText = false, false
+	x.event = event{
+		at: c.now, end: s.offset, number: c.streams[Client].packets + c.streams[Broker].packets,
+		id: p.ID, from: from, kind: p.Type, flags: p.Flags, code: p.ReasonCode,
+		hasKind: true, early: c.phase == awaiting,
+	}
+	switch p.Type {
+	case decode.Publish:
+		x.hasID = p.Flags.QoS() > 0 && (p.Readable() || p.ID != 0)
+		x.describePublish(s)
+	case decode.Subscribe, decode.Unsubscribe:
+		x.hasID = p.Readable() || p.ID != 0
+		x.describeRequest()
+	case decode.Puback, decode.Pubrec, decode.Pubrel, decode.Pubcomp, decode.Suback, decode.Unsuback:
+		x.hasID, x.items = p.Readable() || p.ID != 0, uint32(len(p.Codes))
+	default:
+	}
+}
+
+// inTurn judges a packet's place in the conversation. It reports whether the packet goes on to the
+// checks: one that has no place at all gets one finding, for that.
+func (x *inspection) inTurn() bool {
+	c := x.conn
+	switch {
+	case x.from == Client && x.kind == decode.Connect:
+		return x.connectInTurn()
+	case c.phase == stray:
+		return false
+	case x.packet.Fault.Code != decode.NoFault:
+		return true
+	case x.from == Broker && (c.phase != accepted || x.kind == decode.Connack) && !x.brokerInTurn():
+		return false
+	case c.streams[x.from].disconnected:
+		x.judgeAfterDisconnect()
+	}
+	return true
+}
+
+// apply moves the state on, for a packet that passes.
+func (x *inspection) apply() {
+	c := x.conn
+	switch x.kind {
+	case decode.Connect:
+		c.connectPassed()
+	case decode.Connack:
+		c.connackPassed(x)
+	case decode.Disconnect:
+		c.disconnectPassed(x)
+	case decode.Pingreq, decode.Pingresp:
+		c.pingPassed(&x.event)
+	case decode.Auth:
+	default:
+		if x.hasID {
+			c.submit(&x.event)
+		} else if x.packet.Oversize && (x.kind != decode.Publish || x.flags.QoS() > 0) {
+			c.blur(x.from)
+		}
+	}
+}
+
+// maySend reports whether the standard has this side send this type.
+func maySend(from Side, t decode.Type, version decode.Version) bool {
+	switch t {
+	case decode.Connect, decode.Subscribe, decode.Unsubscribe, decode.Pingreq:
+		return from == Client
+	case decode.Connack, decode.Suback, decode.Unsuback, decode.Pingresp:
+		return from == Broker
+	case decode.Disconnect:
+		return from == Client || version == decode.V5 || version == decode.UnknownVersion
+	default:
+		return true
+	}
+}

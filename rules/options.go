@@ -1,0 +1,96 @@
+package rules
+
+import (
+	"cmp"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+)
+
+// Options configures an Engine. The zero value monitors with the default limits.
+type Options struct {
+	Policy Policy
+	Limits Limits
+	// Report receives each finding, during the call that found it. It may be called from several
+	// goroutines at once, must not block in a proxy, and must not call the Engine or a Conn.
+	Report func(Finding)
+	// LimitReached is told each time that one of the Limits is reached, under the same terms.
+	LimitReached func(Limit)
+	// Sensor names this node in findings.
+	Sensor string
+	// DryRun marks kills in findings, and goes on as if the traffic had passed, which in a capture it has.
+	DryRun bool
+	// Trail is how many packet summaries each connection keeps for Finding.Trail. 0 keeps none.
+	Trail int
+	// Sequel, with Trail, receives the few packets that followed a finding on its connection,
+	// once they have passed or the connection has ended. It is called under the terms of Report.
+	Sequel func(findingID string, packets []Summary)
+	// Locate turns a Moment.Frame into a file and a frame number in it.
+	Locate func(frame uint64) (file string, number uint64)
+	// Store shares sessions with other engines. Without one they live in memory.
+	Store Store
+}
+
+// Limits bounds all that the wire can grow. A zero field takes its value from DefaultLimits.
+type Limits struct {
+	// Sessions bounds the sessions remembered with no connection. The longest idle goes first.
+	Sessions int
+	// History bounds the settled messages that a session remembers in each direction.
+	History int
+	// TotalHistory bounds the messages remembered in all sessions together.
+	TotalHistory int
+	// HeaderBytes bounds the part of one packet that is held: all but a PUBLISH's payload.
+	HeaderBytes int
+	// EarlyPackets bounds the packets of a connection that wait for its CONNACK to be judged.
+	EarlyPackets int
+	// AliasBytes bounds the topics behind the Topic Aliases of one direction of a connection.
+	AliasBytes int
+	// SubscriptionBytes bounds the filters remembered for one session.
+	SubscriptionBytes int
+}
+
+// DefaultLimits returns the limits that apply where none is set.
+func DefaultLimits() Limits {
+	return Limits{
+		Sessions:          1_000_000,
+		History:           4096,
+		TotalHistory:      8_000_000,
+		HeaderBytes:       decode.DefaultMaxHeader,
+		EarlyPackets:      4096,
+		AliasBytes:        1 << 20,
+		SubscriptionBytes: 256 << 10,
+	}
+}
+
+// Limit names a field of Limits, in snake case, such as "total_history".
+type Limit string
+
+// limit indexes the counters of limits reached.
+type limit uint8
+
+const (
+	limitSessions limit = iota
+	limitHistory
+	limitTotalHistory
+	limitHeaderBytes
+	limitEarlyPackets
+	limitAliasBytes
+	limitSubscriptionBytes
+)
+
+var limitNames = [...]Limit{
+	"sessions", "history", "total_history", "header_bytes", "early_packets", "alias_bytes", "subscription_bytes",
+}
+
+func (l Limits) withDefaults() Limits {
+	or := func(value, fallback int) int { return cmp.Or(max(value, 0), fallback) }
+	d := DefaultLimits()
+	return Limits{
+		Sessions:          or(l.Sessions, d.Sessions),
+		History:           or(l.History, d.History),
+		TotalHistory:      or(l.TotalHistory, d.TotalHistory),
+		HeaderBytes:       or(l.HeaderBytes, d.HeaderBytes),
+		EarlyPackets:      or(l.EarlyPackets, d.EarlyPackets),
+		AliasBytes:        or(l.AliasBytes, d.AliasBytes),
+		SubscriptionBytes: or(l.SubscriptionBytes, d.SubscriptionBytes),
+	}
+}

@@ -1,0 +1,185 @@
+package rules
+
+import (
+	"sync"
+	"time"
+
+	"github.com/zeebo/xxh3"
+)
+
+// session is what is known of one client identifier at one broker. It outlives connections.
+type session struct {
+	mu sync.Mutex
+	// owner is the accepted connection that opened last, while it is open.
+	owner *Conn
+	// ownerSerial stays when the owner closes.
+	ownerSerial uint64
+	book        *book
+	// user is a hash of the user name that the book belongs to, under seed.
+	user, seed uint64
+	// left is when the last owner closed, in Unix nanoseconds, and expiry its Session Expiry Interval.
+	left   int64
+	expiry uint32
+	// unanswered counts the CONNECTs on open connections that have had no answer.
+	unanswered int32
+	// certain says that all that happened since the last owner was accepted has been seen.
+	certain bool
+	// endSeen says that the broker closed the last owner's connection, so its expiry runs from left.
+	endSeen   bool
+	takeovers *takeovers
+	trail     *pastTrail
+
+	place // in the sessionTable, under its lock
+}
+
+// doubt notes that either side may have finished with what it owes, unseen.
+func (s *session) doubt() {
+	s.certain = false
+	if s.book != nil {
+		s.book.doubt()
+	}
+}
+
+func (c *Conn) user() uint64 { return xxh3.HashStringSeed(c.hello.username, c.seed) }
+
+// announce finds the session that a CONNECT names. Until it is accepted, nothing in it changes.
+func (c *Conn) announce() {
+	if !c.hello.readable || c.hello.clientID == "" {
+		return
+	}
+	s, first := c.engine.sessions.attach(c.brokerName(), c.hello.clientID)
+	s.mu.Lock()
+	c.session = s
+	s.unanswered++
+	c.facts |= unanswered
+	if first {
+		c.facts |= firstSeen
+	}
+	c.noteRival()
+	c.claimFromStore()
+}
+
+func (c *Conn) noteAnswer() {
+	if c.is(unanswered) {
+		c.facts &^= unanswered
+		c.session.unanswered--
+	}
+}
+
+// joinWhenReady joins the session once CONNACK has accepted the client and the Store has answered.
+func (c *Conn) joinWhenReady() {
+	if c.phase != accepted || c.session != nil && !c.is(unanswered) {
+		return
+	}
+	if c.hello.flags.Clean() || c.claim == nil || c.claim.ready() || c.reached(c.answered+storePatience) {
+		c.join()
+	}
+}
+
+// join makes an accepted connection its session's owner, and judges the packets that waited for that.
+func (c *Conn) join() {
+	s := c.session
+	c.noteAnswer()
+	switch {
+	case s == nil:
+		if c.book == nil {
+			c.book = new(book)
+		}
+	case c.serial < s.ownerSerial:
+		c.facts |= outOfTurn
+		s.doubt()
+		c.dropBook()
+	default:
+		c.takeOver(s)
+	}
+	c.replayEarly()
+}
+
+func (c *Conn) takeOver(s *session) {
+	if old := s.owner; old != nil {
+		old.handOver()
+	}
+	if !c.hello.flags.Clean() {
+		c.applyStore()
+	}
+	c.inheritTrail(s.trail)
+	carried := s.book != nil && !c.hello.flags.Clean() && !c.is(sessionGone) && s.user == c.user() && s.seed == c.seed
+	if carried {
+		c.dropBook()
+		c.book = s.book
+		c.book.resume(c)
+	} else {
+		s.book.release(c.engine)
+		if c.book == nil {
+			c.book = new(book)
+		}
+	}
+	if c.is(firstSeen) && c.is(sessionGone) && !c.is(blurred) {
+		c.facts |= newSession
+	}
+	s.owner, s.ownerSerial, s.book = c, c.serial, c.book
+	s.user, s.seed, s.expiry, s.certain = c.user(), c.seed, c.hello.expiry, !c.is(blurred)
+}
+
+// handOver ends a connection's ownership, as it closes or is taken over. The session's lock guards it.
+func (c *Conn) handOver() {
+	s := c.session
+	if s.expiry != 0 || !c.is(closed) {
+		c.markLostAcks()
+	}
+	s.trail = c.retireTrail()
+	s.left, s.endSeen = c.now.wall, c.streams[Broker].ended || c.streams[Client].disconnected
+	if c.is(blurred) {
+		s.certain = false
+	}
+	s.owner, c.book = nil, nil
+}
+
+// dropBook lets go of a book that no session holds.
+func (c *Conn) dropBook() {
+	if c.session == nil || c.session.book != c.book {
+		c.book.release(c.engine)
+	}
+	c.book = nil
+}
+
+func (c *Conn) leaveSession() {
+	s := c.session
+	if s == nil {
+		c.dropBook()
+		return
+	}
+	owned := s.owner == c
+	// The broker may have accepted a CONNECT whose answer we never saw.
+	inDoubt := c.is(unanswered | outOfTurn)
+	c.noteAnswer()
+	if owned {
+		c.handOver()
+		s.shelve(c)
+	}
+	c.dropBook()
+	if inDoubt {
+		s.doubt()
+	}
+	c.releaseToStore(owned, inDoubt)
+	c.session = nil
+	s.mu.Unlock()
+	c.engine.sessions.detach(s)
+}
+
+// takeoverGrace is how long a broker may take to notice that a connection has ended.
+const takeoverGrace = 5 * time.Second
+
+// shelve keeps no more of a session than its next connection can need.
+func (s *session) shelve(c *Conn) {
+	// A broker may close the old connection before it lets the next one resume even such a session.
+	if s.expiry == 0 && s.unanswered == 0 {
+		s.book.release(c.engine)
+		s.book, s.trail = nil, nil
+		return
+	}
+	if s.expiry == 0 {
+		s.certain = false
+	}
+	s.book.shrink(c.engine)
+}

@@ -1,0 +1,79 @@
+package rules
+
+import (
+	"math/bits"
+	"sync/atomic"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+)
+
+// Stats counts what an Engine has seen.
+type Stats struct {
+	Connections uint64
+	// Packets is indexed by the sending Side and the decode.Type.
+	Packets [2][16]uint64
+	// UninspectedBytes passed unread: after lost framing, or in a packet too large to hold.
+	UninspectedBytes uint64
+	// LimitsReached has an entry for every Limit.
+	LimitsReached map[Limit]uint64
+	// Sessions and History are what is held now: sessions, and the room for messages in them.
+	Sessions, History int
+}
+
+// Connections spread their counts over shards, so that cores seldom share a cache line.
+const counterShards = 64
+
+type counters struct {
+	packets     [counterShards][2][16]atomic.Uint64
+	uninspected atomic.Uint64
+	limits      [len(limitNames)]atomic.Uint64
+}
+
+// packetCounts gathers the packets of one call, to be added at its end.
+type packetCounts struct {
+	types  uint16
+	byType [16]uint32
+}
+
+func (p *packetCounts) add(t decode.Type) {
+	p.types |= 1 << t
+	p.byType[t&15]++
+}
+
+func (p *packetCounts) flush(to *[16]atomic.Uint64) {
+	for ; p.types != 0; p.types &= p.types - 1 {
+		t := bits.TrailingZeros16(p.types)
+		to[t].Add(uint64(p.byType[t]))
+		p.byType[t] = 0
+	}
+}
+
+// reached counts one of our own limits, which is never the device's fault.
+func (e *Engine) reached(l limit) {
+	e.counters.limits[l].Add(1)
+	if e.options.LimitReached != nil {
+		e.options.LimitReached(limitNames[l])
+	}
+}
+
+// Stats returns the counts so far.
+func (e *Engine) Stats() Stats {
+	stats := Stats{
+		Connections:      e.opened.Load(),
+		UninspectedBytes: e.counters.uninspected.Load(),
+		LimitsReached:    map[Limit]uint64{},
+		Sessions:         e.sessions.count(),
+		History:          int(e.sessions.messages.Load()),
+	}
+	for shard := range e.counters.packets {
+		for from := range stats.Packets {
+			for t := range stats.Packets[from] {
+				stats.Packets[from][t] += e.counters.packets[shard][from][t].Load()
+			}
+		}
+	}
+	for i, name := range limitNames {
+		stats.LimitsReached[name] = e.counters.limits[i].Load()
+	}
+	return stats
+}

@@ -1,0 +1,121 @@
+package rules
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"sync"
+	"time"
+)
+
+// Store keeps sessions where several engines can reach them.
+type Store interface {
+	// Claim is called at each CONNECT that names a session, and must not block. It calls loaded once,
+	// from any goroutine, or at once: with the session's record, or nil if there is none or the store
+	// failed. current promises that no connection has used the session since the record was written,
+	// or, with nil, that there is no record. Until then packets pass and their verdicts wait, for 2s at most.
+	//
+	// The engine calls release once, when the connection ends, and it must not block either. It gets
+	// the new record, or nil if this connection cannot vouch for the session, which then stays stale.
+	Claim(key string, loaded func(record []byte, current bool)) (release func(record []byte))
+}
+
+// storePatience is how long after CONNACK verdicts wait for the Store.
+const storePatience = 2 * time.Second
+
+// claim is a connection's request to the Store. Its lock is the last that anyone takes.
+type claim struct {
+	release func(record []byte)
+
+	mu                sync.Mutex
+	link              Link
+	record            []byte
+	answered, current bool
+}
+
+func (c *Conn) claimFromStore() {
+	if c.engine.options.Store == nil {
+		return
+	}
+	key := sha256.Sum256(fmt.Appendf(nil, "%q %q", c.brokerName(), c.hello.clientID))
+	c.claim = &claim{link: c.info.Link}
+	c.claim.release = c.engine.options.Store.Claim(hex.EncodeToString(key[:]), c.claim.load)
+}
+
+func (cl *claim) load(record []byte, current bool) {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	if cl.answered {
+		return
+	}
+	cl.record, cl.answered, cl.current = record, true, current
+	if cl.link != nil {
+		cl.link.Wake()
+	}
+}
+
+func (cl *claim) ready() bool {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	return cl.answered
+}
+
+// take returns the answer so far. A later one is too late, and is ignored.
+func (cl *claim) take() (record []byte, current bool) {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	record, current = cl.record, cl.current
+	cl.record, cl.answered, cl.current, cl.link = nil, true, false, nil
+	return record, current
+}
+
+func (c *Conn) awaitStore() {
+	if c.claim != nil && c.is(deferring) {
+		c.joinWhenReady()
+	}
+}
+
+// applyStore brings the session up to date with the Store's answer, and reports whether it is current.
+// If not, another node may have served the client, and what is owed is in doubt.
+func (c *Conn) applyStore() bool {
+	if c.claim == nil {
+		return true
+	}
+	s := c.session
+	data, current := c.claim.take()
+	if data != nil || !current {
+		c.facts &^= firstSeen
+	}
+	record, err := parseRecord(data)
+	usable := err == nil && record.SeedCheck == seedCheck(c.seed)
+	if usable && (current || s.book == nil || record.Left > s.left) {
+		s.restore(c.engine, record, c.seed)
+	}
+	if !current || !usable {
+		s.doubt()
+	}
+	return current
+}
+
+// releaseToStore writes the session back. A connection that never owned it passes on the record that
+// it was given, with the doubt that it has cast.
+func (c *Conn) releaseToStore(owned, inDoubt bool) {
+	if c.claim == nil {
+		return
+	}
+	s := c.session
+	vouched := owned
+	if !owned && s.owner == nil && c.phase != accepted {
+		vouched = c.applyStore()
+		if inDoubt || c.hello.flags.Clean() {
+			s.doubt()
+		}
+	}
+	c.claim.take()
+	var record []byte
+	if vouched {
+		record = s.export(c.seed)
+	}
+	c.claim.release(record)
+	c.claim = nil
+}

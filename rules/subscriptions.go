@@ -1,0 +1,4 @@
+package rules
+
+// subscriptionTable holds the filters of a session.
+type subscriptionTable struct{}

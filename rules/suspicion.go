@@ -1,0 +1,173 @@
+package rules
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// suspicion is a twin that becomes a finding unless its original is settled or re-sent in time.
+type suspicion struct {
+	conn     *Conn
+	ledger   *ledger
+	twin     event
+	original trace
+	// since is when the original was last sent on this connection.
+	since time.Duration
+	// fallback is a proved fault of the same packet, reported if the suspicion is dropped.
+	fallback *charge
+	dropped  bool
+}
+
+// maxSuspicions bounds those that one connection has waiting.
+const maxSuspicions = 4096
+
+func (s *suspicion) due() time.Duration {
+	return max(s.since, s.conn.answered) + s.conn.wait(resendNewID)
+}
+
+// convict reports a twin that the wire proves to be a copy.
+func (c *Conn) convict(l *ledger, o *original, twin *event) {
+	if earlier, told := l.visit.reported[o.serial]; told && earlier == Certain && (c.engine.options.DryRun || c.ruling(resendNewID, Certain) != killed) {
+		return
+	}
+	if s := l.suspicions[o.serial]; s != nil && s.conn == c {
+		s.drop()
+	}
+	if o.inFlight != nil {
+		o.inFlight.marks |= renumbered
+	}
+	c.accuseTwin(l, twin, &o.trace, Certain)
+}
+
+func (c *Conn) suspect(l *ledger, o *original, holder *message, twin *event) {
+	if _, told := l.visit.reported[o.serial]; told || c.phase == refused {
+		return
+	}
+	if s := l.suspicions[o.serial]; s != nil && s.conn == c {
+		return
+	}
+	if o.inFlight != nil {
+		o.inFlight.marks |= renumbered
+	}
+	s := &suspicion{conn: c, ledger: l, twin: twin.keep(), original: o.trace}
+	if !o.has(carried) {
+		s.since = o.clock
+	}
+	if c.phase != awaiting && s.due() <= c.now.clock {
+		c.accuseTwin(l, twin, &o.trace, Suspected)
+		return
+	}
+	if holder != nil && c.holderConfidence(holder) == Certain && twin.id != 0 {
+		s.fallback = new(c.inUseCharge(holder, twin))
+	}
+	c.await(s)
+}
+
+// await queues a suspicion, in the order in which they ripen.
+func (c *Conn) await(s *suspicion) {
+	p, l := c.pending(), s.ledger
+	if len(p.suspicions) >= 2*maxSuspicions {
+		p.suspicions = slices.DeleteFunc(p.suspicions, func(s *suspicion) bool { return s.dropped })
+	}
+	if len(l.suspicions) >= maxSuspicions {
+		c.engine.reached(limitHistory)
+		return
+	}
+	i := len(p.suspicions)
+	for i > 0 && p.suspicions[i-1].since > s.since {
+		i--
+	}
+	p.suspicions = slices.Insert(p.suspicions, i, s)
+	if l.suspicions == nil {
+		l.suspicions = map[uint32]*suspicion{}
+	}
+	l.suspicions[s.original.serial] = s
+	c.arm(s.due())
+}
+
+func (s *suspicion) drop() {
+	s.dropped = true
+	if s.ledger.suspicions[s.original.serial] == s {
+		delete(s.ledger.suspicions, s.original.serial)
+	}
+}
+
+// acquit drops the suspicion about an original that has settled, or come back under its own identifier.
+func (c *Conn) acquit(l *ledger, serial uint32) {
+	if len(l.suspicions) == 0 {
+		return
+	}
+	s := l.suspicions[serial]
+	if s == nil {
+		return
+	}
+	s.drop()
+	if s.fallback != nil && s.conn == c {
+		c.accuse(&s.twin, *s.fallback)
+	}
+}
+
+func (c *Conn) ripenDue() {
+	if c.phase != awaiting {
+		c.ripen(func(s *suspicion) bool { return c.reached(s.due()) })
+	}
+}
+
+// ripenAll is for a connection that a peer has ended.
+func (c *Conn) ripenAll() { c.ripen(func(*suspicion) bool { return true }) }
+
+func (c *Conn) ripen(ripe func(*suspicion) bool) {
+	for p := c.extra; p != nil && len(p.suspicions) > 0 && !c.stopped(); {
+		s := p.suspicions[0]
+		if !s.dropped && !ripe(s) {
+			return
+		}
+		p.suspicions[0], p.suspicions = nil, p.suspicions[1:]
+		if !s.dropped {
+			s.drop()
+			c.accuseTwin(s.ledger, &s.twin, &s.original, Suspected)
+		}
+	}
+}
+
+func (c *Conn) dropSuspicions() {
+	if c.extra != nil {
+		for _, s := range c.extra.suspicions {
+			s.drop()
+		}
+		c.extra.suspicions = nil
+	}
+}
+
+func (c *Conn) accuseTwin(l *ledger, twin *event, first *trace, confidence Confidence) {
+	// A connection that has lost the session leaves the ledger to its new owner.
+	if v := &l.visit; c.book != nil {
+		if v.reported == nil || len(v.reported) >= assumedHistory {
+			v.reported = map[uint32]Confidence{}
+		}
+		v.reported[first.serial] = confidence
+	}
+	ch := charge{
+		rule: resendNewID, confidence: confidence, cites: citeSameID[twin.from], original: first.witness(twin.from, twin.kind),
+		details: details{"original_packet_id": int64(first.id), "dup": twin.dup(), "after_reconnect": first.has(carried)},
+	}
+	verb := "was re-sent"
+	if confidence == Suspected {
+		verb = "seems to have been re-sent"
+	}
+	ch.message = fmt.Sprintf("%s %s as %d", twin.labelAs(first.id), verb, twin.id)
+	if first.has(carried) {
+		ch.cites = citeSameIDResumed[twin.from]
+		ch.message += " after a reconnect"
+	}
+	switch {
+	case first.has(ackLost):
+		ch.details["ack_lost"] = true
+		ch.message += "; its PUBACK passed here and did not arrive"
+	case confidence == Suspected && first.has(owed):
+		ch.message += "; the original is still unfinished"
+	}
+	c.addOriginalFrame(ch.details, first.frame, twin)
+	c.accuse(twin, ch)
+}

@@ -1,0 +1,51 @@
+package rules
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Moment is when something happened and, in a capture, where.
+type Moment struct {
+	Time time.Time
+	// Frame counts from 1 through all the files of a capture. It is 0 in a proxy.
+	Frame uint64
+}
+
+// ConnInfo describes a connection as it opens.
+type ConnInfo struct {
+	ClientAddr, BrokerAddr netip.AddrPort
+	// BrokerName scopes client identifiers. It defaults to BrokerAddr.
+	BrokerName string
+	Listener   string
+	// Subject is that of the client's TLS certificate.
+	Subject string
+	// MidStream says that the start of the connection was not seen. The first bytes of each
+	// direction must still start a packet.
+	MidStream bool
+	// Link may be nil. Lost PUBACKs then go unnoticed.
+	Link Link
+}
+
+// Link is what the engine asks of the transport under a Conn. Its methods may be called from any
+// goroutine, until Conn.Close returns. They must not block, call the engine, or take a lock that is
+// held around a call to any Conn.
+type Link interface {
+	// Delivered returns how much of the MQTT stream towards a side its TCP has acknowledged, counted
+	// in the bytes given to Inspect and Gap. In doubt it must err high, or return false.
+	Delivered(to Side) (bytes uint64, known bool)
+	// Wake asks for a call to Tick soon, because a Store has answered.
+	Wake()
+}
+
+// Verdict says what to do with the bytes given to Inspect.
+type Verdict struct {
+	// Cleared counts the leading bytes to forward. It is all of them unless Kill or Hold is set.
+	Cleared int
+	// Kill says to forward the cleared bytes and cut the connection. See Conn.Farewell.
+	Kill bool
+	// Hold says that the rest of a client's bytes has been inspected and waits for a verdict that
+	// needs CONNACK. Keep it, and read no more from the client while Conn.Holding. Then forward it,
+	// unless a Kill came meanwhile. A hold lasts 2s at most, and never happens in Monitor or a dry run.
+	Hold bool
+}

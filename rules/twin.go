@@ -1,0 +1,186 @@
+package rules
+
+import (
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+)
+
+// A twin is a PUBLISH with the content of a remembered message, the original, under another
+// identifier. It is a renumbered re-send or an honest repeat, and this file grades the evidence.
+
+var (
+	citeSameID = bySender{{"MQTT-2.3.1-3", "MQTT-4.4.0-1"}, {"MQTT-2.3.1-4", "MQTT-4.4.0-1"}}
+	// citeSameIDResumed adds the duty that comes with a resumed session.
+	citeSameIDResumed = bySender{{"MQTT-2.3.1-3 MQTT-4.4.0-1", "MQTT-4.4.0-1"}, {"MQTT-2.3.1-4 MQTT-4.4.0-1", "MQTT-4.4.0-1"}}
+	// citeFirstSend is indexed by QoS too.
+	citeFirstSend = [3]bySender{
+		1: {{"MQTT-4.3.2-1", "MQTT-4.3.2-2"}, {"MQTT-4.3.2-1 MQTT-3.3.1-3", "MQTT-4.3.2-2 MQTT-3.3.1-3"}},
+		2: {{"MQTT-4.3.3-1", "MQTT-4.3.3-2"}, {"MQTT-4.3.3-1 MQTT-3.3.1-3", "MQTT-4.3.3-2 MQTT-3.3.1-3"}},
+	}
+)
+
+var resendNewID = register(rule{
+	Rule: Rule{
+		ID: "resend-new-id", Severity: High, Action: Kill, After: time.Second,
+		Summary: "A packet is re-sent under a new Packet Identifier.",
+		Why: "The receiver takes the copy for a new message, so even QoS 2 delivers it twice: " +
+			"a valve opens twice, or a meter reading is billed twice.",
+		Cause: "After a timeout or a reconnect the application calls publish again, and the library takes the next identifier.",
+		Fix:   "Store each message with its identifier until it is acknowledged, and re-send that same packet with DUP set.",
+	},
+	cites: flatten(citeSameID, citeSameIDResumed),
+})
+
+var dupWithoutOriginal = register(rule{
+	Rule: Rule{
+		ID: "dup-without-original", Severity: Low,
+		Summary: "A PUBLISH has DUP set in a clean session that has carried no first copy.",
+		Why:     "The message is left over from a session that both sides had to discard, and may have been delivered already.",
+		Cause:   "The library replays its store into a clean session, or a broker copies the publisher's DUP flag.",
+		Fix:     "Clear the store at a clean CONNECT, or ask for a lasting session. Send every first copy with DUP=0.",
+	},
+	cites: flatten(citeFirstSend[:]...),
+})
+
+// original is the remembered message that a twin equals: the oldest owed one, else the newest settled.
+type original struct {
+	trace
+	// inFlight is set while it is owed.
+	inFlight *message
+	// habit says that another message has settled with this content.
+	habit bool
+}
+
+type twinVerdict uint8
+
+const (
+	honestRepeat twinVerdict = iota
+	strayDup
+	suspectCopy
+	provedCopy
+)
+
+// judgeTwin judges a packet by its content. It reports whether that has accounted for the packet.
+func (c *Conn) judgeTwin(l *ledger, holder *message, ev *event) bool {
+	o, found := c.findOriginal(l, holder, ev)
+	verdict := honestRepeat
+	switch {
+	case found:
+		verdict = c.gradeTwin(l, &o, ev)
+	case holder != nil || !ev.dup():
+	case c.is(fresh):
+		verdict = strayDup
+	default:
+		c.explain(l, ev.content)
+		c.judgeStaleState(ev)
+	}
+	switch verdict {
+	case strayDup:
+		l.visit.hadStrayDup = true
+		c.accuse(ev, charge{
+			rule: dupWithoutOriginal, confidence: sureIf(!l.history.cut && !c.is(renewed)), cites: citeFirstSend[ev.qos()][ev.from],
+			message: ev.label() + " has DUP set, but this clean session has carried no first copy under that identifier",
+		})
+	case suspectCopy:
+		c.suspect(l, &o, holder, ev)
+	case provedCopy:
+		c.convict(l, &o, ev)
+	default:
+	}
+	return verdict != honestRepeat
+}
+
+func (c *Conn) findOriginal(l *ledger, holder *message, ev *event) (o original, found bool) {
+	// With DUP=0 a broker may send one copy for each matching subscription.
+	if ev.from == Broker && !ev.dup() {
+		return o, false
+	}
+	if m := l.flights.oldestOwed(ev.content); m != nil {
+		o.trace, o.inFlight = m.trace, m
+	} else if s := c.settledOriginal(l, holder, ev); s != nil {
+		o.trace = s.trace
+	} else {
+		return o, false
+	}
+	serial := o.serial
+	o.habit = l.history.newest(ev.content, func(s *settled) bool { return s.serial != serial }) != nil
+	// Under an identifier that other content holds, a twin's content must never have settled.
+	return o, holder == nil || l.history.newest(ev.content, anyMessage) == nil
+}
+
+func (c *Conn) settledOriginal(l *ledger, holder *message, ev *event) *settled {
+	if holder != nil || ev.kind != decode.Publish {
+		return nil
+	}
+	lost := c.lostAck(l, ev)
+	if !ev.dup() {
+		return lost
+	}
+	place, newest := l.history.search(ev.content, anyMessage)
+	if newest != nil && place < l.visit.start {
+		newest.marks |= carried
+	}
+	return newest
+}
+
+// gradeTwin is the table of the manual's page on verdicts. The first row that fits decides.
+func (c *Conn) gradeTwin(l *ledger, o *original, ev *event) twinVerdict {
+	if !ev.dup() {
+		if ev.from == Client && (o.has(owed) || o.has(ackLost)) && !o.habit {
+			return suspectCopy // row 6
+		}
+		return honestRepeat // row 7
+	}
+	_, explained := l.visit.explained[ev.content]
+	switch {
+	case c.provedOnFreshConnection(l, o, ev), c.provedAfterReconnect(l, o):
+		if l.history.cut {
+			return suspectCopy // the true original may be among what we forgot
+		}
+		return provedCopy // rows 1 and 2
+	case c.is(fresh):
+		return strayDup // row 3
+	case explained:
+		return honestRepeat // row 4
+	case o.has(owed) || !o.habit:
+		return suspectCopy // row 5
+	default:
+		return honestRepeat // row 7
+	}
+}
+
+// provedOnFreshConnection is row 1. All but its first condition spare a library that replays an old
+// message into a clean session.
+func (c *Conn) provedOnFreshConnection(l *ledger, o *original, ev *event) bool {
+	return c.is(fresh) &&
+		!o.has(firstDup) &&
+		int16(ev.id-o.id) > 0 &&
+		!l.visit.hadStrayDup
+}
+
+// provedAfterReconnect is row 2: the original had to be the first re-send with this content.
+func (c *Conn) provedAfterReconnect(l *ledger, o *original) bool {
+	return o.has(owed) &&
+		o.has(carried) &&
+		!o.has(inDoubt) &&
+		(c.session == nil || c.session.unanswered == 0) &&
+		!o.has(hadPubrec) &&
+		!o.has(resent) &&
+		o.has(orderly) &&
+		!o.habit &&
+		!l.disordered
+}
+
+// explain notes a content that was sent with DUP=1 and was no twin: its first copy may have been
+// lost, and so may that of an equal message.
+func (c *Conn) explain(l *ledger, content digest) {
+	v := &l.visit
+	if c.is(fresh) {
+		return
+	}
+	if v.explained == nil || len(v.explained) >= assumedHistory {
+		v.explained = map[digest]struct{}{}
+	}
+	v.explained[content] = struct{}{}
+}

@@ -1,0 +1,151 @@
+package rules
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+)
+
+var (
+	citeAnswerDue = map[decode.Type]clause{
+		decode.Puback:   {"MQTT-3.3.4-1 MQTT-4.3.2-2", "MQTT-3.3.4-1 MQTT-4.3.2-4"},
+		decode.Pubrec:   {"MQTT-3.3.4-1 MQTT-4.3.3-2", "MQTT-3.3.4-1 MQTT-4.3.3-8"},
+		decode.Pubrel:   {"MQTT-4.3.3-1", "MQTT-4.3.3-4"},
+		decode.Pubcomp:  {"MQTT-4.3.3-2", "MQTT-4.3.3-11"},
+		decode.Suback:   {"MQTT-3.8.4-1", "MQTT-3.8.4-1"},
+		decode.Unsuback: {"MQTT-3.10.4-4 MQTT-3.10.4-5", "MQTT-3.10.4-4 MQTT-3.10.4-5"},
+		decode.Pingresp: {"MQTT-3.12.4-1", "MQTT-3.12.4-1"},
+	}
+	citeResendDue = clause{"MQTT-4.4.0-1", "MQTT-4.4.0-1"}
+)
+
+var answerMissing = register(rule{
+	Rule: Rule{
+		ID: "answer-missing", Severity: Medium, After: 30 * time.Second,
+		Summary: "A packet that must be answered gets no answer while the connection stays open.",
+		Why:     "Its identifier and its slot stay taken, and once all slots are, nothing more is sent.",
+		Cause:   "The receiver is stuck or overloaded, or it skips the ack for a message that it drops.",
+		Fix:     "Answer every packet, also one that is refused or ignored, and keep slow handlers off the network thread.",
+	},
+	cites: inTypeOrder(citeAnswerDue),
+})
+
+var resendMissing = register(rule{
+	Rule: Rule{
+		ID: "resend-missing", Severity: Medium, After: 10 * time.Second,
+		Summary: "A resumed session never brings back a PUBLISH or PUBREL that it owes.",
+		Why:     "The message may be lost in spite of its QoS, and at QoS 2 the receiver keeps its identifier blocked.",
+		Cause:   "The client asks for a lasting session but keeps its messages only in memory, or not at all.",
+		Fix:     "Store unacknowledged packets and re-send them after CONNACK, or connect with a clean session.",
+	},
+	cites: []clause{citeResendDue},
+})
+
+// awaitAnswers reports the oldest packet that has waited too long in each direction. Those that are
+// overdue with it share its cause.
+func (c *Conn) awaitAnswers() {
+	wait := c.wait(answerMissing)
+	if p := c.extra; p != nil && p.pings > 0 && c.reached(max(p.pinged.clock, c.answered)+wait) {
+		p.pings = 0
+		c.accuseUnanswered(&event{at: c.backdated(p.pinged.clock+wait, p.pinged.frame), from: Broker, kind: decode.Pingreq}, decode.Pingresp, 1)
+	}
+	if c.book == nil {
+		return
+	}
+	c.book.each(func(sender Side, l *ledger) {
+		oldest, count := l.overdue(func(m *message) bool {
+			return !m.has(carried) && c.reached(max(m.clock, c.answered)+wait)
+		})
+		// A message that has a twin, or whose sender may be done with it, has had its finding or needs none.
+		if oldest == nil || oldest.wants == decode.Pubrel && oldest.has(inDoubt|renumbered) {
+			return
+		}
+		ev := event{at: c.backdated(oldest.clock+wait, oldest.frame), from: sender.Peer(), kind: oldest.kind, id: oldest.id, hasID: true}
+		switch oldest.wants {
+		case decode.Pubrel:
+			ev.from, ev.kind = sender, decode.Pubrec
+		case decode.Pubcomp:
+			ev.kind = decode.Pubrel
+		default:
+		}
+		c.accuseUnanswered(&ev, oldest.wants, count)
+	})
+}
+
+// overdue marks the messages that are newly late, and returns the oldest and their number.
+func (l *ledger) overdue(late func(*message) bool) (oldest *message, count int) {
+	for m := range l.flights.holders {
+		if m.has(overdue) || !late(m) {
+			continue
+		}
+		m.marks |= overdue
+		if count++; oldest == nil || precedes(m.serial, oldest.serial) {
+			oldest = m
+		}
+	}
+	return oldest, count
+}
+
+// accuseUnanswered charges ev.from, who owes the answer to the packet that ev describes.
+func (c *Conn) accuseUnanswered(ev *event, wanted decode.Type, count int) {
+	if c.streams[ev.from].blind || c.unreachable(ev.from) {
+		return
+	}
+	ev.hasKind = true
+	c.accuse(ev, charge{
+		rule: answerMissing, confidence: Suspected, cites: citeAnswerDue[wanted],
+		message: fmt.Sprintf("%s has had no %s for %s", ev.label(), wanted, c.wait(answerMissing)),
+		details: details{"awaiting": wanted.String(), "unanswered": int64(count)},
+	})
+}
+
+// unreachable reports whether bytes on their way to a side have not arrived, which excuses its silence.
+func (c *Conn) unreachable(to Side) bool {
+	delivered, known := c.delivered(to)
+	return known && delivered < c.streams[to.Peer()].offset
+}
+
+func (c *Conn) pingPassed(ev *event) {
+	if ev.kind == decode.Pingresp {
+		if p := c.extra; p != nil && p.pings > 0 {
+			p.pings, p.pinged = p.pings-1, ev.at
+		}
+		return
+	}
+	p := c.pending()
+	if p.pings++; p.pings == 1 {
+		p.pinged = ev.at
+		c.arm(ev.at.clock + c.wait(answerMissing))
+	}
+}
+
+func (c *Conn) awaitResends() {
+	wait := c.wait(resendMissing)
+	if c.book == nil || !c.is(resumed) || c.is(blurred) {
+		return
+	}
+	c.book.each(func(sender Side, l *ledger) {
+		if l.flights.count == 0 || !c.reached(c.answered+wait) {
+			return
+		}
+		// Receive Maximum may be what holds a re-send back.
+		if quota := int(c.streams[sender].quota); quota > 0 && l.visit.unfinished >= quota {
+			c.arm(c.now.clock + max(wait, time.Second))
+			return
+		}
+		oldest, count := l.overdue(func(m *message) bool { return m.has(carried) && !m.has(inDoubt|renumbered) })
+		if oldest == nil || c.unreachable(sender) {
+			return
+		}
+		ev := event{at: c.backdated(c.answered+wait, oldest.frame), from: sender, kind: decode.Publish, id: oldest.id, hasKind: true, hasID: true}
+		if !oldest.has(owed) {
+			ev.kind = decode.Pubrel
+		}
+		c.accuse(&ev, charge{
+			rule: resendMissing, confidence: Suspected, cites: citeResendDue, original: oldest.witness(sender, decode.Publish),
+			message: fmt.Sprintf("%s was unfinished when the last connection ended, and is not back %s after the session resumed", ev.label(), wait),
+			details: details{"missing": int64(count)},
+		})
+	})
+}
