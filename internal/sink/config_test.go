@@ -78,6 +78,7 @@ func TestMistakesAreNamedAndSecretsAreNot(t *testing.T) {
 		"syslog://h?batch=-1":                        "must not be negative",
 		"syslog://h?queue=100":                       "queue is a size in bytes",
 		"file:":                                      "names no file",
+		"file:x?max_size=1,5GB":                      "is no size",
 		"file:x?max_size=big":                        `"big" is no size`,
 		"opensearch+http://h?format=cef":             "takes JSON documents",
 		"opensearch+http://h?password_env=PASSWORD":  "username goes together",

@@ -40,8 +40,6 @@ type hecEnvelope struct {
 
 type hecAnswer struct {
 	Code int `json:"code"`
-	// Invalid counts from 0. The events ahead of it were stored.
-	Invalid *int `json:"invalid-event-number"`
 }
 
 func openHEC(t *target) (transport, error) {
@@ -83,11 +81,9 @@ func hecFailure(events []*format.Event, err error) attempt {
 	if !ok || status.code != http.StatusBadRequest || json.Unmarshal(status.body, &answer) != nil || !slices.Contains(hecBadEvent, answer.Code) {
 		return failed(events, err)
 	}
-	if answer.Invalid == nil || *answer.Invalid < 0 || *answer.Invalid >= len(events) {
-		return failed(events, fmt.Errorf("%w: %w", errRefused, err))
-	}
-	bad := *answer.Invalid
-	return attempt{refused: events[bad : bad+1], refusal: err, again: events[bad+1:]}
+	// The answer numbers the bad event, but not always from the same base. Halving the request
+	// repeats a few events, where trusting the number could drop the wrong one.
+	return failed(events, fmt.Errorf("%w: %w", errRefused, err))
 }
 
 func (h *hecTransport) body(events []*format.Event) ([]byte, error) {

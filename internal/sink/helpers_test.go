@@ -111,6 +111,10 @@ func (in *inbox) ids() (list []string) {
 	return list
 }
 
+func (in *inbox) distinctIDs() []string {
+	return slices.Compact(slices.Sorted(slices.Values(in.ids())))
+}
+
 func (in *inbox) sum(kind format.Kind) (total int) {
 	for _, event := range in.events(kind) {
 		total += int(event.Count)

@@ -97,7 +97,7 @@ func TestHTTPSinksOutlastEveryFailure(t *testing.T) {
 	require.NoError(t, drain(t, set))
 	for _, r := range []*receiver{hec, webhook, bulk} {
 		// On a slow machine an attempt can time out after the receiver has stored it.
-		assert.Equal(t, ids(0, 50), slices.Compact(slices.Sorted(slices.Values(r.ids()))))
+		assert.Equal(t, ids(0, 50), r.distinctIDs())
 	}
 	for _, stats := range set.Stats() {
 		assert.EqualValues(t, 50, stats.Delivered)
@@ -124,7 +124,7 @@ func TestABadEventCostsOnlyItself(t *testing.T) {
 		offer(set, 0, 20)
 		r.down.Store(false)
 		assert.ErrorContains(t, drain(t, set), "1 lost): the receiver refused them, first "+id(7))
-		assert.Equal(t, slices.Concat(ids(0, 7), ids(8, 20)), r.ids())
+		assert.Equal(t, slices.Concat(ids(0, 7), ids(8, 20)), r.distinctIDs())
 		assert.Equal(t, 1, r.sum(format.Loss))
 	}
 }
