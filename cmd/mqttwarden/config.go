@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -23,8 +24,9 @@ var _ = register(func() *cli.Command {
 			Usage:     "validate a config file, and the certificates and secrets that it names",
 			ArgsUsage: "FILE",
 			Description: "Prints what the file sets and exits 0, or names the line at fault and exits 2. " +
-				"It opens no port and contacts nothing, so it is safe beside a running proxy.",
-			Flags: append(settingFlags(settingGroup{settings: []setting{configFile}}),
+				"It opens no port and contacts nothing, so it is safe beside a running proxy. " +
+				"It also takes the flags and variables of the proxy command, to check them with the file.",
+			Flags: append(settingFlags(settingGroup{settings: allSettings(), hidden: true}),
 				&cli.BoolFlag{Name: "skip-files", Usage: "do not read the files that it names, as on a build machine"}),
 			Action: checkConfig,
 		}},
@@ -45,10 +47,11 @@ func checkConfig(c *cli.Context) error {
 			return err
 		}
 		var warnings []string
-		if !c.Bool("skip-files") {
-			if warnings, err = cfg.CheckFiles(time.Now()); err != nil {
-				return err
-			}
+		if err = cfg.CheckTLS(); err == nil && !c.Bool("skip-files") {
+			warnings, err = cfg.CheckFiles(time.Now())
+		}
+		if err != nil {
+			return err
 		}
 		if _, err := io.WriteString(c.App.Writer, describeConfig(path, cfg, warnings)); err != nil {
 			return err
@@ -72,6 +75,11 @@ func describeConfig(path string, cfg *config.Config, warnings []string) string {
 	for _, listener := range cfg.Listeners {
 		row("listener", listener.String())
 	}
+	if len(cfg.Sinks) > 0 {
+		row("sinks", strconv.Itoa(len(cfg.Sinks))+`; "mqttwarden test-sink" tries them`)
+	}
+	row("spool", cfg.Spool.Dir)
+	row("evidence", cfg.Evidence.Dir)
 	row("admin", cfg.Admin.Listen)
 	for _, warning := range warnings {
 		row("warning", warning)

@@ -39,13 +39,14 @@ const (
 type settingGroup struct {
 	title    string
 	settings []setting
+	hidden   bool
 }
 
 var (
 	configFile = setting{flag: "config", alias: "c", usage: "read settings from the YAML `FILE`"}
 	modeFlag   = setting{flag: "mode", key: "mode", usage: "what to kill: `MODE` is monitor (nothing; the default), enforce or strict"}
 
-	judgeSettings = settingGroup{"", []setting{
+	judgeSettings = settingGroup{settings: []setting{
 		configFile,
 		modeFlag,
 		{flag: "format", key: "format", usage: "write findings as `FORMAT`: text, json, cef, leef, ecs or ocsf"},
@@ -53,20 +54,20 @@ var (
 		{flag: "color", key: "color", usage: "`WHEN` to use colour: auto, always or never"},
 		{flag: "sensor", key: "sensor", usage: "the `NAME` of this node in findings (a proxy's default: the host name)"},
 	}}
-	sinkSettings = settingGroup{"SIEM", []setting{
+	sinkSettings = settingGroup{title: "SIEM", settings: []setting{
 		{flag: "sink", key: "sinks", shape: urlList, usage: "also send findings to `URL`, such as syslog+tcp://127.0.0.1:514?format=cef"},
 		{flag: "spool", key: "spool.dir", usage: "keep undelivered findings in `DIR`"},
 		{flag: "evidence", key: "evidence.dir", usage: "write a small capture of each second CONNECT or re-send to `DIR`"},
 	}}
-	logSettings = settingGroup{"Log", []setting{
+	logSettings = settingGroup{title: "Log", settings: []setting{
 		{flag: "log-level", key: "log.level", usage: "log from `LEVEL` up: debug, info (the default), warn or error"},
 		{flag: "log-format", key: "log.format", usage: "write the log as `FORMAT`: text or json"},
 	}}
-	routeSettings = settingGroup{"", []setting{
+	routeSettings = settingGroup{settings: []setting{
 		{flag: "listen", alias: "l", key: "listen", shape: commaList, usage: "accept devices at `URL`: host:port, mqtt://, mqtts://, ws:// or wss:// (default: " + config.DefaultListen + ")"},
 		{flag: "upstream", alias: "u", key: "upstream.url", shape: commaList, usage: "the broker's `URL`; several are tried in order"},
 	}}
-	deviceSettings = settingGroup{"Towards devices", []setting{
+	deviceSettings = settingGroup{title: "Towards devices", settings: []setting{
 		{flag: "tls-cert", key: "tls.cert", usage: "the certificate chain of mqtts and wss listeners, a PEM `FILE`"},
 		{flag: "tls-key", key: "tls.key", usage: "the private key of --tls-cert, a PEM `FILE`"},
 		{flag: "tls-client-ca", key: "tls.client_ca", usage: "demand client certificates signed by an authority in `FILE`"},
@@ -77,7 +78,7 @@ var (
 		{flag: "max-connections", key: "limits.connections", usage: "hold at most `N` connections"},
 		{flag: "max-connections-per-address", key: "limits.connections_per_address", usage: "hold at most `N` connections from one address"},
 	}}
-	brokerSettings = settingGroup{"Towards the broker", []setting{
+	brokerSettings = settingGroup{title: "Towards the broker", settings: []setting{
 		{flag: "broker-name", key: "upstream.name", usage: "the `NAME` that sessions are kept under (default: the first upstream)"},
 		{flag: "upstream-ca", key: "upstream.tls.ca", usage: "trust the authorities in `FILE` instead of the system's"},
 		{flag: "upstream-server-name", key: "upstream.tls.server_name", usage: "expect `NAME` in the broker's certificate"},
@@ -86,7 +87,7 @@ var (
 		{flag: "upstream-source", key: "upstream.source", shape: commaList, usage: "dial from the local `ADDRESS`; each one adds a range of ports"},
 		{flag: "send-proxy", key: "upstream.send_proxy", usage: "send a PROXY protocol header of `VERSION` v1 or v2"},
 	}}
-	serviceSettings = settingGroup{"Operation", []setting{
+	serviceSettings = settingGroup{title: "Operation", settings: []setting{
 		{flag: "admin", key: "admin.listen", usage: "serve metrics, health and JSON at `ADDRESS`, such as 127.0.0.1:9883"},
 		{flag: "admin-token-file", key: "admin.token_file", usage: "demand the bearer token in `FILE` for the JSON"},
 		{flag: "store", key: "store.url", usage: "share sessions with other nodes through the Redis or Valkey at `URL`"},
@@ -120,11 +121,11 @@ func settingFlags(groups ...settingGroup) []cli.Flag {
 			aliases := strings.Fields(s.alias)
 			switch s.shape {
 			case oneValue:
-				flags = append(flags, &cli.StringFlag{Name: s.flag, Aliases: aliases, Usage: s.usage, Category: group.title})
+				flags = append(flags, &cli.StringFlag{Name: s.flag, Aliases: aliases, Usage: s.usage, Category: group.title, Hidden: group.hidden})
 			case onOff:
-				flags = append(flags, &cli.BoolFlag{Name: s.flag, Aliases: aliases, Usage: s.usage, Category: group.title})
+				flags = append(flags, &cli.BoolFlag{Name: s.flag, Aliases: aliases, Usage: s.usage, Category: group.title, Hidden: group.hidden})
 			default:
-				flags = append(flags, &cli.StringSliceFlag{Name: s.flag, Aliases: aliases, Usage: s.usage, Category: group.title})
+				flags = append(flags, &cli.StringSliceFlag{Name: s.flag, Aliases: aliases, Usage: s.usage, Category: group.title, Hidden: group.hidden})
 			}
 		}
 	}

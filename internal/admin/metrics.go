@@ -153,6 +153,10 @@ func (s scrape) findings(history *output.History) {
 func (s scrape) output(stats *output.Stats) {
 	s.add("stdout_queued_findings", "Findings that wait for standard output.", float64(stats.Stdout.Waiting))
 	s.add("stdout_dropped_total", "Findings that standard output did not take.", float64(stats.Stdout.Dropped))
+	if stats.Evidence != nil {
+		s.add("evidence_written_total", "Evidence files written.", float64(stats.Evidence.Written))
+		s.add("evidence_skipped_total", "Findings that should have had an evidence file and got none.", float64(stats.Evidence.Skipped))
+	}
 	for _, sink := range stats.Sinks {
 		s.add("sink_up", "0 from a failed delivery until one succeeds.", oneIf(sink.Up), "sink", sink.Name)
 		s.add("sink_queued_events", "Events that wait, in memory and in the spool.", float64(sink.Queued), "sink", sink.Name)

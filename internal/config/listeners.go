@@ -80,10 +80,7 @@ func (c *Config) resolveListeners() error {
 			c.Listeners = append(c.Listeners, single)
 		}
 	}
-	if err := c.checkTLSIsUsed(); err != nil {
-		return err
-	}
-	return c.checkOverrideListeners(declared[0].key != "" && c.origins["listen"].place == "")
+	return c.checkOverrideListeners(declared[0].key != "" && !c.origins.has("listen"))
 }
 
 // declaredListeners returns the listeners as they were written, with what they inherit.
@@ -123,12 +120,9 @@ func (c *Config) inherit(own, shared reflect.Value, listener, section string) {
 	}
 }
 
-// checkListener validates all but the files, and leaves a missing upstream to ProxyListeners: the
-// other commands need none, and a flag may bring it.
+// checkListener validates the addresses. What is merely missing is left to ProxyListeners: a flag of
+// the proxy may bring it, and the other commands must still be able to read the file.
 func (c *Config) checkListener(l *Listener) error {
-	if err := c.checkTLS(l); err != nil {
-		return err
-	}
 	const anyBroker = "broker:1883"
 	whole := l.forProxy()
 	if l.secure() {
@@ -185,6 +179,9 @@ func (c *Config) ProxyListeners() ([]proxy.Listener, error) {
 }
 
 func (c *Config) loadListeners() (listeners []proxy.Listener, err error) {
+	if err := c.CheckTLS(); err != nil {
+		return nil, err
+	}
 	listeners = make([]proxy.Listener, len(c.Listeners))
 	for i := range c.Listeners {
 		l := &c.Listeners[i]

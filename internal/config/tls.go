@@ -38,7 +38,17 @@ var tlsVersions = map[string]uint16{
 
 const plainHint = "write its address with mqtts:// or wss://"
 
-func (c *Config) checkTLS(l *Listener) error {
+// CheckTLS reports TLS settings that are incomplete or that nothing uses. It reads no file.
+func (c *Config) CheckTLS() error {
+	for i := range c.Listeners {
+		if err := c.checkListenerTLS(&c.Listeners[i]); err != nil {
+			return err
+		}
+	}
+	return c.checkTLSIsUsed()
+}
+
+func (c *Config) checkListenerTLS(l *Listener) error {
 	server, client := subkey(l.key, "tls"), subkey(l.key, "upstream.tls")
 	switch own := l.key != ""; {
 	case l.secure() && (l.TLS.Cert == "" || l.TLS.Key == ""):

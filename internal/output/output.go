@@ -12,6 +12,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/mqttwarden/mqttwarden/internal/config"
+	"github.com/mqttwarden/mqttwarden/internal/evidence"
 	"github.com/mqttwarden/mqttwarden/internal/sink"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -37,6 +38,8 @@ type Output struct {
 	options Options
 	printer *printer
 	sinks   *sink.Set
+	// evidence is nil if it is off.
+	evidence *evidence.Writer
 	// limitLogs holds a rate-limited zerolog.Logger for each rules.Limit that was reached.
 	limitLogs sync.Map
 }
@@ -45,6 +48,8 @@ type Output struct {
 type Stats struct {
 	Stdout QueueStats
 	Sinks  []sink.Stats
+	// Evidence is nil if it is off.
+	Evidence *evidence.Stats
 }
 
 // Open starts an Output. The caller must Close it.
@@ -52,11 +57,21 @@ func Open(options Options) (*Output, error) {
 	if options.Interrupted == nil {
 		options.Interrupted = context.Background()
 	}
-	sinks, err := sink.Open(options.Config.SinkOptions(options.Version, options.Log))
-	if err != nil {
-		return nil, err
+	o, cfg := &Output{options: options}, options.Config
+	var err error
+	if cfg.Evidence.Dir != "" {
+		o.evidence, err = evidence.Open(evidence.Options{
+			Dir: cfg.Evidence.Dir, Budget: int64(cfg.Evidence.Size), Version: options.Version, Log: options.Log,
+		})
+		if err != nil {
+			return nil, err
+		}
 	}
-	return &Output{options: options, sinks: sinks, printer: newPrinter(options)}, nil
+	if o.sinks, err = sink.Open(cfg.SinkOptions(options.Version, options.Log)); err != nil {
+		return nil, errors.Join(err, o.closeEvidence(context.Background()))
+	}
+	o.printer = newPrinter(options)
+	return o, nil
 }
 
 // EngineOptions returns the options of an engine that has the config's policy and reports here.
@@ -66,7 +81,10 @@ func (o *Output) EngineOptions() rules.Options {
 		Policy: cfg.Policy(), Limits: cfg.Limits.EngineLimits, Sensor: cfg.Sensor,
 		Report: o.Report, LimitReached: o.limitReached,
 	}
-	if cfg.Verbose {
+	switch {
+	case o.evidence != nil:
+		options.Trail = max(cfg.Limits.Trail, evidence.Trail)
+	case cfg.Verbose:
 		options.Trail = cfg.Limits.Trail
 	}
 	return options
@@ -83,6 +101,13 @@ func (o *Output) Report(finding rules.Finding) {
 	} else {
 		o.sinks.Offer(finding)
 	}
+	switch {
+	case o.evidence == nil:
+	case o.options.Lossless:
+		o.evidence.Send(finding)
+	default:
+		o.evidence.Offer(finding)
+	}
 }
 
 // Reload replaces the sinks and their folding with those of cfg. On an error the old ones stay.
@@ -97,13 +122,23 @@ func (o *Output) Stats() Stats {
 	if o.printer.queue != nil {
 		stats.Stdout = o.printer.queue.Stats()
 	}
+	if o.evidence != nil {
+		stats.Evidence = new(o.evidence.Stats())
+	}
 	return stats
 }
 
 // Close writes what is left, or gives up when ctx ends. Its error says what was not delivered.
 func (o *Output) Close(ctx context.Context) error {
 	// The other queues work on while the sinks are waited for.
-	return errors.Join(o.sinks.Close(ctx), o.printer.close(ctx))
+	return errors.Join(o.sinks.Close(ctx), o.closeEvidence(ctx), o.printer.close(ctx))
+}
+
+func (o *Output) closeEvidence(ctx context.Context) error {
+	if o.evidence == nil {
+		return nil
+	}
+	return o.evidence.Close(ctx)
 }
 
 func (o *Output) limitReached(limit rules.Limit) {
