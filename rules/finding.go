@@ -168,4 +168,6 @@ type ConnectSummary struct {
 	SessionExpiry      uint32
 	// Will, Credentials and Options are digests of the groups that second-connect compares.
 	Will, Credentials, Options uint64
+	// Password is the digest of the password alone.
+	Password uint64
 }

@@ -12,6 +12,8 @@ import (
 const (
 	// pinnedPackets bounds the handshake that stays in a trail for good.
 	pinnedPackets = 4
+	// rescuedPackets bounds those that outlast the ring because their message is still owed.
+	rescuedPackets = 8
 	summaryBytes  = 256
 	sequelPackets = 4
 	maxSequels    = 64
@@ -25,11 +27,17 @@ const (
 type trail struct {
 	connID string
 	// past holds the summaries of the session's earlier connections.
-	past         []Summary
-	pinned, ring []Summary
-	// count numbers the packets, as event.number does.
-	count   uint64
+	past                  []Summary
+	pinned, rescued, ring []numbered
+	// oldest is the ring's first packet, once it is full.
+	oldest  int
 	sequels []sequel
+}
+
+// numbered is a Summary with its event.number.
+type numbered struct {
+	Summary
+	number uint64
 }
 
 type sequel struct {
@@ -51,18 +59,18 @@ func (t *trace) witness(from Side, kind decode.Type) *witness {
 }
 
 func (c *Conn) record(x *inspection) {
-	t, s := c.trail, x.summary()
-	t.count++
+	t, s := c.trail, numbered{x.summary(), x.number}
 	switch size := c.engine.options.Trail; {
 	case len(t.ring) == 0 && len(t.pinned) < pinnedPackets && (c.phase == opening || c.phase == awaiting):
 		t.pinned = append(t.pinned, s)
 	case len(t.ring) < size:
 		t.ring = append(t.ring, s)
 	default:
-		t.ring[(t.count-1-uint64(len(t.pinned)))%uint64(size)] = s
+		c.rescue(&t.ring[t.oldest])
+		t.ring[t.oldest], t.oldest = s, (t.oldest+1)%size
 	}
 	for i := range t.sequels {
-		t.sequels[i].packets = append(t.sequels[i].packets, s)
+		t.sequels[i].packets = append(t.sequels[i].packets, s.Summary)
 	}
 	for len(t.sequels) > 0 && len(t.sequels[0].packets) == sequelPackets {
 		c.finishSequel()
@@ -89,27 +97,52 @@ func (x *inspection) summary() Summary {
 			Flags:    f.Flags, KeepAlive: f.KeepAlive, SessionExpiry: p.Properties.Number(decode.SessionExpiry, 0),
 			Will: h.will, Credentials: h.credentials, Options: h.options,
 		}
+		if f.Flags.Password() {
+			s.Connect.Password = c.engine.keyedHash(0, f.Password)
+		}
 	}
 	return s
 }
 
-// snapshot returns a copy of the trail in order, and where the packet with this number is in it.
+// rescue keeps a packet that the ring drops while its message is owed, since it may be an original.
+func (c *Conn) rescue(dropped *numbered) {
+	t := c.trail
+	if c.stillOwed(&dropped.Summary) {
+		t.rescued = slices.DeleteFunc(t.rescued, func(s numbered) bool { return !c.stillOwed(&s.Summary) })
+		if len(t.rescued) < rescuedPackets {
+			t.rescued = append(t.rescued, *dropped)
+		}
+	}
+}
+
+func (c *Conn) stillOwed(s *Summary) bool {
+	sender := s.From
+	if s.Type == decode.Pubrec {
+		sender = sender.Peer()
+	} else if s.Content == 0 {
+		return false
+	}
+	if c.book == nil || c.book.ledgers[sender] == nil {
+		return false
+	}
+	m := c.book.ledgers[sender].flights.holder(s.PacketID)
+	return m != nil && m.has(owed) && (m.content.lo == s.Content || s.Type == decode.Pubrec && m.has(hadPubrec))
+}
+
+// snapshot returns a copy of the trail in order, and where the packet with this number is in it, or -1.
 func (t *trail) snapshot(number uint64) (all []Summary, index int) {
-	all = slices.Concat(t.past, t.pinned, t.ring)
-	ring := all[len(t.past)+len(t.pinned):]
-	skipped := t.count - uint64(len(t.pinned)+len(ring))
-	if skipped > 0 {
-		oldest := skipped % uint64(len(ring))
-		copy(ring[copy(ring, t.ring[oldest:]):], t.ring[:oldest])
-		ring[0].Skipped = int(skipped)
+	all = append(make([]Summary, 0, len(t.past)+len(t.pinned)+len(t.rescued)+len(t.ring)), t.past...)
+	index, previous := -1, uint64(0)
+	for _, part := range [][]numbered{t.pinned, t.rescued, t.ring[t.oldest:], t.ring[:t.oldest]} {
+		for _, s := range part {
+			if s.number == number {
+				index = len(all)
+			}
+			s.Skipped, previous = int(s.number-previous-1), s.number
+			all = append(all, s.Summary)
+		}
 	}
-	switch pinned := uint64(len(t.pinned)); {
-	case number == 0 || number > t.count || number > pinned && number <= pinned+skipped:
-		return all, -1
-	case number > pinned:
-		number -= skipped
-	}
-	return all, len(t.past) + int(number) - 1
+	return all, index
 }
 
 // trailTo returns the trail of a finding, with its packets' roles.

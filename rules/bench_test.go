@@ -1,0 +1,154 @@
+package rules_test
+
+import (
+	"encoding/binary"
+	"fmt"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+const (
+	distinctPayloads = true
+	equalPayloads    = false
+	payloadBytes     = 64
+)
+
+// load plays rounds of legal QoS 1 traffic: a batch of publishes, and then their acks.
+type load struct {
+	*line
+	publishes, acks []byte
+	batch           int
+	distinct        bool
+	sent            uint64
+}
+
+func newLoad(tb testing.TB, version decode.Version, batch int, distinct bool) *load {
+	tb.Helper()
+	return newLab(tb, enforcing()).load(version, "dev1", batch, distinct)
+}
+
+// load returns a connection whose history is already full.
+func (l *lab) load(version decode.Version, clientID string, batch int, distinct bool) *load {
+	w := &load{line: l.connect(version, clientID, true, false), batch: batch, distinct: distinct}
+	for range batch {
+		w.publishes = append(w.publishes, w.encode(publish(1, strings.Repeat("x", payloadBytes)))...)
+		w.acks = append(w.acks, w.encode(puback(1))...)
+	}
+	for w.sent <= 2*4096 {
+		w.round()
+	}
+	return w
+}
+
+func (w *load) round() {
+	size := len(w.publishes) / w.batch
+	idAt := 4 + len(publish(1, "").Topic)
+	for i := range w.batch {
+		id, packet := uint16(w.sent%65535+1), w.publishes[i*size:(i+1)*size]
+		w.sent++
+		binary.BigEndian.PutUint16(packet[idAt:], id)
+		binary.BigEndian.PutUint16(w.acks[i*4+2:], id)
+		if w.distinct {
+			binary.BigEndian.PutUint64(packet[size-8:], w.sent)
+		}
+	}
+	w.lab.wait(10 * time.Microsecond)
+	w.pass(rules.Client, w.publishes)
+	w.pass(rules.Broker, w.acks)
+}
+
+// BenchmarkMessage gives the cost of one PUBLISH and its PUBACK, with all rules on.
+func BenchmarkMessage(b *testing.B) {
+	for _, work := range []struct {
+		name                         string
+		connections, batch, sessions int
+		distinct                     bool
+	}{
+		{"1 in flight", 1, 1, 0, distinctPayloads},
+		{"32 in flight", 1, 32, 0, distinctPayloads},
+		{"65535 in flight", 1, 65535, 0, distinctPayloads},
+		{"equal payloads", 1, 32, 0, equalPayloads},
+		{"equal payloads, 65535 in flight", 1, 65535, 0, equalPayloads},
+		{"2000 connections", 2000, 32, 0, distinctPayloads},
+		{"a million sessions", 1, 32, 1_000_000, distinctPayloads},
+	} {
+		b.Run(work.name, func(b *testing.B) {
+			l := newLab(b, enforcing())
+			for i := range work.sessions {
+				l.leaveOwed(fmt.Sprint("idle", i))
+			}
+			loads := make([]*load, work.connections)
+			for i := range loads {
+				loads[i] = l.load(decode.V311, fmt.Sprint("dev", i), work.batch, work.distinct)
+			}
+			runtime.GC()
+			b.ReportAllocs()
+			rounds := 0
+			for ; b.Loop(); rounds++ {
+				loads[rounds%len(loads)].round()
+			}
+			b.ReportMetric(float64(b.Elapsed())/float64(rounds*work.batch), "ns/message")
+			if len(l.findings) > 0 {
+				b.Fatalf("legal traffic earned %v", l.verdicts())
+			}
+		})
+	}
+}
+
+// BenchmarkConnection gives the cost of connecting, publishing once and closing.
+func BenchmarkConnection(b *testing.B) {
+	l := newLab(b, enforcing())
+	c := l.open(decode.V311)
+	steps := [][]byte{c.encode(connect("dev1", true)), c.encode(connack(false)), c.encode(publish(1, "x")), c.encode(puback(1))}
+	b.ReportAllocs()
+	for b.Loop() {
+		c.Conn = l.Open(l.at(), rules.ConnInfo{BrokerName: "broker"})
+		for i, data := range steps {
+			c.pass(rules.Side(i%2), data)
+		}
+		c.hangUp()
+	}
+}
+
+// BenchmarkMemory gives the live heap that the engine holds for each of many things.
+func BenchmarkMemory(b *testing.B) {
+	for _, work := range []struct {
+		name  string
+		count int
+		add   func(l *lab, clientID string) any
+	}{
+		{"idle connection", 20_000, func(l *lab, id string) any {
+			c := l.open(decode.V311)
+			c.Conn = l.Open(l.at(), rules.ConnInfo{BrokerName: "broker"})
+			c.send(connect(id, true))
+			c.receive(connack(false))
+			return c.Conn
+		}},
+		{"session that owes a message", 100_000, func(l *lab, id string) any { l.leaveOwed(id); return nil }},
+		{"busy connection", 100, func(l *lab, id string) any { return l.load(decode.V311, id, 32, distinctPayloads).Conn }},
+	} {
+		b.Run(work.name, func(b *testing.B) {
+			for b.Loop() {
+				l, kept := newLab(b, enforcing()), make([]any, work.count)
+				before := liveHeap()
+				for i := range kept {
+					kept[i] = work.add(l, fmt.Sprint("device-", i))
+				}
+				b.ReportMetric(float64(liveHeap()-before)/float64(work.count), "bytes/each")
+				runtime.KeepAlive([]any{l, kept})
+			}
+		})
+	}
+}
+
+func liveHeap() int64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}

@@ -1,0 +1,170 @@
+package rules_test
+
+import (
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/encode"
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+const (
+	fuzzBudget   = 64
+	fuzzSessions = 2
+	fuzzLines    = 3
+)
+
+// program turns bytes into calls. Its small choices make identifiers and contents collide.
+type program struct{ rest []byte }
+
+func (p *program) choose(n int) int {
+	if len(p.rest) == 0 {
+		return 0
+	}
+	b := p.rest[0]
+	p.rest = p.rest[1:]
+	return int(b) % n
+}
+
+func (p *program) raw(most int) []byte {
+	data := p.rest[:min(p.choose(most), len(p.rest))]
+	p.rest = p.rest[len(data):]
+	return data
+}
+
+func (p *program) packet(kind decode.Type) encode.Packet {
+	a, b := p.choose(256), p.choose(256)
+	packet := encode.Packet{Type: kind, ID: uint16(a % 5), AckFlags: uint8(a & 1)}
+	switch kind {
+	case decode.Connect:
+		packet = connect([]string{"a", "a", "b", "c", ""}[a%5], b&3 == 0)
+		packet.Connect.KeepAlive = uint16(b >> 6)
+	case decode.Publish:
+		packet.QoS, packet.Dup = uint8(1+b&1), b&6 == 0
+		packet.Topic, packet.Payload = []string{"t", "t", "u", ""}[b>>6], []byte([]string{"", "on", "é€", "\xff"}[b>>4&3])
+		if a > 200 {
+			packet.Properties = []encode.Property{encode.Number(decode.TopicAlias, 1), encode.Number(decode.PayloadFormat, 1)}
+		}
+	case decode.Subscribe, decode.Unsubscribe, decode.Suback, decode.Unsuback:
+		packet.Filters, packet.Codes = []encode.Filter{{Filter: "t", Options: uint8(b % 3)}}, []byte{0}
+	default:
+		if b > 240 {
+			packet.Code = 0x80
+		}
+	}
+	return packet
+}
+
+// play runs a program, with the bytes of each write given in pieces of at most this size.
+func play(t *testing.T, data []byte, piece int) []rules.Finding {
+	t.Helper()
+	p := &program{data}
+	l := newLab(t, rules.Options{
+		Policy: rules.Policy{
+			Mode:  rules.Mode(1 + p.choose(3)),
+			Rules: map[string]rules.Setting{"second-connect": {Allow: rules.Allow(1 + p.choose(3))}},
+		},
+		Limits: rules.Limits{Sessions: fuzzSessions, History: 8, TotalHistory: fuzzBudget, HeaderBytes: 40, EarlyPackets: 4, AliasBytes: 60},
+		DryRun: p.choose(2) == 0, Trail: 3,
+	})
+	l.SetSeed([16]byte{1})
+	var lines [fuzzLines]*line
+	for len(p.rest) > 0 {
+		i := p.choose(2*fuzzLines) % fuzzLines
+		if lines[i] == nil {
+			lines[i] = l.open(decode.Version(3 + p.choose(3)))
+			if p.choose(8) != 0 {
+				lines[i].send(p.packet(decode.Connect))
+			}
+		}
+		if !p.step(lines[i], piece) {
+			lines[i].Close(l.at())
+			lines[i] = nil
+		}
+		// Beyond the budget, each of a book's four tables is assured room for 16.
+		require.LessOrEqual(t, l.Stats().History, fuzzBudget+(2*fuzzLines+fuzzSessions)*4*16)
+	}
+	for _, c := range lines {
+		if c != nil {
+			c.Close(l.at())
+		}
+	}
+	if stats := l.Stats(); stats.Sessions == 0 {
+		require.Zero(t, stats.History, "room that no session holds")
+	}
+	return l.findings
+}
+
+// step makes one call, and reports whether the connection goes on.
+func (p *program) step(c *line, piece int) bool {
+	op := p.choose(64)
+	from, at := rules.Side(op&1), c.lab.at()
+	var data []byte
+	switch op >>= 1; {
+	case op < 16:
+		data = c.encode(p.packet(decode.Type(op)))
+	case op < 21:
+		data = c.encode(p.packet(decode.Publish))
+	case op < 24:
+		from, data = rules.Broker, c.encode(p.packet([]decode.Type{decode.Connack, decode.Connack, decode.Puback}[op-21]))
+	case op == 24:
+		data = p.raw(24)
+	case op == 25:
+		data = encode.Frame(byte(p.choose(256)), p.raw(64))
+	case op == 26:
+		c.Gap(from, at, uint64(p.choose(8)))
+	case op == 27:
+		c.deaf = !c.deaf
+	case op == 28:
+		c.End(from, at)
+	case op == 29:
+		return false
+	default:
+		c.lab.wait(time.Duration(p.choose(64)) * 300 * time.Millisecond)
+	}
+	for ; len(data) > 0; data = data[min(piece, len(data)):] {
+		size := min(piece, len(data))
+		if verdict := c.pass(from, data[:size]); verdict.Kill {
+			return false
+		} else if verdict.Hold {
+			c.arrived[from.Peer()] += uint64(size - verdict.Cleared)
+		}
+	}
+	return !c.Tick(c.lab.at())
+}
+
+func checkSplits(t *testing.T, data []byte) {
+	t.Helper()
+	told := func(findings []rules.Finding) []rules.Finding {
+		for i := range findings {
+			// The digests of credentials are keyed anew in each engine.
+			for j := range findings[i].Trail {
+				findings[i].Trail[j].Connect = nil
+			}
+		}
+		return findings
+	}
+	whole := told(play(t, data, 1<<20))
+	for _, piece := range []int{1, 2 + len(data)%7} {
+		require.Equal(t, whole, told(play(t, data, piece)), "in pieces of %d", piece)
+	}
+}
+
+func randomProgram(seed uint64) []byte {
+	data := make([]byte, 400)
+	_, _ = rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8)}).Read(data)
+	return data
+}
+
+// FuzzEngine feeds both directions of several connections: no panic, bounded tables, and the same
+// findings however the bytes are split.
+func FuzzEngine(f *testing.F) {
+	for seed := range uint64(30) {
+		f.Add(randomProgram(seed))
+	}
+	f.Fuzz(checkSplits)
+}

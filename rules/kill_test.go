@@ -1,0 +1,136 @@
+package rules_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+func TestKillClearsOnlyWhatCameBefore(t *testing.T) {
+	c := newLab(t, enforcing()).connect(decode.V311, "dev1", true, false)
+	before := c.encode(publish(1, "a"))
+
+	verdict := c.send(publish(1, "a"), connect("dev2", true), publish(2, "b"))
+
+	assert.Equal(t, rules.Verdict{Cleared: len(before), Kill: true}, verdict)
+	assert.Equal(t, rules.Verdict{Kill: true}, c.send(publish(3, "c")))
+	farewell, ready := c.Farewell()
+	assert.True(t, ready)
+	assert.Empty(t, farewell, "MQTT 3.1.1 has no DISCONNECT from the broker")
+}
+
+func TestFarewellWaitsForTheEndOfTheBrokersPacket(t *testing.T) {
+	c := newLab(t, enforcing()).connect(decode.V5, "dev1", true, false)
+	long := c.encode(publish(1, strings.Repeat("x", 100)))
+	c.pass(rules.Broker, long[:30])
+	require.True(t, c.send(connect("dev1", true)).Kill)
+
+	_, ready := c.Farewell()
+	assert.False(t, ready)
+	assert.Equal(t, len(long)-30, c.pass(rules.Broker, append(long[30:], c.encode(publish(2, "next"))...)).Cleared)
+	farewell, ready := c.Farewell()
+	assert.True(t, ready)
+	assert.Equal(t, []byte{0xe0, 2, 0x82, 0}, farewell)
+}
+
+func TestPipelinedCopyIsHeldForCONNACK(t *testing.T) {
+	pipeline := func(t *testing.T) (*lab, *line) {
+		l := newLab(t, enforcing())
+		l.leaveOwed("dev1")
+		c := l.open(decode.V311)
+		verdict := c.send(connect("dev1", false), again(publish(8, "open")))
+		require.Equal(t, rules.Verdict{Cleared: len(c.encode(connect("dev1", false))), Hold: true}, verdict)
+		require.True(t, c.Holding())
+		return l, c
+	}
+	t.Run("and stopped if the session resumes", func(t *testing.T) {
+		l, c := pipeline(t)
+		assert.Equal(t, rules.Verdict{Cleared: 4, Kill: true}, c.receive(connack(true)))
+		assert.Equal(t, []string{"resend-new-id certain kill"}, l.verdicts())
+	})
+	t.Run("and let go if it does not", func(t *testing.T) {
+		l, c := pipeline(t)
+		assert.False(t, c.receive(connack(false)).Kill)
+		assert.False(t, c.Holding())
+		assert.Equal(t, []string{"session-lost suspected flag"}, l.verdicts())
+	})
+	t.Run("and let go if the broker is slow", func(t *testing.T) {
+		l, c := pipeline(t)
+		c.Pause(rules.Client, l.at())
+		l.now = c.Deadline()
+		assert.False(t, c.Tick(l.at()))
+		assert.False(t, c.Holding())
+	})
+}
+
+func TestSuspicionKillsAtItsDeadlineButNotWhilePaused(t *testing.T) {
+	l := newLab(t, rules.Options{Policy: rules.Policy{Mode: rules.Strict}})
+	c := l.connect(decode.V311, "dev1", true, false)
+	c.send(publish(7, "open"), publish(8, "open"))
+	l.wait(400 * time.Millisecond)
+
+	c.Pause(rules.Broker, l.at())
+	l.wait(time.Hour)
+	assert.True(t, c.Deadline().IsZero())
+	assert.False(t, c.Tick(l.at()))
+	c.Resume(rules.Broker, l.at())
+
+	assert.Equal(t, l.now.Add(600*time.Millisecond), c.Deadline())
+	l.now = c.Deadline()
+	assert.True(t, c.Tick(l.at()))
+	assert.Equal(t, []string{"resend-new-id suspected kill"}, l.verdicts())
+}
+
+func TestSecondConnectThatNeverEnds(t *testing.T) {
+	l := newLab(t, enforcing())
+	c := l.connect(decode.V311, "dev1", true, false)
+	assert.False(t, c.pass(rules.Client, []byte{0x10, 0x7f, 0}).Kill)
+
+	l.now = c.Deadline()
+
+	assert.True(t, c.Tick(l.at()))
+	require.Equal(t, []string{"second-connect certain kill"}, l.verdicts())
+	assert.Equal(t, "unknown", l.findings[0].Details["case"])
+}
+
+func TestNewPolicyReachesOpenConnections(t *testing.T) {
+	l := newLab(t, rules.Options{})
+	c := l.connect(decode.V311, "dev1", true, false)
+	assert.False(t, c.send(connect("dev1", true)).Kill)
+	assert.True(t, l.findings[0].WouldKill)
+
+	require.Error(t, l.SetPolicy(rules.Policy{Mode: rules.Enforce, Rules: map[string]rules.Setting{"no-such-rule": {}}}))
+	assert.False(t, c.send(connect("dev1", true)).Kill)
+	require.NoError(t, l.SetPolicy(rules.Policy{Mode: rules.Enforce}))
+	assert.True(t, c.send(connect("dev1", true)).Kill)
+}
+
+func TestPolicyErrorsNameTheCause(t *testing.T) {
+	for want, policy := range map[string]rules.Policy{
+		`"packet-id-zero" does not wait`:  {Rules: map[string]rules.Setting{"packet-id-zero": {After: new(time.Second)}}},
+		`"resend-new-id" has no "allow"`:  {Rules: map[string]rules.Setting{"resend-new-id": {Allow: rules.AllowAny}}},
+		`"after" must be between`:         {Rules: map[string]rules.Setting{"resend-new-id": {After: new(-time.Second)}}},
+		`override 1: unknown rule "typo"`: {Overrides: []rules.Override{{Rules: map[string]rules.Setting{"typo": {}}}}},
+		"lone backslash":                  {Overrides: []rules.Override{{ClientIDs: []string{`dev\`}}}},
+	} {
+		assert.ErrorContains(t, policy.Validate(), want)
+	}
+}
+
+func TestOverrideGlobs(t *testing.T) {
+	l := newLab(t, rules.Options{Policy: rules.Policy{Overrides: []rules.Override{
+		{ClientIDs: []string{"lab/*", "pump-?", `star\*`, "a.b"}, Mode: rules.Strict},
+	}}})
+	for id, want := range map[string]rules.Mode{
+		"lab/a/b": rules.Strict, "lab/\n": rules.Strict, "pump-ü": rules.Strict, "star*": rules.Strict, "a.b": rules.Strict,
+		"xlab/a": rules.Monitor, "pump-12": rules.Monitor, "starry": rules.Monitor, "axb": rules.Monitor,
+	} {
+		assert.Equal(t, want, l.connect(decode.V311, id, true, false).State().Mode, "%q", id)
+	}
+}

@@ -1,0 +1,143 @@
+package rules_test
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/encode"
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+// exchange publishes and acknowledges n distinct messages.
+func (c *line) exchange(n int) {
+	for i := range n {
+		id := uint16(i%65535 + 1)
+		c.send(publish(id, strconv.Itoa(i)))
+		c.receive(puback(id))
+	}
+}
+
+func TestEvictedSessionIsForgottenAndCounted(t *testing.T) {
+	var reached []rules.Limit
+	l := newLab(t, rules.Options{Limits: rules.Limits{Sessions: 2}, LimitReached: func(limit rules.Limit) { reached = append(reached, limit) }})
+	for _, id := range []string{"oldest", "middle", "newest"} {
+		l.leaveOwed(id)
+	}
+	assert.Equal(t, []rules.Limit{"sessions"}, reached)
+	assert.Equal(t, 2, l.Stats().Sessions)
+
+	l.connect(decode.V311, "oldest", false, true).send(again(publish(8, "open")))
+	assert.Empty(t, l.findings)
+	l.connect(decode.V311, "newest", false, true).send(again(publish(8, "open")))
+	assert.Equal(t, []string{"resend-new-id certain flag"}, l.verdicts())
+}
+
+func TestBusyConnectionTakesHistoryFromIdleSessions(t *testing.T) {
+	l := newLab(t, rules.Options{Limits: rules.Limits{TotalHistory: 600}})
+	idle := l.connect(decode.V311, "idle", false, false)
+	idle.exchange(400)
+	idle.hangUp()
+
+	busy := l.connect(decode.V311, "busy", true, false)
+	busy.exchange(400)
+	busy.send(again(publish(401, "0")))
+
+	assert.Equal(t, []string{"resend-new-id certain flag"}, l.verdicts())
+	assert.LessOrEqual(t, l.Stats().History, 600)
+}
+
+func TestHistoryCutShortLowersTheConfidence(t *testing.T) {
+	l := newLab(t, rules.Options{Limits: rules.Limits{History: 8}})
+	c := l.connect(decode.V311, "dev1", true, false)
+	c.exchange(20)
+	c.send(publish(21, "open"), again(publish(22, "open")))
+	c.hangUp()
+
+	assert.Equal(t, []string{"resend-new-id suspected flag"}, l.verdicts())
+	assert.Equal(t, uint64(1), l.Stats().LimitsReached["history"])
+}
+
+func TestEndedSessionsGiveAllTheirRoomBack(t *testing.T) {
+	l := newLab(t, rules.Options{})
+	for i := range 50 {
+		c := l.connect(decode.V311, fmt.Sprint("dev", i%7), true, false)
+		c.exchange(i)
+		c.send(publish(1000, "owed"))
+		c.hangUp()
+	}
+	stats := l.Stats()
+	assert.Zero(t, stats.History)
+	assert.Zero(t, stats.Sessions)
+	assert.Equal(t, uint64(50), stats.Packets[rules.Broker][decode.Connack])
+}
+
+func TestOversizePacketPassesUnreadAndIsNoFault(t *testing.T) {
+	options := enforcing()
+	options.Limits.HeaderBytes = 100
+	l := newLab(t, options)
+	c := l.connect(decode.V311, "dev1", true, false)
+	data := c.encode(encode.Packet{Type: decode.Subscribe, ID: 1, Filters: []encode.Filter{{Filter: strings.Repeat("a", 200)}}})
+
+	assert.Equal(t, rules.Verdict{Cleared: len(data)}, c.pass(rules.Client, data))
+	c.receive(encode.Packet{Type: decode.Suback, ID: 1, Codes: []byte{0}})
+
+	assert.Empty(t, l.findings)
+	assert.Equal(t, uint64(len(data)), l.Stats().UninspectedBytes)
+	assert.True(t, c.send(connect("dev1", true)).Kill, "inspection goes on")
+}
+
+func TestLinkIsAskedOnlyAboutATwin(t *testing.T) {
+	l := newLab(t, rules.Options{})
+	c := l.connect(decode.V311, "dev1", true, false)
+	for id := uint16(1); id <= 100; id++ {
+		c.send(publish(id, fmt.Sprint(id)))
+		c.receive(puback(id))
+		l.wait(2 * time.Second)
+	}
+	assert.Zero(t, c.asked)
+
+	c.send(publish(101, "100"))
+	assert.Equal(t, 1, c.asked)
+	assert.Empty(t, l.findings)
+}
+
+func TestCleanTrafficAllocatesNothing(t *testing.T) {
+	if raceEnabled {
+		t.Skip("the race detector empties pools at random")
+	}
+	for _, version := range []decode.Version{decode.V31, decode.V311, decode.V5} {
+		load := newLoad(t, version, 32, distinctPayloads)
+		assert.Zero(t, testing.AllocsPerRun(200, load.round), "MQTT %s", version)
+		assert.Empty(t, load.lab.findings)
+	}
+}
+
+func TestTakeoversFromManyGoroutines(t *testing.T) {
+	engine, err := rules.New(rules.Options{Trail: 4, Limits: rules.Limits{Sessions: 1, TotalHistory: 40}})
+	require.NoError(t, err)
+	var group sync.WaitGroup
+	for range 4 {
+		group.Go(func() {
+			l := &lab{Engine: engine, now: time.Unix(1_700_000_000, 0)}
+			for i := range 100 {
+				c := l.open(decode.V311)
+				c.Conn.Close(l.at())
+				c.Conn = engine.Open(l.at(), rules.ConnInfo{BrokerName: "broker"})
+				c.send(connect(fmt.Sprint("dev", i%3), i%5 == 0))
+				c.receive(connack(i%5 != 0))
+				c.exchange(20)
+				c.hangUp()
+			}
+		})
+	}
+	group.Wait()
+	assert.Equal(t, uint64(4*100*20), engine.Stats().Packets[rules.Client][decode.Publish])
+}

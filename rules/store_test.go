@@ -1,0 +1,97 @@
+package rules_test
+
+import (
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+// oneRecord is a Store for a single client.
+type oneRecord struct {
+	record        []byte
+	stale, silent bool
+	loaded        func([]byte, bool)
+}
+
+func (s *oneRecord) Claim(_ string, loaded func([]byte, bool)) func([]byte) {
+	if s.loaded = loaded; !s.silent {
+		loaded(s.record, !s.stale)
+	}
+	return func(record []byte) { s.record = record }
+}
+
+func node(t *testing.T, store *oneRecord, seed byte) *lab {
+	t.Helper()
+	options := enforcing()
+	options.Store = store
+	l := newLab(t, options)
+	l.SetSeed([16]byte{seed})
+	return l
+}
+
+func owedRecord(t *testing.T) []byte {
+	t.Helper()
+	store := new(oneRecord)
+	c := node(t, store, 1).connect(decode.V311, "dev1", false, false)
+	c.exchange(3)
+	c.send(publish(7, "open"))
+	c.hangUp()
+	return store.record
+}
+
+func renumberOn(l *lab) []string {
+	c := l.connect(decode.V311, "dev1", false, true)
+	c.send(again(publish(8, "open")))
+	c.hangUp()
+	return l.verdicts()
+}
+
+func TestRecordCarriesASessionToAnotherEngine(t *testing.T) {
+	record := owedRecord(t)
+	assert.NotContains(t, string(record), "open")
+	assert.NotContains(t, string(record), "dev1")
+
+	assert.Equal(t, []string{"resend-new-id certain kill"}, renumberOn(node(t, &oneRecord{record: record}, 1)))
+	assert.Equal(t, []string{"resend-new-id suspected flag"}, renumberOn(node(t, &oneRecord{record: record, stale: true}, 1)))
+	assert.Empty(t, renumberOn(node(t, &oneRecord{record: record}, 2)), "hashes under another seed say nothing")
+	for size := range record {
+		assert.Empty(t, renumberOn(node(t, &oneRecord{record: record[:size]}, 1)), "cut to %d bytes", size)
+	}
+}
+
+// Records outlive releases, so this file must always be read as it is now.
+func TestRecordOfVersion1(t *testing.T) {
+	record, err := os.ReadFile("testdata/session-record-v1.bin")
+	require.NoError(t, err)
+	assert.Equal(t, []string{"resend-new-id certain kill"}, renumberOn(node(t, &oneRecord{record: record}, 1)))
+}
+
+func TestSlowStoreDelaysTheVerdictAndNoPacket(t *testing.T) {
+	store := &oneRecord{record: owedRecord(t), silent: true}
+	l := node(t, store, 1)
+	c := l.connect(decode.V311, "dev1", false, true)
+	copied := c.encode(again(publish(8, "open")))
+	assert.Equal(t, rules.Verdict{Cleared: len(copied)}, c.pass(rules.Client, copied))
+
+	store.loaded(store.record, true)
+
+	assert.Equal(t, 1, c.woke)
+	assert.True(t, c.Tick(l.at()))
+}
+
+func TestDeadStoreKillsNobody(t *testing.T) {
+	l := node(t, &oneRecord{silent: true}, 1)
+	l.leaveOwed("dev1")
+	c := l.connect(decode.V311, "dev1", false, true)
+	c.send(again(publish(8, "open")))
+
+	l.now = c.Deadline()
+
+	assert.False(t, c.Tick(l.at()))
+	assert.Equal(t, []string{"resend-new-id suspected flag"}, l.verdicts())
+}
