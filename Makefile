@@ -10,7 +10,7 @@ GO_LDFLAGS = -s -w -X main.version=$(VERSION)
 # The race detector needs cgo, and cgo needs a C compiler.
 RACE = $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v $$(go env CC | cut -d' ' -f1) >/dev/null && echo -race)
 
-.PHONY: build demo test test-real lint bench soak model fuzz docs dist install clean help
+.PHONY: build demo test test-real lint bench soak model mutate fuzz docs dist install clean help
 
 build: ## Build bin/mqttwarden
 	CGO_ENABLED=0 go build -trimpath -ldflags '$(GO_LDFLAGS)' -o bin/mqttwarden ./cmd/mqttwarden
@@ -28,14 +28,17 @@ lint: ## Run go vet and golangci-lint
 	go vet -tags real ./...
 	golangci-lint run --allow-parallel-runners
 
-bench: build ## Measure beside HAProxy, nginx and tshark
+bench: ## Measure beside HAProxy, nginx and tshark
 	go run ./internal/bench $(ARGS)
 
-soak: build ## Run the 20-minute soak on loopback
+soak: ## Run the 20-minute soak on loopback
 	go run ./internal/soak $(ARGS)
 
 model: ## Judge a million simulated histories
-	go test -timeout 0 -v ./internal/model $(ARGS)
+	go test -timeout 0 -v ./internal/model -histories 1000000 $(ARGS)
+
+mutate: ## Turn off each condition of a certain re-send, and expect a test to fail
+	go test -tags mutate -timeout 0 -v -run TestEveryCondition ./internal/model
 
 fuzz: ## Run each fuzz target for FUZZTIME
 	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' . | while IFS=' :' read -r file _ target; do \
