@@ -21,6 +21,8 @@ type device struct {
 	rig    *rig
 	number int
 	random *rand.Rand
+	// stored says, by version, whether the broker has a lasting session of this device.
+	stored [decode.V5 + 1]bool
 
 	// The rest belongs to the current scenario.
 	link
@@ -61,18 +63,17 @@ func (d *device) dial() {
 	}
 }
 
-// start is how a connection takes up its session.
-type start int
+// lifetime is that of the session which a connection asks for.
+type lifetime bool
 
 const (
-	passing start = iota
-	lasting
-	resumed
+	passing lifetime = false
+	lasting lifetime = true
 )
 
-func (d *device) connectPacket(how start) []byte {
-	p := encode.Packet{Type: decode.Connect, Connect: encode.Connect{ClientID: fmt.Sprint("soak-", d.number), Clean: how == passing}}
-	if how != passing {
+func (d *device) connectPacket(session lifetime) []byte {
+	p := encode.Packet{Type: decode.Connect, Connect: encode.Connect{ClientID: fmt.Sprint("soak-", d.number), Clean: session == passing}}
+	if session == lasting {
 		p.Connect.ClientID += "-lasting-" + d.version.String()
 		p.Properties = []encode.Property{encode.Number(decode.SessionExpiry, 3600)}
 	}
@@ -80,11 +81,11 @@ func (d *device) connectPacket(how start) []byte {
 }
 
 // connect opens a connection, and has the broker accept it.
-func (d *device) connect(how start) {
+func (d *device) connect(session lifetime) {
 	if d.dial(); d.err != nil {
 		return
 	}
-	connect := d.connectPacket(how)
+	connect := d.connectPacket(session)
 	arrival := d.rig.broker.expect(connect)
 	d.fail(d.write(d.from(rules.Client, connect)))
 	select {
@@ -94,8 +95,11 @@ func (d *device) connect(how start) {
 		d.fail(errors.New("the CONNECT did not reach the broker as it was sent"))
 	}
 	connack := encode.Packet{Type: decode.Connack}
-	if how == resumed && d.version != decode.V31 {
-		connack.AckFlags = 1
+	if session == lasting {
+		if d.stored[d.version] && d.version != decode.V31 {
+			connack.AckFlags = 1
+		}
+		d.stored[d.version] = true
 	}
 	d.send(rules.Broker, connack)
 }

@@ -122,7 +122,7 @@ func (d *device) resume() {
 	}
 	d.abort(rules.Client)
 	d.expectEnd(rules.Broker, nil, 0, 0)
-	d.connect(resumed)
+	d.connect(lasting)
 	owed[0].Dup, owed[1].Dup = true, true
 	d.send(rules.Client, owed...)
 	d.acknowledge(rules.Client, owed...)
