@@ -1,0 +1,256 @@
+package proxy
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+	"pgregory.net/rapid"
+
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+func visitInLoop(c *relay, visit func()) { c.wires.(*loopConn).loop.post(visit) }
+
+func setLoopSendBuffer(c *relay, side, size int) error {
+	return unix.SetsockoptInt(int(c.wires.(*loopConn).ends[side].fd), unix.SOL_SOCKET, unix.SO_SNDBUF, size)
+}
+
+func (p *peer) control(use func(fd int) error) {
+	raw, err := p.tcp.SyscallConn()
+	require.NoError(p.t, err)
+	require.NoError(p.t, control(raw, use))
+}
+
+// deafen makes a device's socket drop the data that reaches it, as a failing radio link does.
+func (p *peer) deafen() {
+	keepHeader := unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: 1}
+	p.control(func(fd int) error {
+		return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: 1, Filter: &keepHeader})
+	})
+}
+
+func (r *rig) awaitDelivered(to rules.Side, want int) {
+	r.t.Helper()
+	oldest := (*link)(r.server.registry.oldest(1)[0].relay)
+	r.await(fmt.Sprint(want, " bytes delivered"), func() bool {
+		got, known := oldest.Delivered(to)
+		return known && got == uint64(want)
+	})
+}
+
+func TestLinkCountsWhatTCPAcknowledged(t *testing.T) {
+	onPaths(t, append([]path{{listen: "wss", upstream: "wss"}}, allPaths...), func(t *testing.T, p path) {
+		r := newRig(t, p, rules.Monitor).start()
+		device, broker := r.session()
+		r.awaitDelivered(rules.Client, len(connack))
+		r.awaitDelivered(rules.Broker, len(cleanConnect))
+		device.deafen()
+		for n := 1; n <= 3; n++ {
+			broker.send(pong)
+			r.await("the write", func() bool { return r.stats().Bytes[rules.Broker] == uint64(len(connack)+n*len(pong)) })
+			r.awaitDelivered(rules.Client, len(connack))
+		}
+		broker.finish()
+		r.await("the FIN", func() bool { return r.inspect(func(c *relay) bool { return c.flows[rules.Broker].over() }) })
+		r.awaitDelivered(rules.Client, len(connack))
+
+		gone := (*link)(r.server.registry.oldest(1)[0].relay)
+		r.server.Close()
+		_, known := gone.Delivered(rules.Client)
+		assert.False(t, known, "a closed descriptor is not asked")
+		gone.Wake()
+	})
+}
+
+func TestLinkLeavesOutTheProxyHeader(t *testing.T) {
+	onPaths(t, plainPaths, func(t *testing.T, p path) {
+		r := newRig(t, p, rules.Monitor)
+		r.listener.TrustedProxies, r.listener.Upstream.ProxyHeader = loopback, 1
+		device := r.start().dial()
+		device.send(headerV1, cleanConnect)
+		broker := r.accept()
+		broker.expect(headerV1, cleanConnect)
+		r.awaitDelivered(rules.Broker, len(cleanConnect))
+		broker.deafen()
+		device.send(ping)
+		r.await("the write", func() bool { return r.stats().Bytes[rules.Client] > uint64(len(cleanConnect)) })
+		r.awaitDelivered(rules.Broker, len(cleanConnect))
+	})
+}
+
+func TestLedgerNeverErrsLow(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var l ledger
+		var mqttAt []uint64 // for each byte on the wire, the MQTT bytes up to and with it
+		for _, size := range rapid.SliceOfN(rapid.IntRange(1, 20), 1, 80).Draw(t, "writes") {
+			before, overhead := l.mqtt, rapid.IntRange(0, 9).Draw(t, "overhead")
+			l.carry(size)
+			l.wire += uint64(size + overhead)
+			for i := range size + overhead {
+				mqttAt = append(mqttAt, before+uint64(max(i+1-overhead, 0)))
+			}
+		}
+		for i, truth := range mqttAt {
+			if got := l.delivered(uint64(len(mqttAt) - i - 1)); got < truth || got > l.mqtt {
+				t.Fatalf("%d bytes arrived, and the ledger says %d", truth, got)
+			}
+		}
+	})
+}
+
+func TestLostAckIsFound(t *testing.T) {
+	onPaths(t, allPaths, func(t *testing.T, p path) {
+		for _, fate := range []string{"arrives", "reset", "taken over"} {
+			r := newRig(t, p, rules.Monitor)
+			r.setWait(0)
+			device, broker := r.start().connect(lastingConnect, connack)
+			pass(device, broker, reading(7, false))
+			r.awaitDelivered(rules.Client, len(connack))
+			if fate == "arrives" {
+				pass(broker, device, puback(7))
+				r.awaitDelivered(rules.Client, len(connack)+len(puback(7)))
+			} else {
+				device.deafen()
+				broker.send(puback(7))
+				r.await("the write", func() bool { return r.stats().Bytes[rules.Broker] > uint64(len(connack)) })
+				r.awaitDelivered(rules.Client, len(connack))
+			}
+			if fate != "taken over" {
+				device.reset()
+				broker.expectEOF()
+				broker.finish()
+				r.awaitOpen(0)
+			}
+			device, broker = r.connect(lastingConnect, resumedConnack)
+			pass(device, broker, reading(8, false))
+			if fate == "arrives" {
+				assert.Empty(t, r.found())
+			} else {
+				r.await("the finding", func() bool { return len(r.found()) > 0 })
+				assert.Equal(t, []string{"resend-new-id"}, r.foundRules(), fate)
+			}
+		}
+	})
+}
+
+func TestSourceAddressesTakeTurns(t *testing.T) {
+	onPaths(t, plainPaths, func(t *testing.T, p path) {
+		r := newRig(t, p, rules.Monitor)
+		sources := []netip.Addr{netip.MustParseAddr("127.0.0.2"), netip.MustParseAddr("127.0.0.3")}
+		r.listener.Upstream.SourceAddrs = sources
+		r.start()
+		var seen []netip.Addr
+		for range sources {
+			_, broker := r.session()
+			seen = append(seen, addrPortOf(broker.tcp.RemoteAddr()).Addr())
+		}
+		assert.ElementsMatch(t, sources, seen)
+	})
+}
+
+func TestBrokerThatDropsOurSYNTimesOut(t *testing.T) {
+	onPaths(t, plainPaths, func(t *testing.T, p path) {
+		r := newRig(t, p, rules.Monitor)
+		deaf := listenTCP(t, "127.0.0.1:0")
+		raw, err := deaf.SyscallConn()
+		require.NoError(t, err)
+		dropAll := unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}
+		require.NoError(t, control(raw, func(fd int) error {
+			return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: 1, Filter: &dropAll})
+		}))
+		r.listener.Upstream.URLs = append([]string{deaf.Addr().String()}, r.listener.Upstream.URLs...)
+		r.config.Limits.DialTimeout = 300 * time.Millisecond
+		device := r.start().dial()
+		device.send(cleanConnect)
+		r.await("the dial", func() bool { return r.paused(rules.Client) || r.stats().Upstreams[0].Failures > 0 })
+		device.send(disconnect)
+		device.finish()
+		broker := r.accept()
+		broker.expect(cleanConnect, disconnect)
+		broker.expectEOF()
+		assert.Contains(t, r.logged(), "i/o timeout")
+	})
+}
+
+func TestKeepAliveIsOffUnlessAskedFor(t *testing.T) {
+	onPaths(t, plainPaths, func(t *testing.T, p path) {
+		for keepAlive, want := range map[time.Duration]int{0: 0, time.Minute: 1} {
+			r := newRig(t, p, rules.Monitor)
+			r.listener.KeepAlive = keepAlive
+			r.start().session()
+			check := func(fd int) error {
+				on, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE)
+				assert.Equal(t, want, on)
+				noDelay, _ := unix.GetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY)
+				assert.Equal(t, 1, noDelay)
+				return err
+			}
+			require.True(t, r.inspect(func(c *relay) bool {
+				if s, ok := c.wires.(*stream); ok {
+					return control(s.sockets[rules.Client].Load().raw, check) == nil
+				}
+				return check(int(c.wires.(*loopConn).ends[rules.Client].fd)) == nil
+			}))
+		}
+	})
+}
+
+func TestDiallingAnInterceptingPortIsALoop(t *testing.T) {
+	onPaths(t, plainPaths, func(t *testing.T, p path) {
+		r := newRig(t, p, rules.Monitor)
+		r.listener.Intercept, r.listener.Upstream = Redirect, Upstream{}
+		device := r.start().dial()
+		device.send(cleanConnect)
+		device.expectCut()
+		assert.EqualValues(t, 1, r.stats().Accepted)
+		assert.EqualValues(t, 1, r.stats().Loops)
+	})
+}
+
+func openDescriptors(t *testing.T) int {
+	entries, err := os.ReadDir("/proc/self/fd")
+	require.NoError(t, err)
+	return len(entries)
+}
+
+// It counts for the whole process, so it runs alone.
+func TestNothingOutlivesItsConnection(t *testing.T) {
+	for _, p := range allPaths {
+		r := newRig(t, p, rules.Enforce)
+		unstarted := openDescriptors(t)
+		r.start()
+		descriptors, goroutines := openDescriptors(t), runtime.NumGoroutine()
+		endings := []func(device, broker *peer){
+			func(device, _ *peer) { device.finish() },
+			func(_, broker *peer) { broker.finish() },
+			func(device, _ *peer) { device.send(cleanConnect) },
+			func(device, _ *peer) { require.NoError(t, device.tcp.SetLinger(0)) },
+		}
+		var sockets []net.Conn
+		for _, end := range endings {
+			device, broker := r.session()
+			if p == loopPath {
+				assert.LessOrEqual(t, runtime.NumGoroutine(), goroutines, "an idle connection holds no goroutine")
+			}
+			end(device, broker)
+			sockets = append(sockets, device.tcp, broker.tcp)
+		}
+		for _, socket := range sockets {
+			require.NoError(t, socket.Close())
+		}
+		for deadline := time.Now().Add(patience); openDescriptors(t) > descriptors || runtime.NumGoroutine() > goroutines; {
+			require.True(t, time.Now().Before(deadline), "%s: a descriptor or a goroutine is left", p)
+			time.Sleep(time.Millisecond)
+		}
+		r.server.Close()
+		assert.Equal(t, unstarted, openDescriptors(t), p)
+	}
+}
