@@ -64,6 +64,19 @@ func (b *book) each(visit func(Side, *ledger)) {
 	}
 }
 
+func (b *book) inFlight() (count int) {
+	b.each(func(_ Side, l *ledger) { count += l.flights.count })
+	return count
+}
+
+// room is how much of the budget the book holds.
+func (b *book) room() (room int) {
+	b.each(func(_ Side, l *ledger) { room += l.room() })
+	return room
+}
+
+func (l *ledger) room() int { return l.flights.room + len(l.history.ring) }
+
 // resume readies the book for a new owner.
 func (b *book) resume(c *Conn) {
 	b.each(func(from Side, l *ledger) {
@@ -136,13 +149,13 @@ func (b *book) trim(e *Engine) {
 
 func (b *book) release(e *Engine) {
 	if b != nil {
-		b.each(func(_ Side, l *ledger) { l.release(e) })
+		e.sessions.refund(b.room())
 		*b = book{}
 	}
 }
 
 func (l *ledger) release(e *Engine) {
 	if l != nil {
-		e.sessions.refund(l.flights.room + len(l.history.ring))
+		e.sessions.refund(l.room())
 	}
 }

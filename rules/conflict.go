@@ -24,6 +24,8 @@ var clientIDConflict = register(rule{
 const (
 	conflictTakeovers = 5
 	conflictWindow    = time.Minute
+	// takeoverGrace is how long a broker may take to drop the connection that has lost.
+	takeoverGrace = 5 * time.Second
 )
 
 // rival is a connection that looked alive when another asked for its identifier.

@@ -221,6 +221,7 @@ func (c *Conn) Close(at Moment) {
 	if c.ended() {
 		c.ripenAll()
 	}
+	c.dropSuspicions()
 	c.leaveSession()
 	c.finishSequels()
 	for i := range c.streams {

@@ -108,7 +108,10 @@ func (c *Conn) send(l *ledger, ev *event) {
 		c.resend(l, holder, ev)
 		return
 	}
-	earlier := c.judgeNew(l, holder, ev)
+	var earlier *trace
+	if holder != nil || !l.plainlyNew(ev) {
+		earlier = c.judgeNew(l, holder, ev)
+	}
 	if c.judgeQuota(l, ev); c.stopped() {
 		return
 	}
@@ -117,6 +120,13 @@ func (c *Conn) send(l *ledger, ev *event) {
 		l.flights.displace(holder, c.engine.limits.History)
 	}
 	c.admit(l, ev, earlier)
+}
+
+// plainlyNew spares ordinary traffic the searches: with no DUP, no equal content owed and no PUBACK
+// that may be lost, a PUBLISH is a copy of nothing.
+func (l *ledger) plainlyNew(ev *event) bool {
+	return ev.kind == decode.Publish && !ev.flags.Dup() && len(l.lost) == 0 && ev.at.clock < l.visit.quietUntil &&
+		l.flights.oldestOwed(ev.content) == nil
 }
 
 // mayBeCopiedBy gives content that is not known the benefit of the doubt.

@@ -2,9 +2,10 @@ package rules
 
 import (
 	"sync"
-	"time"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/mqttwarden/mqttwarden/decode"
 )
 
 // session is what is known of one client identifier at one broker. It outlives connections.
@@ -167,19 +168,19 @@ func (c *Conn) leaveSession() {
 	c.engine.sessions.detach(s)
 }
 
-// takeoverGrace is how long a broker may take to notice that a connection has ended.
-const takeoverGrace = 5 * time.Second
-
 // shelve keeps no more of a session than its next connection can need.
 func (s *session) shelve(c *Conn) {
-	// A broker may close the old connection before it lets the next one resume even such a session.
-	if s.expiry == 0 && s.unanswered == 0 {
+	// A session that ends with its connection may still be resumed, by a CONNECT that outruns the close.
+	switch owes := s.book.inFlight(); {
+	case s.expiry != 0:
+	case s.unanswered > 0:
+		s.certain = false
+	case c.version() == decode.V5 && owes > 0 && owes <= assuredRoom:
+		s.book.trim(c.engine)
+	default:
 		s.book.release(c.engine)
 		s.book, s.trail = nil, nil
 		return
-	}
-	if s.expiry == 0 {
-		s.certain = false
 	}
 	s.book.shrink(c.engine)
 }

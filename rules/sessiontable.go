@@ -102,7 +102,7 @@ func (t *sessionTable) detach(s *session) {
 	if s.connections--; s.connections > 0 {
 		return
 	}
-	if s.book == nil {
+	if s.book == nil || s.expiry == 0 && s.book.room() <= assuredRoom {
 		t.ended.push(s)
 		if t.ended.count > min(maxEndedSessions, t.engine.limits.Sessions) {
 			t.evict(t.ended.oldest)

@@ -102,6 +102,10 @@ func (c *Conn) acquit(l *ledger, serial uint32) {
 	if s == nil {
 		return
 	}
+	// In a capture an older connection's timers run only at its next frame, and this one may be ripe.
+	if s.conn != c && time.Duration(c.now.wall-s.conn.now.wall) >= s.due()-s.conn.now.clock {
+		return
+	}
 	s.drop()
 	if s.fallback != nil && s.conn == c {
 		c.accuse(&s.twin, *s.fallback)
