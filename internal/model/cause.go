@@ -1,0 +1,162 @@
+package model
+
+import (
+	"slices"
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/internal/model/world"
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+// resendRule is the rule whose rates are measured, and wait its default "after".
+const (
+	resendRule = "resend-new-id"
+	wait       = time.Second
+)
+
+// Injection is the first breach in a faulty history that the inspector had a chance to find.
+type Injection struct {
+	// Original and Offender index the events. Original is the first copy of a renumbered message.
+	Original, Offender int
+}
+
+// Injected returns the first second CONNECT, or the first renumbered re-send whose first copy passed
+// in the same MQTT session. It must leave time for a suspicion to ripen before the history ends.
+func (t *Trial) Injected() (Injection, bool) {
+	for i, event := range t.Events {
+		p := event.Packet
+		if p == nil || !p.Faulty || event.At < t.View.Start || event.At > world.Busy {
+			continue
+		}
+		if p.Type == world.Connect {
+			return Injection{Offender: i}, true
+		}
+		first := slices.IndexFunc(t.Events[:i], func(e world.Event) bool {
+			return e.Packet != nil && e.Packet.Message == p.Message && e.Packet.Copy == 0 && e.At >= t.View.Start
+		})
+		if session := t.Conns[event.Conn].Session; first >= 0 && session != 0 && session == t.Conns[t.Events[first].Conn].Session {
+			return Injection{first, i}, true
+		}
+	}
+	return Injection{}, false
+}
+
+// Outcome is what became of an Injection.
+type Outcome string
+
+// The outcomes.
+const (
+	Certain   Outcome = "certain"
+	Suspected Outcome = "suspected"
+	// OtherRule is a finding on the faulty packet that names it otherwise, such as dup-without-original.
+	OtherRule Outcome = "other rule"
+	Missed    Outcome = "missed"
+)
+
+// Outcome returns the best finding on the faulty packet.
+func (t *Trial) Outcome(injection Injection) Outcome {
+	rule, offender, outcome := resendRule, t.Events[injection.Offender].Packet, Missed
+	if t.Fault == world.SecondConnect {
+		rule = "second-connect"
+	}
+	for _, f := range t.Findings {
+		switch {
+		case f.Frame != uint64(injection.Offender+1) || f.PacketID != offender.ID:
+		case f.Rule != rule:
+			outcome = OtherRule
+		case f.Confidence == rules.Certain:
+			return Certain
+		default:
+			return Suspected
+		}
+	}
+	return outcome
+}
+
+// settling returns the first event after a PUBLISH that ends its debt in the inspector's eyes.
+func (t *Trial) settling(publish int) (index int, found bool) {
+	sent := t.Events[publish]
+	for i := publish + 1; i < len(t.Events); i++ {
+		event := t.Events[i]
+		if p := event.Packet; p != nil && p.ID == sent.Packet.ID {
+			answer := p.Type == world.Puback || p.Type == world.Pubrec && p.Code >= 0x80
+			if answer && event.From != sent.From || p.Type == world.Pubrel && event.From == sent.From {
+				return i, true
+			}
+		}
+	}
+	return 0, false
+}
+
+// WhyMissed names, from the truth, what kept an Injection from being found.
+func (t *Trial) WhyMissed(injection Injection) string {
+	offender := t.Events[injection.Offender]
+	if t.Fault == world.SecondConnect {
+		return t.blindSpot(offender.Conn, offender.Conn)
+	}
+	original := t.Events[injection.Original]
+	settled, isSettled := t.settling(injection.Original)
+	ack := t.Events[settled]
+	switch noDup := !offender.Packet.Dup; {
+	case noDup && offender.From == world.Broker:
+		return "a broker's copy without DUP looks like an overlapping subscription"
+	case isSettled && settled > injection.Offender && ack.At-original.At < wait:
+		return "both copies were held up and arrived together"
+	case !t.Unique && t.repeats(injection):
+		return "the content repeats"
+	case !isSettled || settled > injection.Offender || !noDup:
+	case t.View.Balancer:
+		return "a load balancer hid the loss of the ack"
+	case ack.Conn == offender.Conn && offender.At-ack.At < wait:
+		return "both copies were held up and arrived together"
+	case ack.Packet.Acked <= offender.At:
+		return "the device's TCP took the ack, but too late for the device"
+	}
+	return t.blindSpot(original.Conn, offender.Conn)
+}
+
+func (t *Trial) repeats(injection Injection) bool {
+	original := t.Events[injection.Original].Packet
+	return slices.ContainsFunc(t.Events[:injection.Offender], func(e world.Event) bool {
+		return e.Packet != nil && e.Packet.Content == original.Content && e.Packet.Message != original.Message
+	})
+}
+
+func (t *Trial) blindSpot(first, second int) string {
+	switch {
+	case t.View.Gaps > 0:
+		return "the capture dropped packets"
+	case !t.sawStart(first) || !t.sawStart(second):
+		return "the inspector started in mid-connection"
+	case t.View.Limits != rules.Limits{}:
+		return "a limit was tiny"
+	case t.store != nil:
+		return "the record did not reach the other node"
+	}
+	return "other"
+}
+
+// WhySuspected names, from the truth, what made a legal packet look like a renumbered re-send.
+func (t *Trial) WhySuspected(f rules.Finding) string {
+	twin := t.Events[f.Frame-1]
+	switch p := twin.Packet; {
+	case p == nil:
+		return "other"
+	case p.Type != world.Publish:
+		return "an unanswered SUBSCRIBE or UNSUBSCRIBE was made again"
+	case p.Copy == 0:
+		return "a new message equalled one whose ack was late or lost"
+	case !t.sawEarlierCopy(int(f.Frame - 1)):
+		return "a re-send equalled another message, and its own first copy was not seen"
+	}
+	return "a re-send equalled another message, and its own first copy was forgotten"
+}
+
+func (t *Trial) sawEarlierCopy(index int) bool {
+	for i, event := range t.Events[:index] {
+		if event.Packet != nil && event.Packet.Message == t.Events[index].Packet.Message && !t.missed[i] {
+			return true
+		}
+	}
+	return false
+}
