@@ -151,6 +151,9 @@ func (c *Conn) acknowledge(l *ledger, ev *event) {
 	switch {
 	case c.stopped():
 	case ev.kind == decode.Pubrec && !refusal:
+		if m.has(carried) {
+			l.visit.noteRepeat(ev.id)
+		}
 		l.visit.turns++
 		m.wants, m.turn, m.clock, m.marks = decode.Pubrel, l.visit.turns, ev.at.clock, m.marks&^overdue|hadPubrec
 	default:
@@ -168,14 +171,19 @@ func (c *Conn) finish(l *ledger, m *message, ev *event) {
 
 func (c *Conn) settle(l *ledger, m *message, ev *event) {
 	var ackEnd uint64
-	if ev.kind == decode.Puback {
+	if ev.kind == decode.Puback || ev.kind == decode.Pubrec {
 		ackEnd = ev.end
 	}
 	if ev.code >= firstErrorCode && ev.kind != decode.Pubrel {
 		m.marks |= rejected
 	}
 	l.remember(c.engine, m, ev.at.clock, ackEnd)
-	c.acquit(l, m.serial)
+	// A sender answers any PUBREC with PUBREL, also for a message that it has renumbered. So where the
+	// receiver has repeated its PUBREC after a reconnect, that answer clears nobody.
+	prompted := m.has(carried) && l.visit.repeated(m.id)
+	if ev.kind != decode.Pubrel || ev.code < firstErrorCode && (!prompted || c.version() == decode.V5) {
+		c.acquit(l, m.serial)
+	}
 }
 
 // judgeStrayAck judges an ack that the identifier's holder, if there is one, does not await.
@@ -238,10 +246,10 @@ func (c *Conn) release(l *ledger, ev *event) {
 	if c.stopped() {
 		return
 	}
+	c.settle(l, m, ev)
 	if m.has(carried) {
 		v.noteRepeat(ev.id)
 	}
-	c.settle(l, m, ev)
 	m.wants, m.clock, m.marks = decode.Pubcomp, ev.at.clock, m.marks&^(carried|overdue)
 	c.arm(m.clock + c.wait(answerMissing))
 }

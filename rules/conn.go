@@ -202,6 +202,9 @@ func (c *Conn) End(from Side, at Moment) {
 	}
 	c.streams[from].ended = true
 	c.ripenAll()
+	if from == Broker {
+		c.yieldToStore()
+	}
 }
 
 // Close releases the connection. Call it before closing the sockets, since it asks the Link what

@@ -8,7 +8,7 @@ const assumedHistory = 4096
 // settled is a message that has had its ack.
 type settled struct {
 	trace
-	// ackEnd is the stream offset after its PUBACK, or 0 if something else settled it.
+	// ackEnd is the stream offset after its PUBACK or refusing PUBREC, or 0 if something else settled it.
 	ackEnd uint64
 }
 

@@ -71,6 +71,7 @@ func (c *Conn) judgeZero(ev *event) {
 // track judges a packet that has an identifier, and enters it in the book unless it is stopped.
 func (c *Conn) track(ev *event) {
 	if c.book == nil {
+		c.noteStraggler(ev)
 		return
 	}
 	switch ev.kind {
@@ -227,6 +228,10 @@ func (c *Conn) admit(l *ledger, ev *event, earlier *trace) {
 	c.arm(ev.at.clock + c.wait(answerMissing))
 }
 
+func (c *Conn) pastResends(ev *event) bool {
+	return !ev.early && c.phase == accepted && ev.at.clock-c.answered >= resendWindow
+}
+
 func (c *Conn) firstMarks(l *ledger, ev *event) marks {
 	m := owed
 	if ev.dup() {
@@ -236,8 +241,7 @@ func (c *Conn) firstMarks(l *ledger, ev *event) marks {
 	if c.is(blurred) || l.visit.repeated(ev.id) || !ev.content.known() {
 		m |= inDoubt
 	}
-	pastResends := !ev.early && c.phase == accepted && ev.at.clock-c.answered >= resendWindow
-	if (c.is(newSession) || pastResends) && (!ev.expires || ev.from == Client) {
+	if (c.is(newSession) || c.pastResends(ev)) && (!ev.expires || ev.from == Client) {
 		m |= orderly
 	}
 	if ev.early {

@@ -1,6 +1,10 @@
 package rules
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+)
 
 // longestUnconfirmed bounds the search for each new message. A connection with more old PUBACKs than
 // this asks its Link once, which then covers all but the latest.
@@ -95,7 +99,7 @@ func (c *Conn) markLostAcks() {
 		c.confirmAcks(l, sender)
 		for place := l.visit.confirmed; place < h.total; place++ {
 			if s := h.at(place); s.ackEnd != 0 {
-				s.marks |= ackLost
+				s.marks |= ackLost | carried
 				l.lost = append(l.lost, place)
 			}
 		}
@@ -104,3 +108,11 @@ func (c *Conn) markLostAcks() {
 
 // cameBack notes that a settled message has been sent again, so that its lost PUBACK no longer matters.
 func (s *settled) cameBack() { s.marks, s.ackEnd = s.marks&^ackLost, 0 }
+
+// finalAck names the ack that can be lost: at QoS 2, only a refusing PUBREC settles a message.
+func (t *trace) finalAck() decode.Type {
+	if t.has(exactlyOnce) {
+		return decode.Pubrec
+	}
+	return decode.Puback
+}

@@ -150,7 +150,7 @@ func (c *Conn) judgeComeback(l *ledger, holder *message, ev *event) *trace {
 			earlier = new(s.trace)
 			c.accuseCopy(ev, earlier, charge{
 				rule: resendWithoutDup, confidence: Suspected, cites: citeDupOnResend,
-				message: " was sent again with DUP clear, after its PUBACK passed and did not arrive",
+				message: " was sent again with DUP clear, after its " + s.finalAck().String() + " passed and did not arrive",
 			})
 			if !c.stopped() {
 				s.cameBack()

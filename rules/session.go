@@ -15,7 +15,9 @@ type session struct {
 	owner *Conn
 	// ownerSerial stays when the owner closes.
 	ownerSerial uint64
-	book        *book
+	// founder is the serial of the connection on which the book began.
+	founder uint64
+	book    *book
 	// user is a hash of the user name that the book belongs to, under seed.
 	user, seed uint64
 	// left is when the last owner closed, in Unix nanoseconds, and expiry its Session Expiry Interval.
@@ -111,6 +113,7 @@ func (c *Conn) takeOver(s *session) {
 		c.book.resume(c)
 	} else {
 		s.book.release(c.engine)
+		s.founder = c.serial
 		if c.book == nil {
 			c.book = new(book)
 		}

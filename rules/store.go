@@ -97,6 +97,16 @@ func (c *Conn) applyStore() bool {
 	return current
 }
 
+// yieldToStore gives up the session once the broker has closed. After a takeover another node waits
+// for the record, and the close of a client whose link is dead may be long in coming.
+func (c *Conn) yieldToStore() {
+	if s := c.session; c.claim != nil && s.owner == c {
+		c.handOver()
+		s.shelve(c)
+		c.releaseToStore(true, false)
+	}
+}
+
 // releaseToStore writes the session back. A connection that never owned it passes on the record that
 // it was given, with the doubt that it has cast.
 func (c *Conn) releaseToStore(owned, inDoubt bool) {

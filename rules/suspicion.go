@@ -16,7 +16,9 @@ type suspicion struct {
 	since time.Duration
 	// fallback is a proved fault of the same packet, reported if the suspicion is dropped.
 	fallback *charge
-	dropped  bool
+	// firm says that the original's ack explains nothing, since the time for re-sends was over.
+	firm    bool
+	dropped bool
 }
 
 // maxSuspicions bounds those that one connection has waiting.
@@ -53,6 +55,7 @@ func (c *Conn) suspect(l *ledger, o *original, holder *message, twin *event) {
 	s := &suspicion{conn: c, ledger: l, twin: twin.keep(), original: o.trace}
 	if !o.has(carried) {
 		s.since = o.clock
+		s.firm = twin.dup() && !o.has(firstDup) && !c.is(blurred) && c.pastResends(twin)
 	}
 	if c.phase != awaiting && s.due() <= c.now.clock {
 		c.accuseTwin(l, twin, &o.trace, Suspected)
@@ -99,7 +102,7 @@ func (c *Conn) acquit(l *ledger, serial uint32) {
 		return
 	}
 	s := l.suspicions[serial]
-	if s == nil {
+	if s == nil || s.firm {
 		return
 	}
 	// In a capture an older connection's timers run only at its next frame, and this one may be ripe.
@@ -168,7 +171,7 @@ func (c *Conn) accuseTwin(l *ledger, twin *event, first *trace, confidence Confi
 	switch {
 	case first.has(ackLost):
 		ch.details["ack_lost"] = true
-		ch.message += "; its PUBACK passed here and did not arrive"
+		ch.message += "; its " + first.finalAck().String() + " passed here and did not arrive"
 	case confidence == Suspected && first.has(owed):
 		ch.message += "; the original is still unfinished"
 	}

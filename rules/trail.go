@@ -14,9 +14,9 @@ const (
 	pinnedPackets = 4
 	// rescuedPackets bounds those that outlast the ring because their message is still owed.
 	rescuedPackets = 8
-	summaryBytes  = 256
-	sequelPackets = 4
-	maxSequels    = 64
+	summaryBytes   = 256
+	sequelPackets  = 4
+	maxSequels     = 64
 	// pastConnections is how many reconnects a trail reaches back across.
 	pastConnections = 2
 	// maxPastTrails bounds the trails that the engine keeps of closed connections.

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -73,6 +74,14 @@ func (t *Trial) Outcome(injection Injection) Outcome {
 	return outcome
 }
 
+func (t *Trial) blamesFault(f rules.Finding) bool {
+	if !f.HasPacketID && f.PacketType != "CONNECT" || f.Frame == 0 {
+		return false
+	}
+	p := t.Events[f.Frame-1].Packet
+	return p != nil && p.Faulty && rules.Side(t.Culprit) == f.Sender
+}
+
 // settling returns the first event after a PUBLISH that ends its debt in the inspector's eyes.
 func (t *Trial) settling(publish int) (index int, found bool) {
 	sent := t.Events[publish]
@@ -92,7 +101,7 @@ func (t *Trial) settling(publish int) (index int, found bool) {
 func (t *Trial) WhyMissed(injection Injection) string {
 	offender := t.Events[injection.Offender]
 	if t.Fault == world.SecondConnect {
-		return t.blindSpot(offender.Conn, offender.Conn)
+		return cmp.Or(t.blindSpot(offender.Conn, offender.Conn), "other")
 	}
 	original := t.Events[injection.Original]
 	settled, isSettled := t.settling(injection.Original)
@@ -110,9 +119,34 @@ func (t *Trial) WhyMissed(injection Injection) string {
 	case ack.Conn == offender.Conn && offender.At-ack.At < wait:
 		return "both copies were held up and arrived together"
 	case ack.Packet.Acked <= offender.At:
-		return "the device's TCP took the ack, but too late for the device"
+		return "the sender's TCP took the ack, and its program never read it or read it late"
 	}
-	return t.blindSpot(original.Conn, offender.Conn)
+	if spot := t.blindSpot(original.Conn, offender.Conn); spot != "" {
+		return spot
+	}
+	switch {
+	case !t.owns(injection.Original) || !t.owns(injection.Offender):
+		return "a copy came on a connection that was never answered, or had lost the session"
+	case t.store != nil && t.Conns[original.Conn].Node != t.Conns[offender.Conn].Node:
+		return "the record reached the other node too late"
+	case isSettled && ack.Packet.Type == world.Pubrel:
+		return "the sender released the original too"
+	}
+	return "other"
+}
+
+// owns reports whether an event's connection has a CONNACK, and no later one had had its own by then.
+func (t *Trial) owns(index int) bool {
+	conn, answered := t.Events[index].Conn, false
+	for i, event := range t.Events {
+		if p := event.Packet; p != nil && p.Type == world.Connack && p.Code == 0 {
+			if event.Conn > conn && (i < index || !answered) {
+				return false
+			}
+			answered = answered || event.Conn == conn
+		}
+	}
+	return answered
 }
 
 func (t *Trial) repeats(injection Injection) bool {
@@ -130,10 +164,10 @@ func (t *Trial) blindSpot(first, second int) string {
 		return "the inspector started in mid-connection"
 	case t.View.Limits != rules.Limits{}:
 		return "a limit was tiny"
-	case t.store != nil:
-		return "the record did not reach the other node"
+	case t.View.Failures:
+		return "a node or the store failed"
 	}
-	return "other"
+	return ""
 }
 
 // WhySuspected names, from the truth, what made a legal packet look like a renumbered re-send.

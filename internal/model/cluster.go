@@ -53,6 +53,7 @@ func newServer(t *Trial) *server {
 
 // drawSpan leaves the nodes time to join, which the protocol assumes too.
 func (s *server) drawSpan(longest float64) span {
+	s.trial.View.Failures = true
 	from := s.dice.Millis(100, float64(world.Busy.Milliseconds()))
 	return span{from, from + s.dice.Millis(0, longest)}
 }
@@ -86,9 +87,16 @@ type node struct {
 func (t *Trial) newNode(place int) *node {
 	n := &node{server: t.store, place: place, alarm: world.Never}
 	options := rules.Options{Limits: t.View.Limits, Report: func(f rules.Finding) { t.Findings = append(t.Findings, f) }}
+	if t.noWait {
+		options.Policy.Rules = map[string]rules.Setting{resendRule: {After: new(time.Duration)}}
+	}
 	if s := t.store; s != nil {
 		options.Store = n
-		n.shared = handover.NewNode(strconv.Itoa(len(s.nodes)), lease, world.Pick(s.dice, 1, 100, 100, 100))
+		queue := 100
+		if t.View.Limits != (rules.Limits{}) {
+			queue = world.Pick(s.dice, 1, 2, queue)
+		}
+		n.shared = handover.NewNode(strconv.Itoa(len(s.nodes)), lease, queue)
 		n.skew, n.latency = s.dice.Millis(-1e6, 1e6), s.dice.Millis(0.1, world.Pick(s.dice, 1., 1, 40))
 		n.restartsSeen, s.nodes = s.restarts, append(s.nodes, n)
 		n.plan()
@@ -102,6 +110,7 @@ func (t *Trial) newNode(place int) *node {
 }
 
 func (t *Trial) replaceNode(place int, orderly bool) {
+	t.View.Failures = true
 	if old := t.nodes[place]; orderly {
 		old.shared.Leave()
 		old.plan()

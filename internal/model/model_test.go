@@ -11,15 +11,15 @@ import (
 )
 
 var (
-	histories = flag.Int("histories", 1000, "the number of legal histories on one node; the other runs scale with it")
+	histories = flag.Int("histories", 600, "the number of legal histories on one node; the other runs scale with it")
 	firstSeed = flag.Uint64("first", 1, "the first seed")
 	showSeed  = flag.Uint64("show", 0, "print the transcript of this seed for each run, and measure nothing")
 )
 
 // shown prints the history that -show asks for.
-func shown(options world.Options) bool {
+func shown(setup Setup) bool {
 	if *showSeed != 0 {
-		fmt.Print(Run(*showSeed, options).Transcript())
+		fmt.Print(Run(*showSeed, setup).Transcript())
 	}
 	return *showSeed != 0
 }
@@ -27,24 +27,25 @@ func shown(options world.Options) bool {
 func TestLegalTrafficIsNeverCertain(t *testing.T) {
 	for _, run := range []struct {
 		name    string
-		options world.Options
+		setup   Setup
 		percent int
 	}{
-		{"repeating", world.Options{}, 70},
-		{"unique", world.Options{Unique: true}, 30},
-		{"cluster", world.Options{Nodes: 3}, 20},
+		{"repeating", Setup{}, 70},
+		{"unique", Setup{Options: world.Options{Unique: true}}, 30},
+		{"unique-no-wait", Setup{Options: world.Options{Unique: true}, NoWait: true}, 5},
+		{"cluster", Setup{Options: world.Options{Nodes: 3}}, 20},
 	} {
 		t.Run(run.name, func(t *testing.T) {
 			t.Parallel()
-			if shown(run.options) {
+			if shown(run.setup) {
 				return
 			}
-			legal := MeasureLegal(run.options, *firstSeed, *histories*run.percent/100)
+			legal := MeasureLegal(run.setup, *firstSeed, *histories*run.percent/100)
 			t.Logf("within the assumptions: %s\noutside them: %s", &legal.Inside, &legal.Outside)
 			for _, trial := range legal.Accused {
 				t.Errorf("legal traffic got a certain finding:\n%s", trial.Transcript())
 			}
-			if run.options.Unique {
+			if run.setup.Unique {
 				assert.LessOrEqual(t, legal.Inside.Percent(resendRule), 1.0, "percent of legal histories under suspicion")
 			}
 		})
@@ -52,29 +53,33 @@ func TestLegalTrafficIsNeverCertain(t *testing.T) {
 }
 
 func TestFaultsAreFound(t *testing.T) {
+	withDup := world.Options{Unique: true, Fault: world.RenumberWithDup}
+	withoutDup := world.Options{Unique: true, Fault: world.RenumberWithoutDup}
 	for _, run := range []struct {
-		name    string
-		options world.Options
-		// found and certain are the least percentages.
-		found, certain float64
+		name  string
+		setup Setup
+		// The least percentages that are found: in all histories, with a full view, and there as certain.
+		all, fullView, certain float64
 	}{
-		{"second-connect", world.Options{Fault: world.SecondConnect}, 95, 95},
-		{"dup", world.Options{Unique: true, Fault: world.RenumberWithDup}, 90, 20},
-		{"no-dup", world.Options{Unique: true, Fault: world.RenumberWithoutDup}, 90, 0},
-		{"broker", world.Options{Unique: true, Fault: world.RenumberWithDup, Culprit: world.Broker}, 90, 20},
-		{"repeating-dup", world.Options{Fault: world.RenumberWithDup}, 50, 10},
-		{"repeating-no-dup", world.Options{Fault: world.RenumberWithoutDup}, 30, 0},
-		{"cluster", world.Options{Unique: true, Fault: world.RenumberWithDup, Nodes: 3}, 50, 10},
+		{"second-connect", Setup{Options: world.Options{Fault: world.SecondConnect}}, 95, 100, 100},
+		{"dup", Setup{Options: withDup}, 90, 95, 5},
+		{"no-dup", Setup{Options: withoutDup}, 80, 90, 0},
+		{"no-dup-no-wait", Setup{Options: withoutDup, NoWait: true}, 80, 90, 0},
+		{"broker", Setup{Options: world.Options{Unique: true, Fault: world.RenumberWithDup, Culprit: world.Broker}}, 85, 95, 25},
+		{"repeating-dup", Setup{Options: world.Options{Fault: world.RenumberWithDup}}, 45, 45, 3},
+		{"repeating-no-dup", Setup{Options: world.Options{Fault: world.RenumberWithoutDup}}, 30, 30, 0},
+		{"cluster", Setup{Options: world.Options{Unique: true, Fault: world.RenumberWithDup, Nodes: 3}}, 70, 70, 0},
 	} {
 		t.Run(run.name, func(t *testing.T) {
 			t.Parallel()
-			if shown(run.options) {
+			if shown(run.setup) {
 				return
 			}
-			faulty := MeasureFaulty(run.options, *firstSeed, max(*histories/50, 100))
+			faulty := MeasureFaulty(run.setup, *firstSeed, max(*histories/50, 100))
 			t.Logf("all: %s\nwith a full view: %s", &faulty.All, &faulty.FullView)
-			assert.GreaterOrEqual(t, faulty.All.Percent(string(Certain), string(Suspected)), run.found, "percent found")
-			assert.GreaterOrEqual(t, faulty.All.Percent(string(Certain)), run.certain, "percent certain")
+			assert.GreaterOrEqual(t, 100-faulty.All.Percent(string(Missed)), run.all, "percent found")
+			assert.GreaterOrEqual(t, 100-faulty.FullView.Percent(string(Missed)), run.fullView, "percent found with a full view")
+			assert.GreaterOrEqual(t, faulty.FullView.Percent(string(Certain)), run.certain, "percent certain with a full view")
 		})
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mqttwarden/mqttwarden/internal/model/world"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -60,10 +59,10 @@ type Legal struct {
 }
 
 // MeasureLegal tries seeds from first on, until so many histories have kept the assumptions.
-func MeasureLegal(options world.Options, first uint64, histories int) (legal Legal) {
+func MeasureLegal(setup Setup, first uint64, histories int) (legal Legal) {
 	const kept = 3
 	for seed := first; legal.Inside.Total < histories; seed++ {
-		trial := Run(seed, options)
+		trial := Run(seed, setup)
 		labels, accused := trial.labels()
 		switch {
 		case trial.Outside != "" && accused:
@@ -100,9 +99,9 @@ type Faulty struct {
 }
 
 // MeasureFaulty tries seeds from first on, until so many histories have had an Injection.
-func MeasureFaulty(options world.Options, first uint64, histories int) (faulty Faulty) {
+func MeasureFaulty(setup Setup, first uint64, histories int) (faulty Faulty) {
 	for seed := first; faulty.All.Total < histories; seed++ {
-		trial := Run(seed, options)
+		trial := Run(seed, setup)
 		injection, ok := trial.Injected()
 		if !ok {
 			continue
@@ -111,6 +110,9 @@ func MeasureFaulty(options world.Options, first uint64, histories int) (faulty F
 		labels := []string{string(outcome)}
 		if outcome == Missed {
 			labels = append(labels, "missed: "+trial.WhyMissed(injection))
+		}
+		if slices.ContainsFunc(trial.Findings, trial.blamesFault) {
+			labels = append(labels, "this or a later faulty packet got a finding")
 		}
 		faulty.All.Add(seed, labels...)
 		if trial.View == (View{}) {

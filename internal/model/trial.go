@@ -29,6 +29,8 @@ type View struct {
 	Gaps int
 	// Balancer puts something in front that acknowledges every TCP segment itself.
 	Balancer bool
+	// Failures says that a node or the store fails at some time.
+	Failures bool
 	Limits   rules.Limits
 }
 
@@ -53,6 +55,13 @@ func drawView(dice world.Dice, nodes int) (view View) {
 	return view
 }
 
+// Setup chooses a kind of history, and how it is judged.
+type Setup struct {
+	world.Options
+	// NoWait sets the wait of resend-new-id to 0, as a fleet with unique payloads may.
+	NoWait bool
+}
+
 // Trial is one history as an inspector judged it.
 type Trial struct {
 	*world.History
@@ -62,6 +71,7 @@ type Trial struct {
 	// Outside names the assumption that the history breaks, if any.
 	Outside world.Assumption
 
+	noWait bool
 	agenda world.Agenda
 	dice   world.Dice
 	nodes  []*node
@@ -72,14 +82,14 @@ type Trial struct {
 }
 
 // Run simulates the history of a seed and judges it.
-func Run(seed uint64, options world.Options) *Trial {
+func Run(seed uint64, setup Setup) *Trial {
 	dice := world.NewDice(seed, viewStream)
-	t := &Trial{History: world.Simulate(seed, options), View: drawView(dice, options.Nodes), dice: dice}
+	t := &Trial{History: world.Simulate(seed, setup.Options), View: drawView(dice, setup.Nodes), noWait: setup.NoWait, dice: dice}
 	t.taps, t.missed = make([]*tap, len(t.Conns)), make([]bool, len(t.Events))
-	if options.Nodes > 1 {
+	if setup.Nodes > 1 {
 		t.store = newServer(t)
 	}
-	for i := range max(options.Nodes, 1) {
+	for i := range max(setup.Nodes, 1) {
 		t.nodes = append(t.nodes, t.newNode(i))
 	}
 	for i, event := range t.Events {

@@ -43,6 +43,7 @@ const (
 // message is a PUBLISH, SUBSCRIBE or UNSUBSCRIBE that has not been answered to the end.
 type message struct {
 	Packet
+	firstID  uint16
 	released bool
 	// first and last are the links that it went out on.
 	first, last  *link

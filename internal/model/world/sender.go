@@ -45,6 +45,7 @@ func (p *party) hasQuota() bool { return p.unanswered < p.receiveMax }
 func (p *party) begin(m *message) {
 	if m.Type != Publish || m.QoS > 0 {
 		m.ID, m.first = p.freeID(), p.link
+		m.firstID = m.ID
 		p.inFlight = append(p.inFlight, m)
 	}
 	p.transmit(m)
@@ -59,7 +60,8 @@ func (p *party) resend(m *message) {
 	m.Copy++
 	m.Dup, m.overtook = m.Type == Publish || p.Version == 3, false
 	if m.Type == Publish && p.renumbers() {
-		m.ID, m.Dup, m.Faulty = p.freeID(), p.fault == RenumberWithDup, true
+		m.ID, m.Dup = p.freeID(), p.fault == RenumberWithDup
+		m.Faulty = m.ID != m.firstID
 	}
 	p.transmit(m)
 }
