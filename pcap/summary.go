@@ -29,6 +29,8 @@ type Omission struct {
 	// Kind is a stable token, such as "gaps", "truncated_frames" or "encrypted_flows".
 	Kind  string `json:"kind"`
 	Count uint64 `json:"count"`
+	// Bytes is the size of gaps and truncations, as far as it is known.
+	Bytes uint64 `json:"bytes,omitempty"`
 	// Text says it in a phrase that includes the count, and Advice what to try, if anything helps.
 	Text   string `json:"text"`
 	Advice string `json:"advice,omitempty"`

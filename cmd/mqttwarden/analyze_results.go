@@ -1,0 +1,170 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/mqttwarden/mqttwarden/internal/config"
+	"github.com/mqttwarden/mqttwarden/internal/hint"
+	"github.com/mqttwarden/mqttwarden/internal/junit"
+	"github.com/mqttwarden/mqttwarden/internal/report"
+	"github.com/mqttwarden/mqttwarden/internal/terminal"
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+// results are the files that analyze writes at its end. They are opened first, so that a bad path
+// does not cost a long run.
+type results struct {
+	c *cli.Context
+	// files is keyed by flag. Standard output is nil.
+	files map[string]*os.File
+	page  *report.Report
+	suite *junit.Suite
+}
+
+var resultFlags = []string{"summary", "report", "junit"}
+
+func openResults(c *cli.Context, failOn rules.Severity) (*results, error) {
+	r := &results{c: c, files: map[string]*os.File{}}
+	var err error
+	for _, flag := range resultFlags {
+		if path := c.String(flag); path != "" && err == nil {
+			err = r.open(flag, path)
+		}
+	}
+	if c.String("report") != "" && err == nil {
+		r.page, err = report.New()
+	}
+	if err != nil {
+		r.close()
+		return nil, err
+	}
+	if c.String("junit") != "" {
+		r.suite = junit.New(failOn)
+	}
+	return r, nil
+}
+
+func (r *results) open(flag, path string) error {
+	if path == "-" {
+		r.files[flag] = nil
+		return nil
+	}
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+		if looksLikeCapture(path) {
+			return hint.With(fmt.Errorf("--%s would overwrite the capture %s", flag, path), "--"+flag+" takes the name of a file to write")
+		}
+		for _, other := range slices.Concat([]string{"keylog"}, slices.Sorted(maps.Keys(r.files))) {
+			if otherInfo, err := os.Stat(r.c.String(other)); err == nil && os.SameFile(info, otherInfo) {
+				return fmt.Errorf("--%s and --%s name the same file", other, flag)
+			}
+		}
+	}
+	file, err := os.Create(path)
+	if err != nil {
+		return fmt.Errorf("--%s: %w", flag, err)
+	}
+	r.files[flag] = file
+	return nil
+}
+
+// captureStarts holds the first bytes of pcap, pcapng, gzip, zstd and bzip2.
+var captureStarts = []string{"\xd4\xc3\xb2\xa1", "\x4d\x3c\xb2\xa1", "\x34\xcd\xb2\xa1", "\xa1\xb2", "\n\r\r\n", "\x1f\x8b", "\x28\xb5\x2f\xfd", "BZh"}
+
+// looksLikeCapture catches "--summary a.pcap b.pcap", where the flag was taken for a switch.
+func looksLikeCapture(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }()
+	start, _ := io.ReadAll(io.LimitReader(file, 4))
+	return slices.ContainsFunc(captureStarts, func(magic string) bool { return bytes.HasPrefix(start, []byte(magic)) })
+}
+
+func (r *results) askForTrails(options *rules.Options, trail int) {
+	if r.page != nil {
+		options.Trail, options.Sequel = max(options.Trail, trail), r.page.Sequel
+	}
+}
+
+func (r *results) add(finding rules.Finding) {
+	if r.page != nil {
+		r.page.Add(finding)
+	}
+	if r.suite != nil {
+		r.suite.Add(finding)
+	}
+}
+
+func (r *results) write(cfg *config.Config, v *verdict) error {
+	policy := cfg.Policy()
+	var off []string
+	for id, setting := range policy.Rules {
+		if setting.Action == rules.Off {
+			off = append(off, id)
+		}
+	}
+	slices.Sort(off)
+	return errors.Join(
+		r.writeFile("summary", func(w io.Writer) error {
+			document, err := json.MarshalIndent(v.complete(), "", "  ")
+			if err == nil {
+				_, err = w.Write(append(terminal.SafeJSON(document), '\n'))
+			}
+			return err
+		}),
+		r.writeFile("report", func(w io.Writer) error {
+			return r.page.Write(w, report.Run{
+				Version: r.c.App.Version, Sources: v.Files, Mode: policy.Mode, First: v.First, Last: v.Last,
+				Frames: v.Frames, Connections: v.Connections, Packets: v.Packets, NotInspected: v.omissions(), Problem: v.Problem,
+			})
+		}),
+		r.writeFile("junit", func(w io.Writer) error {
+			return r.suite.Write(w, junit.Run{Sources: v.Files, Off: off, NotInspected: v.omissions(), Problem: v.Problem})
+		}),
+	)
+}
+
+func (r *results) writeFile(flag string, write func(io.Writer) error) error {
+	file, wanted := r.files[flag]
+	if !wanted {
+		return nil
+	}
+	buffered := bufio.NewWriter(r.c.App.Writer)
+	if file != nil {
+		buffered.Reset(file)
+	}
+	err := write(buffered)
+	if err == nil {
+		err = buffered.Flush()
+	}
+	if delete(r.files, flag); file != nil {
+		err = errors.Join(err, file.Close())
+	}
+	if err != nil {
+		return fmt.Errorf("--%s: %w", flag, err)
+	}
+	return nil
+}
+
+// close releases what a failed run left open.
+func (r *results) close() {
+	for _, file := range r.files {
+		if file != nil {
+			_ = file.Close()
+		}
+	}
+	if r.page != nil {
+		_ = r.page.Close()
+	}
+}

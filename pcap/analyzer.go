@@ -1,0 +1,206 @@
+package pcap
+
+import (
+	"cmp"
+	"io"
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+// Options configures an Analyzer.
+type Options struct {
+	// Rules configures the engine, and its Report receives the findings. DryRun and Locate are set
+	// by the Analyzer.
+	Rules  rules.Options
+	Limits Limits
+	// KeyLog holds TLS secrets in the format of SSLKEYLOGFILE. It is read to its end whenever a
+	// secret is missing, so a file may grow meanwhile. The secrets inside a pcapng need no option.
+	KeyLog io.Reader
+	// Warn is told of input that was passed over, such as the end of a file that is cut short.
+	Warn func(message string)
+	// Progress is told now and then how many bytes of the files are read. Pipes do not count.
+	Progress func(done, total int64)
+}
+
+// Limits bounds the memory that a capture can take. A zero field takes its value from DefaultLimits.
+// The Summary says when one was reached.
+type Limits struct {
+	// Connections bounds the open MQTT connections. The longest silent is closed first.
+	Connections int
+	// OtherFlows bounds the TCP flows that are not known to be MQTT, or have ended.
+	OtherFlows int
+	// HeldBytes bounds all the bytes that wait, behind a hole or for a packet boundary.
+	HeldBytes int
+}
+
+// DefaultLimits returns the limits that apply where none is set.
+func DefaultLimits() Limits {
+	return Limits{Connections: 1_000_000, OtherFlows: 32_768, HeldBytes: 32 << 20}
+}
+
+// patience holds the waits that differ between a file and a live interface, in nanoseconds.
+type patience struct {
+	// reorder is how far ahead to look for bytes that an ACK has vouched for.
+	reorder int64
+	// silence is how long a silent connection waits for a packet boundary to show.
+	silence int64
+	// live runs its timers then too. In a file they wait for its next segment, which may show that
+	// the answer was only missed by the capture.
+	live bool
+	// sweep is the time between two looks at the silent connections.
+	sweep int64
+}
+
+var filePatience = patience{reorder: int64(5 * time.Second), silence: int64(2 * time.Minute), sweep: int64(10 * time.Second)}
+
+// Analyzer judges one capture, which may come in several parts. Its callbacks run during its
+// methods, on their goroutine. It is not safe for concurrent use.
+type Analyzer struct {
+	options  Options
+	patience patience
+	engine   *rules.Engine
+
+	dissector dissector
+	window    window
+	flows     flowTable
+	keys      keyLog
+	// brokers holds the endpoints known to speak MQTT, and clients the latest flow of each client.
+	brokers    map[service]struct{}
+	clients    map[session]*flow
+	superseded []*flow
+	// held counts the bytes under Limits.HeldBytes.
+	held int
+	// unmasked and decrypted are reused for each chunk.
+	unmasked, decrypted []byte
+
+	// now is the time of the latest frame, and fileStart that of the latest file's first.
+	now, fileStart int64
+	// Frames may have been missed before these times: quietUntil perhaps, blindUntil surely.
+	quietUntil, blindUntil int64
+
+	tally
+}
+
+// New returns an Analyzer, or the error of rules.New. The caller must Close it.
+func New(options Options) (*Analyzer, error) {
+	defaults, limits := DefaultLimits(), &options.Limits
+	limits.Connections = cmp.Or(max(limits.Connections, 0), defaults.Connections)
+	limits.OtherFlows = cmp.Or(max(limits.OtherFlows, 0), defaults.OtherFlows)
+	limits.HeldBytes = cmp.Or(max(limits.HeldBytes, 0), defaults.HeldBytes)
+	a := &Analyzer{options: options, patience: filePatience, tally: newTally()}
+	a.keys = keyLog{source: options.KeyLog, warn: a.warn, trials: initialTrialBytes}
+	a.flows.byPath, a.window.chains = map[path]*flow{}, map[path]*chain{}
+	a.brokers, a.clients = map[service]struct{}{}, map[session]*flow{}
+
+	engine := &a.options.Rules
+	engine.DryRun, engine.Locate = true, a.locate
+	engine.Report = func(finding rules.Finding) {
+		if a.summary.Findings++; options.Rules.Report != nil {
+			options.Rules.Report(finding)
+		}
+	}
+	var err error
+	if a.engine, err = rules.New(*engine); err != nil {
+		return nil, err
+	}
+	return a, nil
+}
+
+// Close ends the capture, reports the findings that still waited for later frames, and returns the
+// Summary. No wait runs on past the last frame. Only Close may be called again.
+func (a *Analyzer) Close() Summary {
+	if a.engine != nil {
+		a.endCapture()
+		a.engine = nil
+	}
+	return a.summarize()
+}
+
+func (a *Analyzer) endCapture() {
+	a.drain(true)
+	a.closeFlows()
+	a.dissector.fragments.clear()
+	a.omitted[unjoinedFragments].count = a.dissector.fragments.abandoned
+	a.addEngine(a.engine.Stats())
+}
+
+// startOver begins a capture that has nothing to do with the one before.
+func (a *Analyzer) startOver() {
+	a.endCapture()
+	a.quietUntil, a.blindUntil = 0, 0
+	if engine, err := rules.New(a.options.Rules); err == nil { // New has accepted these options.
+		a.engine = engine
+	}
+}
+
+// pause says that nothing was captured from the latest frame until a time.
+func (a *Analyzer) pause(until int64) {
+	const surelyStopped = int64(5 * time.Minute)
+	a.drain(true)
+	for f := a.flows.mqtt.oldest; f != nil; f = f.newer {
+		f.tickSilent(a.now)
+	}
+	if a.quietUntil = until; until-a.now > surelyStopped {
+		a.blindUntil = until
+	}
+}
+
+func (a *Analyzer) frame(f *frame, number uint64) {
+	a.now = f.time
+	a.countFrame(f)
+	found := a.dissector.frame(f)
+	a.contents[found]++
+	switch {
+	case found == isTCP:
+		s := &a.dissector.segment
+		if s.at.frame = number; s.missing > 0 {
+			a.omitBytes(truncatedFrames, uint64(s.missing))
+		}
+		a.offer(s)
+		return
+	case found == isUnknownLink:
+		a.countLink(f.link)
+	case found == isUnreadable && f.missing > 0:
+		a.omitBytes(truncatedFrames, uint64(f.missing))
+	case found == isUnreadable:
+		a.omit(unreadableFrames, 1)
+	}
+	a.passTime()
+}
+
+// passTime acts on a.now when no segment came with it.
+func (a *Analyzer) passTime() {
+	if a.window.head != nil && a.overdue() {
+		a.drain(false)
+	}
+	if a.window.head == nil {
+		a.housekeep(a.now)
+	}
+}
+
+func (a *Analyzer) locate(frame uint64) (file string, number uint64) {
+	if index := frame >> frameBits; index < uint64(len(a.summary.Files)) {
+		file = a.summary.Files[index]
+	}
+	return file, frame & (1<<frameBits - 1)
+}
+
+func (a *Analyzer) warn(message string) {
+	if a.options.Warn != nil {
+		a.options.Warn(message)
+	}
+}
+
+func (a *Analyzer) secrets(keyLog []byte) { a.keys.addLines(keyLog) }
+
+func (a *Analyzer) dropped(frames uint64) { a.omit(droppedFrames, frames) }
+
+// overBudget reports whether more bytes wait than may.
+func (a *Analyzer) overBudget() bool {
+	if a.held <= a.options.Limits.HeldBytes {
+		return false
+	}
+	a.omit(heldBytesLimit, 1)
+	return true
+}

@@ -1,0 +1,302 @@
+package pcap
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	// maxMerged bounds the files that are open at once because their times overlap.
+	maxMerged = 64
+	// maxRotationPause is the longest silence between two files that is not taken for a hole.
+	maxRotationPause = int64(time.Second)
+	// A Moment's Frame holds the index of its file above the frame's number in it.
+	frameBits = 40
+)
+
+// file is one input, and the frame that it offers next.
+type file struct {
+	name string
+	// stream is set for what can be read only once, which then stays open from the first look.
+	stream io.Reader
+	// found says that a folder held it, so that it need not be a capture.
+	found bool
+	size  int64
+	first int64
+
+	source *source
+	frame  frame
+	// index is its place in Summary.Files, and count the frames read so far.
+	index, count uint64
+}
+
+// Read judges one capture, which may be compressed with gzip, zstd or bzip2. Each call continues the
+// connections of the one before, as rotated files do. A capture that is cut short gives a warning.
+// After any error, that of ctx too, what was read so far stands.
+func (a *Analyzer) Read(ctx context.Context, name string, r io.Reader) error {
+	return a.readAll(ctx, []*file{{name: name, stream: r}})
+}
+
+// ReadFiles judges files, and the captures in folders, as one capture. "-" is standard input. Their
+// timestamps order them, whatever their names, and files that overlap in time are merged.
+//
+// It reads nothing if a named file is missing or is no capture. Damage inside a file ends that file
+// only, and is in the error.
+func (a *Analyzer) ReadFiles(ctx context.Context, paths ...string) error {
+	var files []*file
+	for _, path := range paths {
+		listed, err := listFiles(path)
+		if err != nil {
+			return err
+		}
+		files = append(files, listed...)
+	}
+	slices.SortStableFunc(files, func(x, y *file) int { return compareNames(x.name, y.name) })
+	return a.readAll(ctx, slices.CompactFunc(files, func(x, y *file) bool { return x.name == y.name }))
+}
+
+func listFiles(path string) ([]*file, error) {
+	if path == "-" {
+		return []*file{{name: path, stream: os.Stdin}}, nil
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, withoutPath(err))
+	}
+	if !info.IsDir() {
+		f := &file{name: path, size: info.Size()}
+		if !info.Mode().IsRegular() {
+			f.size, f.stream = 0, &pipe{path: path}
+		}
+		return []*file{f}, nil
+	}
+	var files []*file
+	// The separator makes the walk enter a folder that is named by a symbolic link.
+	err = filepath.WalkDir(path+string(filepath.Separator), func(name string, _ fs.DirEntry, err error) error {
+		if info, statErr := os.Stat(name); err == nil && statErr == nil && info.Mode().IsRegular() {
+			files = append(files, &file{name: name, size: info.Size(), found: true})
+		}
+		return err
+	})
+	if err == nil && len(files) == 0 {
+		err = fmt.Errorf("%s: the folder is empty", path)
+	}
+	return files, err
+}
+
+// pipe opens a named pipe at the first read, since opening one blocks too.
+type pipe struct {
+	path string
+	file *os.File
+}
+
+func (p *pipe) Read(data []byte) (n int, err error) {
+	if p.file == nil {
+		if p.file, err = os.Open(p.path); err != nil {
+			return 0, err
+		}
+	}
+	if n, err = p.file.Read(data); err != nil {
+		_ = p.file.Close()
+	}
+	return n, err
+}
+
+func withoutPath(err error) error {
+	if inner := (*fs.PathError)(nil); errors.As(err, &inner) {
+		return inner.Err
+	}
+	return err
+}
+
+// compareNames orders runs of digits by their value, so that capture.pcap2 precedes capture.pcap10.
+func compareNames(x, y string) int {
+	const digits = "0123456789"
+	for x != "" && y != "" {
+		n, m := len(x)-len(strings.TrimLeft(x, digits)), len(y)-len(strings.TrimLeft(y, digits))
+		if n == 0 || m == 0 {
+			n, m = 1, 1
+		}
+		if order := cmp.Or(cmp.Compare(n, m), cmp.Compare(x[:n], y[:m])); order != 0 {
+			return order
+		}
+		x, y = x[n:], y[m:]
+	}
+	return cmp.Compare(x, y)
+}
+
+// reading is one call of Read or ReadFiles.
+type reading struct {
+	*Analyzer
+	ctx         context.Context
+	open        []*file
+	done, total int64
+	errs        []error
+}
+
+func (a *Analyzer) readAll(ctx context.Context, files []*file) error {
+	r := &reading{Analyzer: a, ctx: ctx}
+	defer func() {
+		for _, f := range files {
+			f.close()
+		}
+	}()
+	waiting, err := r.survey(files)
+	if err != nil {
+		return err
+	}
+	for ctx.Err() == nil && len(waiting)+len(r.open) > 0 {
+		if len(waiting) > 0 && r.due(waiting[0]) {
+			r.begin(waiting[0])
+			waiting = waiting[1:]
+			continue
+		}
+		f := r.earliest()
+		a.frame(&f.frame, f.index<<frameBits|f.count)
+		if err := f.advance(); err != nil {
+			r.finish(f, err)
+		}
+	}
+	return errors.Join(append(r.errs, ctx.Err())...)
+}
+
+// survey looks at each file's first frame, and returns the files in order of time.
+func (r *reading) survey(files []*file) ([]*file, error) {
+	var usable []*file
+	for _, f := range files {
+		var notes annotations = r.Analyzer
+		if f.stream == nil {
+			notes = secretsOnly{r.Analyzer}
+		}
+		err := f.start(r.ctx, notes, func(int) {})
+		if f.first = f.frame.time; f.stream == nil || err != nil {
+			f.close()
+		}
+		switch {
+		case err == nil:
+			usable, r.total = append(usable, f), r.total+f.size
+		case errors.Is(err, ErrNotCapture) && (f.found || errors.Is(err, errEmpty) && len(files) > 1):
+			r.omit(skippedFiles, 1)
+			r.warn(fmt.Sprintf("%s was skipped: %v", f.name, err))
+		case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+			r.summary.Files = append(r.summary.Files, f.name)
+			r.finish(f, err)
+		case f.found:
+			r.finish(f, err)
+		default:
+			return nil, fmt.Errorf("%s: %w", f.name, withoutPath(err))
+		}
+	}
+	slices.SortStableFunc(usable, func(x, y *file) int { return cmp.Compare(x.first, y.first) })
+	return usable, nil
+}
+
+// secretsOnly keeps a first look at a file from counting anything that the reading will count.
+type secretsOnly struct{ annotations }
+
+func (secretsOnly) dropped(uint64) {}
+
+// due reports whether a file's first frame precedes what the open ones offer. Files that start at
+// the very same instant are not parts of one capture, and are read in turn.
+func (r *reading) due(f *file) bool {
+	if len(r.open) == 0 {
+		return true
+	}
+	return f.first < r.earliest().frame.time && f.first != r.open[len(r.open)-1].first && len(r.open) < maxMerged
+}
+
+func (r *reading) earliest() *file {
+	best := r.open[0]
+	for _, f := range r.open[1:] {
+		if f.frame.time < best.frame.time {
+			best = f
+		}
+	}
+	return best
+}
+
+func (r *reading) begin(f *file) {
+	if len(r.open) == 0 && r.summary.Frames > 0 {
+		switch {
+		case f.first < r.now && f.first <= r.fileStart:
+			r.startOver()
+		case f.first-r.now > maxRotationPause:
+			r.pause(f.first)
+		}
+	}
+	r.fileStart, f.index = f.first, uint64(len(r.summary.Files))
+	r.summary.Files = append(r.summary.Files, f.name)
+	r.open = append(r.open, f)
+	if f.source == nil {
+		if err := f.start(r.ctx, r.Analyzer, r.progress); err != nil {
+			r.finish(f, err)
+		}
+	}
+}
+
+func (r *reading) progress(n int) {
+	if r.done += int64(n); r.options.Progress != nil {
+		r.options.Progress(r.done, r.total)
+	}
+}
+
+// finish closes a file, and accounts for the error that ended it.
+func (r *reading) finish(f *file, err error) {
+	f.close()
+	r.open = slices.DeleteFunc(r.open, func(other *file) bool { return other == f })
+	switch {
+	case errors.Is(err, io.EOF), r.ctx.Err() != nil:
+	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, errZeros) && f.count > 0:
+		r.omit(cutFiles, 1)
+		r.warn(fmt.Sprintf("%s is cut short after frame %d", f.name, f.count))
+	default:
+		r.omit(damagedFiles, 1)
+		r.errs = append(r.errs, fmt.Errorf("%s cannot be read past frame %d: %w", f.name, f.count, withoutPath(err)))
+	}
+}
+
+// start opens the file and reads its first frame.
+func (f *file) start(ctx context.Context, notes annotations, read func(int)) (err error) {
+	f.count = 0
+	if f.stream != nil {
+		if f.source, err = openSource(&interruptible{ctx: ctx, r: f.stream}, notes); err != nil {
+			return err
+		}
+		return f.advance()
+	}
+	handle, err := os.Open(f.name)
+	if err != nil {
+		return err
+	}
+	release := func() { _ = handle.Close() }
+	if f.source, err = openSource(&watched{ctx: ctx, r: handle, read: read}, notes); err != nil {
+		release()
+		return err
+	}
+	f.source.release = append(f.source.release, release)
+	return f.advance()
+}
+
+func (f *file) advance() error {
+	err := f.source.next(&f.frame)
+	if err == nil {
+		f.count++
+	}
+	return err
+}
+
+func (f *file) close() {
+	if f.source != nil {
+		f.source.close()
+	}
+	f.source, f.frame.data = nil, nil
+}

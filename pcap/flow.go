@@ -1,0 +1,214 @@
+package pcap
+
+import "time"
+
+const (
+	// A sequence number within nearby of the expected one is surely of the same connection, and one
+	// beyond distant is surely not.
+	nearby  = 64 << 10
+	distant = 64 << 20
+	// A SYN that comes again later than this, after data, is from a stack that always counts from
+	// the same number.
+	synEcho = int64(time.Second)
+	// Segments of the previous connection on the same ports are expected for this long.
+	afterlife = int64(5 * time.Second)
+)
+
+// flow is one TCP connection.
+type flow struct {
+	a   *Analyzer
+	key path
+	// handshake says that a SYN was seen, and opener is then the client's direction.
+	handshake bool
+	opener    direction
+	// oneWay says that waiting for the other direction was in vain.
+	oneWay bool
+	// over says that both sides have closed, or one has reset. Once closed or ignored, the flow is
+	// kept only to know its late segments.
+	over, closed, ignored bool
+	lastFrom              direction
+	// reused says that the ports had a connection before, which had got as far as before.
+	reused bool
+	before [2]uint32
+
+	half  [2]half
+	began int64
+	last  moment
+	// skew is the longest that a segment was recorded behind the answer to it.
+	skew int64
+
+	stream stream
+	mqtt   *mqttStream
+
+	list         *flowList
+	older, newer *flow
+}
+
+func (f *flow) path(from direction) path {
+	if from == 0 {
+		return f.key
+	}
+	return f.key.reverse()
+}
+
+// relation is what a segment is to the flow that has its ports.
+type relation uint8
+
+const (
+	belongs relation = iota
+	opens
+	stray
+)
+
+// relation may be called on no flow.
+func (f *flow) relation(from direction, s *segment) relation {
+	switch {
+	case s.syn && s.rst:
+		return stray
+	case f == nil && (s.syn || s.size() > 0):
+		return opens
+	case f == nil:
+		return stray
+	case s.syn:
+		return f.synRelation(from, s)
+	}
+	h := &f.half[from]
+	start := h.offset(s.seq)
+	if !h.anchored || start == h.next && !f.closed {
+		return belongs
+	}
+	away := max(start-h.next, h.next-start)
+	switch {
+	case away > nearby && f.reused && s.at.time-f.began < afterlife && s.seq-f.before[from]+nearby <= 2*nearby:
+		return stray
+	case s.size() == 0 && away > distant:
+		return stray
+	case away > distant, (start > h.sent+nearby || start < -nearby) && namesConnect(s.data):
+		return opens
+	case f.closed && s.size() > 0 && start >= h.sent:
+		return opens
+	case start+int64(s.size()) < 0:
+		return stray
+	}
+	return belongs
+}
+
+func (f *flow) synRelation(from direction, s *segment) relation {
+	h, peer := &f.half[from], &f.half[from^1]
+	if h.anchored && h.base == s.seq+1 {
+		if f.over || h.next > 0 && s.at.time-f.began > synEcho {
+			return opens
+		}
+		return belongs
+	}
+	answers := s.acks && peer.anchored && s.ack-peer.base <= uint32(peer.sent)
+	if answers && h.sent == 0 && !f.over {
+		return belongs
+	}
+	return opens
+}
+
+// lacksPeers reports whether a segment acknowledges bytes that have not shown up.
+func (f *flow) lacksPeers(from direction, s *segment) bool {
+	peer := &f.half[from^1]
+	if !s.acks || f.oneWay && !peer.seen || f.closed || f.ignored {
+		return false
+	}
+	acked := peer.offset(s.ack)
+	return !peer.anchored || acked > peer.next && acked > peer.acked && acked-peer.next <= distant
+}
+
+// lacksOwn reports whether a segment lies behind a hole on which no ACK will rule.
+func (f *flow) lacksOwn(from direction, s *segment) bool {
+	h := &f.half[from]
+	return !f.half[from^1].seen && !s.syn && s.size() > 0 && !f.closed && !f.ignored && h.offset(s.seq) > h.next
+}
+
+// emit passes an event to the layers above TCP.
+func (f *flow) emit(e event) {
+	if f.ignored {
+		return
+	}
+	if f.stream == nil {
+		if e.kind != dataEvent && e.kind != gapEvent {
+			return
+		}
+		f.stream = &opening{route: route{flow: f, client: f.opener, hasRoles: f.handshake, fromStart: f.handshake}}
+	}
+	if f.stream = f.stream.handle(e); f.stream == nil {
+		f.ignored = true
+	}
+}
+
+// flush stops waiting for what has not shown up.
+func (f *flow) flush() {
+	if f.closed {
+		return
+	}
+	for from := range direction(2) {
+		f.skipTo(from, f.half[from].sent)
+	}
+	f.emit(event{kind: flushEvent, at: f.last})
+}
+
+// tickSilent runs the connection's timers by the time of other flows' frames. That counts only while
+// the capture ran, and not while the answer that they wait for may lie in a hole.
+func (f *flow) tickSilent(now int64) {
+	watched := f.last.time >= max(f.a.quietUntil, f.a.blindUntil)
+	if f.mqtt != nil && watched && !f.over && !f.half[0].hasHole() && !f.half[1].hasHole() {
+		f.mqtt.tick(moment{time: now, frame: f.last.frame})
+	}
+}
+
+// supersede brings the flow up to date, because its client has connected again.
+func (f *flow) supersede(now int64) {
+	f.flush()
+	f.tickSilent(now)
+	switch {
+	case f.mqtt == nil:
+	case f.over:
+		f.close()
+	default:
+		if f.last.time < f.a.blindUntil {
+			f.mqtt.doubt(f.last)
+		}
+		// A dead link never closes, so the flow must not count as open for long.
+		f.unlink()
+		f.a.flows.other.append(f)
+	}
+}
+
+// abandon ends the flow because a segment has opened another on its ports.
+func (f *flow) abandon(from direction, s *segment) {
+	f.flush()
+	switch {
+	case f.mqtt == nil || f.over:
+	case s.syn:
+		f.tickSilent(s.at.time)
+		if s.acks {
+			from ^= 1
+		}
+		f.end(from, s.at)
+	default:
+		f.mqtt.doubt(f.last)
+	}
+}
+
+func (f *flow) end(from direction, at moment) {
+	if h := &f.half[from]; !h.ended {
+		h.ended = true
+		f.emit(event{kind: endEvent, from: from, at: at})
+	}
+}
+
+func (f *flow) close() {
+	if f.closed {
+		return
+	}
+	f.flush()
+	f.emit(event{kind: closeEvent, at: f.last})
+	f.closed, f.stream, f.mqtt = true, nil, nil
+	if f.list == &f.a.flows.mqtt {
+		f.a.flows.touch(f)
+	}
+}

@@ -1,0 +1,194 @@
+package pcap
+
+import (
+	"bytes"
+	"time"
+)
+
+const (
+	// linger is how long a connection that has ended waits for segments still under way.
+	linger = int64(2 * time.Second)
+	// maxHoleAge is the longest that TCP waits between two retransmissions.
+	maxHoleAge = int64(2 * time.Minute)
+	// maxIdle exceeds one and a half times the longest Keep Alive.
+	maxIdle = int64(28 * time.Hour)
+)
+
+// direction is 0 or 1. Which of them the client sends in is learnt later.
+type direction uint8
+
+// flowList orders flows by their latest segment.
+type flowList struct {
+	oldest, newest *flow
+	count          int
+}
+
+func (l *flowList) append(f *flow) {
+	f.list, f.older, f.newer = l, l.newest, nil
+	if l.newest == nil {
+		l.oldest = f
+	} else {
+		l.newest.newer = f
+	}
+	l.newest = f
+	l.count++
+}
+
+func (f *flow) unlink() {
+	l := f.list
+	if l == nil {
+		return
+	}
+	if f.older == nil {
+		l.oldest = f.newer
+	} else {
+		f.older.newer = f.newer
+	}
+	if f.newer == nil {
+		l.newest = f.older
+	} else {
+		f.newer.older = f.older
+	}
+	f.list, f.older, f.newer = nil, nil, nil
+	l.count--
+}
+
+// flowTable holds the flows. Those with MQTT are listed apart, so that no flood of others evicts one.
+type flowTable struct {
+	byPath      map[path]*flow
+	mqtt, other flowList
+	// latest saves a lookup, since a segment often follows one of its own flow.
+	latest *flow
+	// ending holds the flows that linger, in order.
+	ending []*flow
+	// now is the time of the segment that has its turn.
+	now int64
+	// swept is when the silent flows were last looked at, and sinceSweep counts the calls since.
+	swept      int64
+	sinceSweep int
+}
+
+// canonical returns the path of direction 0, and the direction of p.
+func canonical(p path) (path, direction) {
+	if p.src.port > p.dst.port || p.src.port == p.dst.port && bytes.Compare(p.src.ip[:], p.dst.ip[:]) >= 0 {
+		return p, 0
+	}
+	return p.reverse(), 1
+}
+
+func (t *flowTable) find(p path) (*flow, direction) {
+	key, from := canonical(p)
+	if t.latest == nil || t.latest.key != key {
+		t.latest = t.byPath[key]
+	}
+	return t.latest, from
+}
+
+// touch marks a flow as the most recently heard.
+func (t *flowTable) touch(f *flow) {
+	list := &t.other
+	if f.mqtt != nil {
+		list = &t.mqtt
+	}
+	if list.newest != f {
+		f.unlink()
+		list.append(f)
+	}
+}
+
+// openFlow starts a flow at its first segment, in place of any that used the same ports.
+func (a *Analyzer) openFlow(old *flow, from direction, s *segment) *flow {
+	key, _ := canonical(s.path)
+	f := &flow{a: a, key: key, began: s.at.time, last: s.at}
+	if old != nil {
+		f.reused, f.before = true, [2]uint32{old.half[0].nextSeq(), old.half[1].nextSeq()}
+		old.abandon(from, s)
+		a.forget(old)
+	}
+	own, peer := s.seq+1, s.ack
+	if s.syn {
+		f.handshake, f.opener = true, from
+		if s.acks {
+			f.opener ^= 1
+		}
+	} else {
+		own, peer = a.window.earliest(s.path, s.seq), a.window.earliest(s.reverse(), s.ack)
+	}
+	f.half[from].anchor(own)
+	if s.acks {
+		f.half[from^1].anchor(peer)
+	}
+	a.flows.byPath[key], a.flows.latest = f, f
+	a.flows.other.append(f)
+	return f
+}
+
+func (a *Analyzer) forget(f *flow) {
+	f.close()
+	f.unlink()
+	delete(a.flows.byPath, f.key)
+	a.flows.latest = nil
+}
+
+// housekeep does what is due between two segments.
+func (a *Analyzer) housekeep(now int64) {
+	t := &a.flows
+	for len(a.superseded) > 0 {
+		f := a.superseded[0]
+		a.superseded = a.superseded[1:]
+		f.supersede(now)
+	}
+	for len(t.ending) > 0 && (t.ending[0].closed || now-t.ending[0].last.time > linger || len(t.ending) > a.options.Limits.OtherFlows) {
+		f := t.ending[0]
+		t.ending[0], t.ending = nil, t.ending[1:]
+		f.close()
+	}
+	for t.mqtt.count > a.options.Limits.Connections {
+		a.omit(connectionsLimit, 1)
+		a.forget(t.mqtt.oldest)
+	}
+	for t.other.count > a.options.Limits.OtherFlows {
+		if f := t.other.oldest; !f.closed && !f.over && f.mqtt == nil && !f.ignored {
+			a.omit(otherFlowsLimit, 1)
+		}
+		a.forget(t.other.oldest)
+	}
+	// The count keeps the cost for a frame flat, however the timestamps jump.
+	if t.sinceSweep++; (now-t.swept > a.patience.sweep || now < t.swept-a.patience.silence) && t.sinceSweep > t.mqtt.count/8 {
+		a.sweep(now)
+	}
+}
+
+// sweep ends the waiting of the silent connections, and forgets the dead ones.
+func (a *Analyzer) sweep(now int64) {
+	t := &a.flows
+	t.swept, t.sinceSweep = now, 0
+	for f, next := t.mqtt.oldest, (*flow)(nil); f != nil && now-f.last.time > a.patience.silence; f = next {
+		next = f.newer
+		if now-f.last.time > maxHoleAge {
+			f.flush()
+		} else {
+			f.emit(event{kind: flushEvent, at: f.last})
+		}
+		dead := now-f.last.time > maxIdle
+		if dead || a.patience.live {
+			f.tickSilent(now - a.patience.silence)
+		}
+		if dead {
+			a.forget(f)
+		}
+	}
+}
+
+func (a *Analyzer) closeFlows() {
+	t := &a.flows
+	for _, list := range []*flowList{&t.mqtt, &t.other} {
+		for list.oldest != nil {
+			f := list.oldest
+			f.flush()
+			f.tickSilent(a.now)
+			a.forget(f)
+		}
+	}
+	t.ending, a.superseded = nil, nil
+}

@@ -1,0 +1,147 @@
+package pcap
+
+import (
+	"github.com/mqttwarden/mqttwarden/decode"
+)
+
+// After this many chunks that agree on a version, a packet that does not is a fault.
+const enoughVotes = 4
+
+// inference works out the version and the roles of a connection whose CONNECT was not read.
+type inference struct {
+	// version is the one that the engine has, and favoured the one that the packets speak for.
+	version, favoured decode.Version
+	votes             int
+	// rolesGuessed says that only the port numbers speak for the roles.
+	rolesGuessed bool
+	// shadows is nil once nothing is left to find out.
+	shadows *shadows
+}
+
+// shadows reads each direction ahead of the engine, as MQTT 3 and as MQTT 5.
+type shadows [2]struct{ v3, v5 decode.Decoder }
+
+// shadowReading is what one decoder made of a chunk.
+type shadowReading struct {
+	// good and bad count the packets that make sense and those that do not.
+	good, bad int
+	// properties says that a PUBLISH had some, and retried that a request had the DUP of MQTT 3.1.
+	properties, retried bool
+	// sends is indexed by rules.Side, and says that a packet came that only that side sends.
+	sends [2]bool
+}
+
+func shadowRead(decoder *decode.Decoder, version decode.Version, data []byte) (r shadowReading) {
+	decoder.Version = version
+	var p decode.Packet
+	for {
+		n, event := decoder.Next(data, &p)
+		if data = data[n:]; event == decode.NeedMore {
+			return r
+		}
+		if !sensible(&p) {
+			r.bad++
+			continue
+		}
+		r.good++
+		r.properties = r.properties || p.Type == decode.Publish && !p.Properties.Empty()
+		r.retried = r.retried || retriedInV31(p.Type, p.Flags)
+		if side, only := onlySender(p.Type); only {
+			r.sends[side] = true
+		}
+	}
+}
+
+// stated takes the version from a CONNECT's first bytes, in case the capture lacks the rest.
+func (i *inference) stated(connect []byte) {
+	if !namesConnect(connect) {
+		return
+	}
+	body := afterLength(connect)
+	if level := after(body, 2+int(body[1])); len(level) > 0 && decode.Version(level[0]).String() != "" {
+		i.favoured, i.votes = decode.Version(level[0]), enoughVotes
+	}
+}
+
+func (i *inference) vote(v3, v5 shadowReading) {
+	version := decode.UnknownVersion
+	switch {
+	case i.votes >= enoughVotes:
+		return
+	case v3.bad == 0 && (v3.retried || i.favoured == decode.V31):
+		version = decode.V31
+	case v3.bad == 0 && v3.good > 0 && v5.bad > 0:
+		version = decode.V311
+	// A PUBLISH with no properties says nothing: an MQTT 3 payload may start with a zero.
+	case v5.bad == 0 && v5.good > 0 && (v3.bad > 0 || v5.properties):
+		version = decode.V5
+	default:
+		return
+	}
+	if version != i.favoured {
+		i.favoured, i.votes = version, 0
+	}
+	i.votes++
+}
+
+func (i *inference) gap(from direction, size uint64, framed bool) {
+	if i.shadows == nil {
+		return
+	}
+	for _, decoder := range []*decode.Decoder{&i.shadows[from].v3, &i.shadows[from].v5} {
+		if !framed || !decoder.Skip(int(size)) {
+			decoder.Reset()
+		}
+	}
+}
+
+// infer reads a chunk before the engine does, and tells the engine what that shows.
+func (m *mqttStream) infer(e *event) {
+	i := &m.inference
+	shadow := &i.shadows[e.from]
+	// A decoder cannot change its layout in the middle of a packet.
+	between := i.shadows[0].v3.AtBoundary() && i.shadows[1].v3.AtBoundary()
+	startsPacket := shadow.v3.AtBoundary()
+	v3, v5 := shadowRead(&shadow.v3, decode.V311, e.data), shadowRead(&shadow.v5, decode.V5, e.data)
+	if m.fromStart && !m.holed[m.client] {
+		return
+	}
+	i.vote(v3, v5)
+	if side := m.side(e.from); i.rolesGuessed {
+		contradicts := v3.sends[side.Peer()] || v5.sends[side.Peer()]
+		i.rolesGuessed = !contradicts && !v3.sends[side] && !v5.sends[side]
+		if contradicts {
+			m.swapRoles(e, startsPacket)
+			return
+		}
+	}
+	if between && i.favoured != i.version {
+		i.version = i.favoured
+		m.conn.AssumeVersion(i.version)
+	}
+	if i.version == i.favoured && i.votes >= enoughVotes && !i.rolesGuessed {
+		i.shadows = nil
+	}
+}
+
+// swapRoles starts the connection anew in the engine, the other way round. Unless the event starts
+// a packet, it is emptied, and the boundary must be found again.
+func (m *mqttStream) swapRoles(e *event, startsPacket bool) {
+	i := &m.inference
+	m.conn.Close(m.moment(e.at))
+	m.client ^= 1
+	m.ledger = [2]ledger{}
+	m.open(e.at)
+	if i.version = i.favoured; i.version != decode.UnknownVersion {
+		m.conn.AssumeVersion(i.version)
+	}
+	if other := e.from ^ 1; !i.shadows[other].v3.AtBoundary() {
+		m.lost[other] = true
+		i.gap(other, 0, false)
+	}
+	if !startsPacket {
+		m.lost[e.from] = true
+		m.passOver(*e, uint64(len(e.data)))
+		e.data = nil
+	}
+}

@@ -1,0 +1,237 @@
+package pcap
+
+import (
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+// session names a client of a broker.
+type session struct {
+	broker   endpoint
+	clientID string
+}
+
+// mqttStream gives a flow's bytes to the engine, and finds the packet boundaries again after a gap.
+// Its arrays are indexed by direction.
+type mqttStream struct {
+	route
+	conn      *rules.Conn
+	ledger    [2]ledger
+	inference inference
+	// lost says that the next byte may not start a packet. While that is being settled, both
+	// directions wait in held, so that no answer overtakes its request.
+	lost [2]bool
+	held queue
+	// begun says that bytes were inspected, and holed that some were not.
+	begun, holed [2]bool
+	// identified says that the CONNECT has been read, and session is then set if it has a name.
+	identified bool
+	session    session
+	// clock is the latest time given to the engine, which must not see it go back.
+	clock int64
+}
+
+func openMQTT(r route, midStream bool) *mqttStream {
+	m := &mqttStream{route: r, lost: [2]bool{midStream, midStream}}
+	m.fromStart, m.inference.shadows = !midStream, new(shadows)
+	a := r.flow.a
+	r.flow.mqtt = m
+	if a.summary.Connections++; r.carriers&overTLS != 0 {
+		a.summary.Decrypted++
+	}
+	if midStream {
+		a.omit(midStreamConnections, 1)
+	}
+	return m
+}
+
+// open tells the engine of the connection, at the time of its first event.
+func (m *mqttStream) open(at moment) {
+	ends := m.flow.path(m.client)
+	info := rules.ConnInfo{
+		ClientAddr: ends.src.addrPort(), BrokerAddr: ends.dst.addrPort(),
+		Subject: m.subject, MidStream: !m.fromStart, Link: m,
+	}
+	if m.relayed.IsValid() {
+		info.ClientAddr = m.relayed
+	}
+	m.conn = m.flow.a.engine.Open(m.moment(at), info)
+}
+
+func (m *mqttStream) moment(at moment) rules.Moment {
+	m.clock = max(m.clock, at.time)
+	return rules.Moment{Time: time.Unix(0, m.clock).UTC(), Frame: at.frame}
+}
+
+func (m *mqttStream) handle(e event) stream {
+	if m.conn == nil {
+		m.open(e.at)
+	}
+	if len(m.held.events) == 0 && (e.kind != dataEvent || !m.lost[e.from]) {
+		m.apply(&e)
+		return m
+	}
+	a := m.flow.a
+	m.held.push(a, e)
+	for len(m.held.events) > 0 && m.resume(e.kind == flushEvent || e.kind == closeEvent || m.held.full(a)) {
+	}
+	m.held.keep()
+	return m
+}
+
+// resume deals with the first held event, and reports whether it could.
+func (m *mqttStream) resume(final bool) bool {
+	offset, first := 0, &m.held.events[0]
+	if from := first.from; first.kind == dataEvent && m.lost[from] {
+		s := seeker{trial: trial{version: m.inference.version}}
+		if !m.begun[from] && from != m.client {
+			s.mayOpen = 1 << decode.Connack
+		} else if !m.begun[from] && !m.holed[from] {
+			s.mayOpen = 1 << decode.Connect
+		}
+		r := runOf(m.held.events, from, final)
+		var result guess
+		switch offset, result, _ = s.seek(&r); result {
+		case tooSoon:
+			return false
+		case no:
+			offset = len(first.data)
+		case yes:
+			m.lost[from] = false
+		}
+	}
+	e := m.held.pop(m.flow.a)
+	if offset > 0 {
+		m.passOver(e, uint64(offset))
+		if e.data = e.data[offset:]; len(e.data) == 0 {
+			return true
+		}
+	}
+	m.apply(&e)
+	return true
+}
+
+func (m *mqttStream) apply(e *event) {
+	switch e.kind {
+	case dataEvent:
+		m.inspect(e)
+	case gapEvent:
+		if m.flow.half[e.from].seen {
+			m.flow.a.omitBytes(gaps, e.lost)
+		}
+		m.lost[e.from] = !m.gap(e, e.lost) || m.lost[e.from]
+	case faultEvent:
+		m.conn.Carrier(m.side(e.from), m.moment(e.at), e.fault)
+	case endEvent:
+		m.admitUnseen()
+		m.conn.End(m.side(e.from), m.moment(e.at))
+	case closeEvent:
+		m.close(e.at)
+	case flushEvent:
+	}
+}
+
+func (m *mqttStream) inspect(e *event) {
+	if m.inference.shadows != nil {
+		if m.infer(e); len(e.data) == 0 {
+			return
+		}
+	}
+	m.ledger[e.from].add(e, uint64(len(e.data)), m.flow.half[e.from].acked)
+	m.conn.Inspect(m.side(e.from), m.moment(e.at), e.data)
+	if e.from == m.client && !m.identified {
+		m.identify()
+	}
+	if !m.begun[e.from] {
+		m.begun[e.from] = true
+		if e.from != m.client && m.fromStart && decode.Type(e.data[0]>>4) == decode.Connack {
+			m.rememberBroker()
+		}
+	}
+}
+
+// gap tells the engine of bytes that it will not get, and reports whether the framing holds.
+func (m *mqttStream) gap(e *event, size uint64) bool {
+	m.holed[e.from] = true
+	m.ledger[e.from].add(e, size, m.flow.half[e.from].acked)
+	framed := m.conn.Gap(m.side(e.from), m.moment(e.at), size)
+	m.inference.gap(e.from, size, framed)
+	return framed
+}
+
+// passOver accounts for bytes that were captured, and lay before a packet boundary.
+func (m *mqttStream) passOver(e event, size uint64) {
+	if m.conn == nil {
+		m.open(e.at)
+	}
+	m.flow.a.omit(skippedBytes, size)
+	m.gap(&e, size)
+}
+
+// doubt tells the engine that the connection may have gone on unseen.
+func (m *mqttStream) doubt(at moment) {
+	for from := range direction(2) {
+		m.gap(&event{from: from, at: at}, 0)
+		m.lost[from] = true
+	}
+}
+
+// identify notes the client's name once its CONNECT is read, so that the connection it had before
+// is brought up to date before the two are compared.
+func (m *mqttStream) identify() {
+	state := m.conn.State()
+	if state.Packets[rules.Client] == 0 {
+		return
+	}
+	m.identified = true
+	if m.fromStart && !m.holed[m.client] {
+		m.inference = inference{version: state.Protocol}
+	}
+	if state.ClientID == "" {
+		return
+	}
+	a := m.flow.a
+	m.session = session{m.flow.path(m.client).dst, state.ClientID}
+	if before := a.clients[m.session]; before != nil {
+		a.superseded = append(a.superseded, before)
+	}
+	a.clients[m.session] = m.flow
+}
+
+func (m *mqttStream) rememberBroker() {
+	if brokers := m.flow.a.brokers; len(brokers) < maxBrokers {
+		brokers[service{m.flow.path(m.client).dst, m.carriers}] = struct{}{}
+	}
+}
+
+// tick runs the timers of a silent connection. The engine runs them itself before bytes and ends.
+func (m *mqttStream) tick(at moment) {
+	if m.conn != nil && len(m.held.events) == 0 {
+		m.admitUnseen()
+		m.conn.Tick(m.moment(at))
+	}
+}
+
+// admitUnseen tells the engine of a direction that the capture has shown nothing of.
+func (m *mqttStream) admitUnseen() {
+	for from := range direction(2) {
+		if !m.flow.half[from].seen && !m.holed[from] {
+			m.gap(&event{from: from, at: moment{frame: m.flow.last.frame}}, 0)
+			m.lost[from] = true
+		}
+	}
+}
+
+func (m *mqttStream) close(at moment) {
+	a := m.flow.a
+	m.admitUnseen()
+	m.conn.Close(m.moment(at))
+	if a.clients[m.session] == m.flow {
+		delete(a.clients, m.session)
+	}
+	if !m.flow.half[0].seen || !m.flow.half[1].seen {
+		a.omit(oneWayConnections, 1)
+	}
+}

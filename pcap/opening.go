@@ -1,0 +1,219 @@
+package pcap
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/proxyheader"
+	"github.com/mqttwarden/mqttwarden/internal/websocket"
+)
+
+// maxGreeting bounds what a server may say before its client, on a port not known for MQTT.
+const maxGreeting = 4 << 10
+
+// opening finds out from the client's first bytes what a flow, or the inside of a layer, carries.
+type opening struct {
+	route
+	held queue
+}
+
+// guess is the result of a test on bytes of which more may come.
+type guess uint8
+
+const (
+	no guess = iota
+	yes
+	tooSoon
+)
+
+func (o *opening) handle(e event) stream {
+	a := o.flow.a
+	o.held.push(a, e)
+	// A flush comes from a mere silence too, so only the close ends the wait for a first byte.
+	next, decided := o.decide(e.kind == closeEvent || o.held.full(a))
+	if !decided {
+		o.held.keep()
+		return o
+	}
+	return o.held.replay(a, next)
+}
+
+func (o *opening) decide(final bool) (next stream, decided bool) {
+	if !o.hasRoles {
+		first := slices.IndexFunc(o.held.events, func(e event) bool { return e.kind == dataEvent || e.kind == gapEvent })
+		if first < 0 {
+			return nil, final
+		}
+		o.client = o.held.events[first].from
+	}
+	request, reply := runOf(o.held.events, o.client, final), runOf(o.held.events, o.client^1, final)
+	if len(request.data) == 0 {
+		return o.silentClient(&request, &reply, final)
+	}
+	switch o.takeProxyHeader(&request) {
+	case yes:
+		return o.decide(final)
+	case tooSoon:
+		return nil, false
+	case no:
+	}
+	for _, try := range []func(request, reply *run) (stream, guess){o.tryTLS, o.tryHTTP, o.tryConnect} {
+		if next, result := try(&request, &reply); result != no {
+			return next, result == yes
+		}
+	}
+	switch {
+	case !o.fromStart, request.broken:
+		return o.midStream(), true
+	case o.expectsMQTT():
+		return openMQTT(o.route, false), true
+	}
+	return &prospect{route: o.route}, true
+}
+
+func (o *opening) midStream() stream {
+	o.fromStart = false
+	return &prospect{route: o.route}
+}
+
+func (o *opening) silentClient(request, reply *run, final bool) (next stream, decided bool) {
+	switch {
+	case request.broken:
+		return o.midStream(), true
+	case !final && len(reply.data) <= maxGreeting:
+		return nil, false
+	case len(reply.data) == 0:
+		return nil, true
+	case o.expectsMQTT() && decode.Type(reply.data[0]>>4) == decode.Connack:
+		return openMQTT(o.route, false), true
+	}
+	o.flow.a.countOther(o.route, reply.data)
+	return nil, true
+}
+
+// begins notes that the flow has shown its first bytes, and so its roles.
+func (o *opening) begins() { o.hasRoles, o.fromStart = true, true }
+
+func (o *opening) takeProxyHeader(request *run) guess {
+	if o.carriers != 0 {
+		return no
+	}
+	header, size, err := proxyheader.Parse(request.data)
+	switch {
+	case err != nil, size == 0 && request.final:
+		return no
+	case size == 0:
+		return tooSoon
+	}
+	o.begins()
+	if o.relayed = header.Source; header.CommonName != "" {
+		o.subject = "CN=" + header.CommonName
+	}
+	o.held.consume(o.flow.a, o.client, size)
+	return yes
+}
+
+func (o *opening) tryTLS(request, _ *run) (stream, guess) {
+	data := request.data
+	switch {
+	case o.carriers != 0, data[0] != recordHandshake, len(data) > 1 && data[1] != 3:
+		return nil, no
+	case len(data) <= recordHeader && !request.final:
+		return nil, tooSoon
+	case len(data) == 1, !o.fromStart && (len(data) <= recordHeader || data[recordHeader] != clientHello):
+		return nil, no
+	}
+	o.begins()
+	return newTLS(o.route), yes
+}
+
+func (o *opening) tryHTTP(request, reply *run) (stream, guess) {
+	if o.carriers&overWebSocket != 0 {
+		return nil, no
+	}
+	offer, offerSize, err := websocket.ParseRequest(request.data)
+	switch {
+	case err != nil, offerSize == 0 && request.final:
+		return nil, no
+	case offerSize == 0:
+		return nil, tooSoon
+	}
+	answer, answerSize, err := websocket.ParseResponse(reply.data)
+	if offer.Upgrade && err == nil && answerSize == 0 && !reply.final {
+		return nil, tooSoon
+	}
+	if unseen := answerSize == 0 && reply.broken; !offer.Upgrade || !answer.Upgrade && !unseen {
+		if o.fromStart && o.carriers == 0 && o.expectsMQTT() {
+			return openMQTT(o.route, false), yes
+		}
+		o.flow.a.countOther(o.route, request.data)
+		return nil, yes
+	}
+	if answerSize == 0 {
+		answerSize = len(reply.data)
+	}
+	o.begins()
+	a, at := o.flow.a, o.held.events[0].at
+	o.held.consume(a, o.client, offerSize)
+	o.held.consume(a, o.client^1, answerSize)
+	return upgrade(o.route, at, &offer, &answer), yes
+}
+
+// tryConnect knows a CONNECT on any port, also a faulty one: by its protocol name, by being
+// readable under another name, or by the CONNACK that answers it.
+func (o *opening) tryConnect(request, reply *run) (stream, guess) {
+	const longestStart = 13
+	data := request.data
+	if decode.Type(data[0]>>4) != decode.Connect {
+		return nil, no
+	}
+	found := namesConnect(data)
+	if !found && o.fromStart {
+		name := bytes.ToUpper(afterLength(data)[:min(len(afterLength(data)), 6)])
+		found = o.expectsMQTT() || bytes.HasSuffix(name, []byte("MQTT")) || bytes.HasSuffix(name, []byte("MQIS")) ||
+			isWhole(decode.Connect, data) || isWhole(decode.Connack, reply.data)
+	}
+	switch {
+	case found:
+		o.begins()
+		m := openMQTT(o.route, false)
+		m.inference.stated(data)
+		return m, yes
+	case len(data) < longestStart && !request.final:
+		return nil, tooSoon
+	case o.fromStart && !reply.final && len(reply.data) < maxGreeting && (len(reply.data) == 0 || decode.Type(reply.data[0]>>4) == decode.Connack):
+		return nil, tooSoon
+	}
+	return nil, no
+}
+
+// afterLength returns what follows a packet's fixed header.
+func afterLength(packet []byte) []byte {
+	size := 2
+	for size <= min(len(packet), 5) && packet[size-1]&0x80 != 0 {
+		size++
+	}
+	return after(packet, size)
+}
+
+// namesConnect reports whether data starts with a CONNECT that has a proper protocol name.
+func namesConnect(data []byte) bool {
+	if len(data) == 0 || decode.Type(data[0]>>4) != decode.Connect {
+		return false
+	}
+	body := afterLength(data)
+	return bytes.HasPrefix(body, []byte("\x00\x04MQTT")) || bytes.HasPrefix(body, []byte("\x00\x06MQIsdp"))
+}
+
+// isWhole reports whether data starts with a readable packet of a type.
+func isWhole(kind decode.Type, data []byte) bool {
+	if len(data) == 0 || data[0] != byte(kind)<<4 {
+		return false
+	}
+	var decoder decode.Decoder
+	defer decoder.Reset()
+	var p decode.Packet
+	_, event := decoder.Next(data, &p)
+	return event == decode.Done && p.Readable() && p.AckFlags <= 1
+}

@@ -1,0 +1,178 @@
+package pcap
+
+import (
+	"bytes"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+const (
+	// On a port not known for MQTT, only this much of a flow is searched at every offset. After
+	// that only the start of each segment is tried, which costs next to nothing.
+	maxSearched = 32 << 10
+	// enoughWeight makes a flow on such a port MQTT.
+	enoughWeight = 3
+)
+
+// prospect watches a flow that did not open with a CONNECT for signs of MQTT. One that was seen
+// from its start must show them from its first byte.
+type prospect struct {
+	route
+	// held starts with the first event that had evidence. Those before examined have been looked at.
+	held     queue
+	examined int
+	found    [2]evidence
+	searched int
+	// passed counts the bytes of each direction that were let go, and gaps holds their sum as one event.
+	passed [2]uint64
+	gaps   [2]event
+	// sample is the start of the flow, to name its protocol by.
+	sample []byte
+}
+
+func (p *prospect) handle(e event) stream {
+	a := p.flow.a
+	if p.sample == nil && e.kind == dataEvent {
+		p.sample = bytes.Clone(e.data[:min(len(e.data), 8)])
+	}
+	p.held.push(a, e)
+	final := e.kind == flushEvent || e.kind == closeEvent || p.held.full(a)
+	for p.examined < len(p.held.events) {
+		next, result := p.examine(final)
+		if result == yes {
+			return p.held.replay(a, next)
+		}
+		if result == tooSoon {
+			break
+		}
+		if p.examined++; p.found == [2]evidence{} {
+			p.letGo()
+		}
+	}
+	if e.kind == closeEvent || p.fromStart && p.held.full(a) {
+		return p.held.replay(a, p.giveUp())
+	}
+	if p.held.full(a) {
+		p.letGo()
+	}
+	p.held.keep()
+	return p
+}
+
+func (p *prospect) giveUp() stream {
+	switch {
+	case p.sample == nil:
+	case p.expectsMQTT():
+		p.flow.a.omit(unrecognisedFlows, 1)
+	default:
+		p.flow.a.countOther(p.route, p.sample)
+	}
+	return nil
+}
+
+// examine looks at the next event. With yes it returns the layer that takes over, which may be none.
+func (p *prospect) examine(final bool) (stream, guess) {
+	e := &p.held.events[p.examined]
+	if e.kind != dataEvent {
+		return nil, no
+	}
+	fresh := p.found[e.from] == evidence{}
+	if fresh && p.carriers == 0 && isTLSRecord(e.data) {
+		p.flow.a.omit(encryptedFlows, 1)
+		return nil, yes
+	}
+	if fresh && !p.fromStart && p.carriers&overWebSocket == 0 {
+		if masked, ok := carriesMQTTFrames(e.data); ok {
+			return p.joinWebSocket(e.from, masked), yes
+		}
+	}
+	expected := p.expectsMQTT()
+	s := seeker{startOnly: p.fromStart || !expected && p.searched > maxSearched}
+	if fresh && p.passed[e.from] == 0 && p.gaps[e.from].kind != gapEvent {
+		s.mayOpen = 1 << decode.Connect
+	}
+	s.mayOpen |= 1 << decode.Connack
+	r := runOf(p.held.events[p.examined:], e.from, final)
+	_, result, found := s.seek(&r)
+	switch {
+	case result == tooSoon:
+		return nil, tooSoon
+	case result == no && fresh && p.fromStart:
+		return p.giveUp(), yes
+	case result == no:
+		p.searched += len(e.data)
+		return nil, no
+	}
+	sum := &p.found[e.from]
+	sum.packets, sum.named, sum.types = sum.packets+found.packets, sum.named+found.named, sum.types|found.types
+	if expected || p.convinced() {
+		return p.open(), yes
+	}
+	return nil, no
+}
+
+// convinced reports whether the evidence is enough on a port that says nothing.
+func (p *prospect) convinced() bool {
+	named := p.found[0].named + p.found[1].named
+	if named >= enoughWeight || named > 0 && p.found[0].packets+p.found[1].packets > 1 {
+		return true
+	}
+	return p.found[0].has(decode.Pingreq) && p.found[1].has(decode.Pingresp) ||
+		p.found[1].has(decode.Pingreq) && p.found[0].has(decode.Pingresp)
+}
+
+// letGo drops the events that have been examined, and any evidence in them.
+func (p *prospect) letGo() {
+	for ; p.examined > 0; p.examined-- {
+		e := p.held.pop(p.flow.a)
+		if p.passed[e.from] += uint64(len(e.data)); e.kind == gapEvent {
+			p.gaps[e.from] = e.gap(p.gaps[e.from].lost + e.lost)
+		}
+	}
+	p.found = [2]evidence{}
+}
+
+func (p *prospect) open() stream {
+	guessed := !p.hasRoles && !p.inferRoles()
+	m := openMQTT(p.route, !p.fromStart)
+	m.inference.rolesGuessed = guessed
+	for from := range direction(2) {
+		if p.gaps[from].kind == gapEvent {
+			m.handle(p.gaps[from])
+		}
+		if p.passed[from] > 0 {
+			m.passOver(event{from: from, at: p.held.events[0].at}, p.passed[from])
+		}
+	}
+	return m
+}
+
+// inferRoles sets the client's direction, and reports whether more than the port numbers speak for it.
+func (p *prospect) inferRoles() bool {
+	for from := range direction(2) {
+		if p.serves(from) && !p.serves(from^1) {
+			p.client = from
+			return true
+		}
+	}
+	for from := range direction(2) {
+		for kind := range decode.Auth {
+			if side, only := onlySender(kind); only && p.found[from].has(kind) {
+				if p.client = from; side == rules.Broker {
+					p.client ^= 1
+				}
+				return true
+			}
+		}
+	}
+	p.client = 0 // The higher port.
+	return false
+}
+
+func (p *prospect) joinWebSocket(from direction, masked bool) stream {
+	if p.client, p.hasRoles = from, true; !masked {
+		p.client ^= 1
+	}
+	return joinWebSocket(p.route)
+}

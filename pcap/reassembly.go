@@ -1,0 +1,207 @@
+package pcap
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+)
+
+const (
+	// These bound what one direction holds behind a hole. They exceed the windows of real devices.
+	maxParkedBytes  = 8 << 20
+	maxParkedPieces = 8192
+	// pieceOverhead is what holding a piece costs beside its bytes.
+	pieceOverhead = 80
+)
+
+// half is one direction of a flow. Positions are offsets from its first byte, and never wrap. A FIN
+// takes one.
+type half struct {
+	// anchored says that base, the sequence number of offset 0, is known.
+	anchored bool
+	// seen says that a segment was captured, and bareAcks that one had no data: an export of only
+	// the MQTT frames lacks those.
+	seen, bareAcks, ended bool
+	base                  uint32
+	// next is the first byte not yet passed on, sent the first not known to be sent, and acked the
+	// first that the peer has not acknowledged.
+	next, sent, acked int64
+	lastHeard         int64
+	parked            []piece
+	parkedBytes       int
+}
+
+// piece is a segment's part of the stream.
+type piece struct {
+	start   int64
+	data    []byte
+	missing int
+	fin     bool
+	at      moment
+}
+
+func (h *half) anchor(base uint32) { h.anchored, h.base = true, base }
+
+func (h *half) nextSeq() uint32 { return h.base + uint32(h.next) }
+
+func (h *half) offset(seq uint32) int64 { return h.next + int64(int32(seq-h.nextSeq())) }
+
+// hasHole reports whether bytes are known to be missing. A single one at the end may be a FIN.
+func (h *half) hasHole() bool { return h.sent > h.next+1 || len(h.parked) > 0 }
+
+// receive takes a segment that belongs to the flow, once those that it depends on have had their turn.
+func (f *flow) receive(from direction, s *segment) {
+	h := &f.half[from]
+	first := s.seq
+	if s.syn {
+		first++
+	}
+	if !h.anchored || s.syn {
+		f.anchorLate(from, first, s.syn)
+	}
+	h.seen, h.lastHeard, f.lastFrom = true, max(h.lastHeard, s.at.time), from
+	if s.acks {
+		h.bareAcks = h.bareAcks || s.size() == 0
+		f.acknowledge(from^1, s.ack)
+	}
+	p := piece{start: h.offset(first), data: s.data, missing: s.missing, fin: s.fin, at: s.at}
+	if !s.rst || p.start-h.sent <= nearby {
+		h.sent = max(h.sent, p.start+int64(s.size()))
+	}
+	switch {
+	case f.closed || f.ignored:
+		h.next, h.ended = max(h.next, h.sent), h.ended || s.fin
+	case s.size() == 0 && !s.fin:
+	case p.start <= h.next:
+		f.pass(from, p)
+		f.unpark(from, s.at.time)
+	default:
+		f.park(from, p)
+	}
+	f.conclude(from, s)
+}
+
+// anchorLate places a direction whose first segment follows the flow's.
+func (f *flow) anchorLate(from direction, first uint32, syn bool) {
+	f.half[from].anchor(first)
+	if !syn {
+		f.emit(event{kind: gapEvent, from: from, at: f.last})
+	}
+}
+
+// conclude acts on the time and the flags of a segment whose bytes are dealt with.
+func (f *flow) conclude(from direction, s *segment) {
+	if s.rst && !f.closed {
+		f.flush()
+		f.end(from, s.at)
+	}
+	f.last = s.at
+	finished := f.half[0].ended && f.half[1].ended
+	if (s.rst || finished) && !f.over {
+		f.over = true
+		if f.stream != nil {
+			f.a.flows.ending = append(f.a.flows.ending, f)
+		}
+	}
+	if finished && f.half[0].acked >= f.half[0].next && f.half[1].acked >= f.half[1].next {
+		f.close()
+	}
+}
+
+// acknowledge notes how much of a direction has arrived. What we have not seen of that, the capture lost.
+func (f *flow) acknowledge(of direction, ack uint32) {
+	h := &f.half[of]
+	if !h.anchored {
+		h.anchor(ack)
+		f.emit(event{kind: gapEvent, from: of, at: f.last})
+	}
+	acked := h.offset(ack)
+	if acked <= h.acked || acked-h.next > distant {
+		return
+	}
+	h.acked, h.sent = acked, max(h.sent, acked)
+	if acked > h.next {
+		f.skipTo(of, acked)
+	}
+}
+
+// skipTo gives up the holes before an offset, and passes on what waited behind them.
+func (f *flow) skipTo(from direction, offset int64) {
+	h := &f.half[from]
+	for h.next < offset && h.hasHole() {
+		end := offset
+		if len(h.parked) > 0 {
+			end = min(end, h.parked[0].start)
+		}
+		f.lose(from, end, f.last)
+		f.unpark(from, 0)
+	}
+}
+
+// lose reports a gap up to an offset. It is dated as early as it can be, so that no wait ends in it.
+func (f *flow) lose(from direction, end int64, at moment) {
+	h := &f.half[from]
+	start := h.next
+	h.next = end
+	if !h.ended {
+		f.emit(event{kind: gapEvent, from: from, at: at, wire: start, lost: uint64(end - start)})
+	}
+}
+
+// pass hands on what is new of a piece that starts at or before the next byte. The first copy wins.
+func (f *flow) pass(from direction, p piece) {
+	h := &f.half[from]
+	captured := p.start + int64(len(p.data))
+	end := captured + int64(p.missing)
+	if start := h.next; captured > start {
+		h.next = captured
+		if !h.ended {
+			f.emit(event{kind: dataEvent, from: from, at: p.at, wire: start, data: p.data[start-p.start:]})
+		}
+	}
+	if end > h.next {
+		f.lose(from, end, p.at)
+	}
+	if p.fin && end >= h.next-1 && !h.ended {
+		h.next = end + 1
+		f.end(from, p.at)
+	}
+}
+
+func (f *flow) park(from direction, p piece) {
+	h := &f.half[from]
+	at, found := slices.BinarySearchFunc(h.parked, p.start, func(q piece, start int64) int { return cmp.Compare(q.start, start) })
+	if found && len(h.parked[at].data) >= len(p.data) && (h.parked[at].fin || !p.fin) {
+		return
+	}
+	p.data = bytes.Clone(p.data)
+	h.parked = slices.Insert(h.parked, at, p)
+	f.hold(h, len(p.data)+pieceOverhead)
+	switch {
+	case h.acked > h.next:
+		f.skipTo(from, h.acked)
+	case !f.half[from^1].seen, h.parkedBytes > maxParkedBytes, len(h.parked) > maxParkedPieces, f.a.overBudget():
+		f.skipTo(from, h.parked[0].start)
+	}
+}
+
+// unpark passes on the pieces that have no hole before them, dated no earlier than a time: the
+// receiver could not read them before the hole was filled.
+func (f *flow) unpark(from direction, notBefore int64) {
+	h := &f.half[from]
+	for len(h.parked) > 0 && h.parked[0].start <= h.next {
+		p := h.parked[0]
+		h.parked[0] = piece{}
+		if h.parked = h.parked[1:]; len(h.parked) == 0 {
+			h.parked = nil
+		}
+		f.hold(h, -len(p.data)-pieceOverhead)
+		p.at.time = max(p.at.time, notBefore)
+		f.pass(from, p)
+	}
+}
+
+func (f *flow) hold(h *half, size int) {
+	h.parkedBytes += size
+	f.a.held += size
+}

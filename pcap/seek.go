@@ -1,0 +1,137 @@
+package pcap
+
+import (
+	"slices"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+)
+
+const (
+	// A chain from the start of a segment needs no more packets than this, if one has a name in it.
+	longChain = 4
+	// maxNameless bounds a chain of acks and pings. An array of numbers can pass for one.
+	maxNameless = 512
+)
+
+// evidence is what a chain of packets shows.
+type evidence struct {
+	packets int
+	// named is the weight of the packets that have a name in them.
+	named int
+	// types has a bit for each type.
+	types uint16
+}
+
+func (e *evidence) add(p *decode.Packet) {
+	e.packets++
+	e.types |= 1 << p.Type
+	if w := weight(p); w > 1 {
+		e.named += w
+	}
+}
+
+func (e *evidence) has(kind decode.Type) bool { return e.types&(1<<kind) != 0 }
+
+// seeker finds a packet boundary in a stream whose framing is unknown. It takes an offset for one if
+// a chain of plausible packets leads from there to the end of a segment. Senders mostly start a
+// segment with a packet, so any other offset needs a longer chain.
+type seeker struct {
+	trial
+	// mayOpen holds the types CONNECT and CONNACK if they may come first. After a gap they may not:
+	// they would be a fault, and may as well be the end of a payload.
+	mayOpen uint16
+	// startOnly confines the search to the start of the segment.
+	startOnly bool
+}
+
+// seek looks for a boundary in the run's first event.
+func (s *seeker) seek(r *run) (offset int, result guess, found evidence) {
+	for offset < r.ends[0] {
+		result, found, reach := s.follow(r, offset, offset == 0)
+		if result == tooSoon && found.named == 0 && s.overtaken(r) {
+			result = no
+		}
+		if result != no || s.startOnly {
+			return offset, result, found
+		}
+		// Every suffix of a long chain fails in the same place.
+		if offset++; found.packets >= longChain {
+			offset = reach
+		}
+	}
+	return 0, no, evidence{}
+}
+
+// overtaken reports whether the newest segment has a good chain, which ends the wait for a poor one.
+func (s *seeker) overtaken(r *run) bool {
+	if len(r.ends) < 2 {
+		return false
+	}
+	result, _, _ := s.follow(r, r.ends[len(r.ends)-2], true)
+	return result == yes
+}
+
+// follow walks the chain from an offset, and also returns how far it got.
+func (s *seeker) follow(r *run, start int, atSegment bool) (result guess, found evidence, at int) {
+	// Where each byte has its own segment, a segment's start says nothing.
+	aligned := atSegment && len(r.data)/len(r.ends) > 1
+	for at = start; at < len(r.data); {
+		fit := s.try(r.data[at:])
+		if fit == misfit || !s.allowed(decode.Type(r.data[at]>>4), found.packets, aligned) {
+			return no, found, at
+		}
+		if fit == headerFits {
+			found.add(&s.packet)
+		}
+		if fit != packetFits {
+			return unfinished(r, found, aligned), found, at
+		}
+		found.add(&s.packet)
+		at += s.packet.Size
+		_, endsSegment := slices.BinarySearch(r.ends, at)
+		switch {
+		case found.named == 0 && at-start > maxNameless:
+			return no, found, at
+		case found.has(decode.Disconnect) && found.packets == 1:
+			return lastWord(r, at), found, at
+		case aligned && endsSegment,
+			found.named > 0 && endsSegment && found.packets >= 2,
+			found.named > 0 && found.packets >= longChain && (aligned || at > r.ends[0]):
+			return yes, found, at
+		}
+	}
+	return unfinished(r, found, aligned), found, at
+}
+
+func (s *seeker) allowed(kind decode.Type, before int, aligned bool) bool {
+	switch kind {
+	case decode.Connect, decode.Connack:
+		return aligned && before > 0 || s.mayOpen&(1<<kind) != 0 && before == 0
+	case decode.Disconnect:
+		return aligned
+	default:
+		return true
+	}
+}
+
+// unfinished judges a chain that reaches past the bytes at hand.
+func unfinished(r *run, found evidence, aligned bool) guess {
+	switch {
+	case !r.final:
+		return tooSoon
+	case found.named > 0 && (aligned || found.packets >= longChain-1):
+		return yes
+	}
+	return no
+}
+
+// lastWord accepts a lone DISCONNECT only if nothing follows it, for anything would be a fault.
+func lastWord(r *run, end int) guess {
+	switch {
+	case end < len(r.data), r.broken:
+		return no
+	case r.final:
+		return yes
+	}
+	return tooSoon
+}

@@ -1,0 +1,297 @@
+package pcap
+
+import (
+	"bytes"
+	"crypto/tls"
+
+	"golang.org/x/crypto/cryptobyte"
+)
+
+const (
+	recordHeader = 5
+	// maxRecordBody is that of TLS 1.2, and minRecord the size of the smallest encrypted record.
+	maxRecordBody = 16384 + 2048
+	minRecord     = 14
+	// maxFailures bounds the records in a row that a direction is tried on in vain. A TLS 1.3
+	// handshake fails too, since only the keys of the application data are used.
+	maxFailures = 64
+	maxSlack    = 1 << 16
+)
+
+// The record types.
+const (
+	recordChangeCipher = 20
+	recordHandshake    = 22
+	recordData         = 23
+)
+
+// The handshake types.
+const (
+	clientHello = 1
+	serverHello = 2
+	keyUpdate   = 24
+)
+
+// tlsStream decrypts a flow, if its secrets are known.
+type tlsStream struct {
+	route
+	inner stream
+	hello hello
+	half  [2]tlsHalf
+	// greeted says that a ClientHello was read, and answered that the ServerHello to it was.
+	greeted, answered bool
+	// obstacle says why nothing is decrypted, unless opened.
+	obstacle omissionKind
+	opened   bool
+}
+
+// hello is what the two hellos settle.
+type hello struct {
+	clientRandom, serverRandom [32]byte
+	version, suite             uint16
+	encryptThenMAC             bool
+}
+
+type tlsHalf struct {
+	// partial is the start of a record. skip counts what is left of one that a gap has spoilt.
+	partial []byte
+	skip    int
+	// lost says that the next byte may not start a record.
+	lost bool
+	// encrypted says that TLS 1.2 has switched to its keys, and proven that they have fitted.
+	encrypted, proven bool
+	keys              *recordKeys
+	// The next record has the number seq, or one up to slack higher.
+	seq, slack uint64
+	failures   int
+}
+
+func newTLS(r route) *tlsStream {
+	r.carriers |= overTLS
+	return &tlsStream{route: r, inner: &opening{route: r}, obstacle: encryptedFlows}
+}
+
+// isTLSRecord reports whether data starts with a record's header.
+func isTLSRecord(data []byte) bool {
+	return len(data) >= recordHeader && data[0] >= recordChangeCipher && data[0] <= recordData &&
+		data[1] == 3 && data[2] <= 4 && be.Uint16(data[3:]) <= maxRecordBody
+}
+
+func (t *tlsStream) emit(e event) {
+	if t.inner != nil {
+		t.inner = t.inner.handle(e)
+	}
+}
+
+func (t *tlsStream) handle(e event) stream {
+	switch e.kind {
+	case dataEvent:
+		t.read(e)
+	case gapEvent:
+		t.gap(e)
+	case closeEvent:
+		if !t.opened {
+			return t.giveUp(e)
+		}
+		fallthrough
+	default:
+		t.emit(e)
+	}
+	switch {
+	case !t.opened && max(t.half[0].failures, t.half[1].failures) > maxFailures:
+		return t.giveUp(e)
+	case t.inner == nil:
+		return nil
+	}
+	return t
+}
+
+func (t *tlsStream) giveUp(e event) stream {
+	t.flow.a.omit(t.obstacle, 1)
+	t.emit(event{kind: closeEvent, at: e.at})
+	return nil
+}
+
+func (t *tlsStream) gap(e event) {
+	h := &t.half[e.from]
+	left := h.skip
+	if len(h.partial) >= recordHeader {
+		left = recordSize(h.partial) - len(h.partial)
+	}
+	if h.partial, h.skip = nil, 0; e.lost > 0 && e.lost <= uint64(left) {
+		h.skip = left - int(e.lost)
+	} else {
+		h.lost = true
+	}
+	t.miss(e, 1+e.lost/minRecord)
+}
+
+// miss accounts for up to so many records that were not decrypted.
+func (t *tlsStream) miss(e event, records uint64) {
+	h := &t.half[e.from]
+	h.slack = min(h.slack+records, maxSlack)
+	// Before any record has fitted, the next one's number shows whether data was lost.
+	if h.proven || t.opened && h.failures > maxFailures || !t.flow.half[e.from].seen {
+		t.emit(e.gap(0))
+	}
+}
+
+func recordSize(header []byte) int { return recordHeader + int(be.Uint16(header[3:])) }
+
+func (t *tlsStream) read(e event) {
+	h := &t.half[e.from]
+	skipped := min(h.skip, len(e.data))
+	h.skip -= skipped
+	for data := e.data[skipped:]; len(data) > 0; {
+		if h.lost {
+			data = h.seek(data)
+			continue
+		}
+		var record []byte
+		switch record, data = h.assemble(data); {
+		case h.lost:
+			h.failures++
+			t.miss(e, 1)
+		case record != nil:
+			t.record(e, record)
+		}
+	}
+}
+
+// seek returns data from the first record's header on.
+func (h *tlsHalf) seek(data []byte) []byte {
+	at := 0
+	for at < len(data) && !isTLSRecord(data[at:]) {
+		at++
+	}
+	h.lost, h.slack = at == len(data), min(h.slack+uint64(at+minRecord-1)/minRecord, maxSlack)
+	return data[at:]
+}
+
+// assemble takes bytes towards one record, and returns that once it is whole.
+func (h *tlsHalf) assemble(data []byte) (record, rest []byte) {
+	if h.partial == nil && isTLSRecord(data) && recordSize(data) <= len(data) {
+		return data[:recordSize(data)], data[recordSize(data):]
+	}
+	if len(h.partial) < recordHeader {
+		n := min(recordHeader-len(h.partial), len(data))
+		if h.partial, data = append(h.partial, data[:n]...), data[n:]; len(h.partial) < recordHeader {
+			return nil, data
+		}
+		if !isTLSRecord(h.partial) {
+			h.partial, h.lost = nil, true
+			return nil, data
+		}
+	}
+	n := min(recordSize(h.partial)-len(h.partial), len(data))
+	if h.partial = append(h.partial, data[:n]...); len(h.partial) == recordSize(h.partial) {
+		record, h.partial = h.partial, nil
+	}
+	return record, data[n:]
+}
+
+func (t *tlsStream) record(e event, record []byte) {
+	h, kind, modern := &t.half[e.from], record[0], t.hello.version == tls.VersionTLS13
+	switch {
+	case kind == recordChangeCipher:
+		if !modern && t.answered {
+			h.encrypted, h.keys, h.seq, h.slack = true, nil, 0, 0
+		}
+	case kind == recordData && !t.answered && !h.proven:
+		// This is early data, or the ServerHello was missed.
+		h.failures++
+		t.emit(e.gap(0))
+	case kind == recordData, h.encrypted:
+		h.encrypted = !modern
+		t.decrypt(e, record)
+	case kind == recordHandshake:
+		t.handshake(e.from, record[recordHeader:])
+	}
+}
+
+func (t *tlsStream) decrypt(e event, record []byte) {
+	h := &t.half[e.from]
+	if h.keys == nil && h.failures <= maxFailures {
+		h.keys, t.obstacle = t.flow.a.keys.derive(&t.hello, e.from == t.client)
+	}
+	kind, plain, ok := t.open(h, record)
+	if !ok {
+		h.failures++
+		if h.proven || h.keys == nil || t.hello.version != tls.VersionTLS13 || t.opened && h.failures > maxFailures {
+			t.miss(e, 1)
+		}
+		return
+	}
+	first := uint64(1)
+	if t.hello.version != tls.VersionTLS13 {
+		first++ // Its Finished is the first.
+	}
+	if !h.proven && h.seq > first {
+		t.emit(e.gap(0))
+	}
+	h.proven, t.opened, h.failures = true, true, 0
+	switch {
+	case kind == recordData && len(plain) > 0:
+		t.emit(e.carrying(plain))
+	case kind == recordHandshake:
+		t.handshake(e.from, plain)
+	}
+}
+
+// open decrypts a record under the first number that fits.
+func (t *tlsStream) open(h *tlsHalf, record []byte) (kind byte, plain []byte, ok bool) {
+	if h.keys == nil || h.failures > maxFailures {
+		return 0, nil, false
+	}
+	a := t.flow.a
+	if a.decrypted == nil {
+		a.decrypted = make([]byte, 0, maxRecordBody)
+	}
+	a.keys.trials = min(a.keys.trials+trialsPerByte*len(record), initialTrialBytes)
+	for seq := h.seq; seq <= h.seq+h.slack && (seq == h.seq || a.keys.trials > 0); seq++ {
+		if kind, plain, ok = h.keys.open(a.decrypted, seq, record); ok {
+			h.seq, h.slack = seq+1, 0
+			return kind, plain, true
+		}
+		a.keys.trials -= len(record)
+	}
+	return 0, nil, false
+}
+
+// handshake reads the messages that start in a record. Those of use here are short, and whole in one.
+func (t *tlsStream) handshake(from direction, messages cryptobyte.String) {
+	const randomAt = 6
+	h := &t.half[from]
+	if from == t.client && len(messages) >= randomAt+32 && messages[0] == clientHello && (!t.greeted || h.encrypted) {
+		t.hello.clientRandom, t.greeted, t.answered = [32]byte(messages[randomAt:]), true, false
+		return
+	}
+	var kind uint8
+	var body cryptobyte.String
+	for messages.ReadUint8(&kind) && messages.ReadUint24LengthPrefixed(&body) {
+		switch {
+		case kind == serverHello && from != t.client && t.greeted && !t.answered:
+			t.answered = t.hello.readServerHello(body)
+		case kind == keyUpdate && h.proven && t.hello.version == tls.VersionTLS13:
+			h.keys, h.seq = h.keys.updated(), 0
+		}
+	}
+}
+
+func (h *hello) readServerHello(body cryptobyte.String) bool {
+	const encryptThenMAC, supportedVersions = 22, 43
+	var sessionID, extensions, value cryptobyte.String
+	if !body.ReadUint16(&h.version) || !body.CopyBytes(h.serverRandom[:]) ||
+		!body.ReadUint8LengthPrefixed(&sessionID) || !body.ReadUint16(&h.suite) || !body.Skip(1) {
+		return false
+	}
+	h.encryptThenMAC = false
+	body.ReadUint16LengthPrefixed(&extensions)
+	for kind := uint16(0); extensions.ReadUint16(&kind) && extensions.ReadUint16LengthPrefixed(&value); {
+		h.encryptThenMAC = h.encryptThenMAC || kind == encryptThenMAC
+		if kind == supportedVersions && bytes.Equal(value, []byte{3, 4}) {
+			h.version = tls.VersionTLS13
+		}
+	}
+	return true
+}

@@ -1,0 +1,184 @@
+package pcap
+
+import "bytes"
+
+const (
+	maxWindowSegments = 32_768
+	maxWindowBytes    = 8 << 20
+	// maxScan bounds the segments of one path that a search passes over in vain.
+	maxScan = 256
+)
+
+// window puts segments into causal order. A tap with a queue for each direction can record a reply
+// ahead of its request. Then the reply acknowledges bytes that have not shown up, and it waits, with
+// all later traffic behind it, until they do or patience ends. That keeps the order between
+// connections too, on which the verdict on a reconnect rests.
+type window struct {
+	head, tail *waiting
+	chains     map[path]*chain
+	count      int
+	bytes      int
+}
+
+// chain lists the waiting segments of one path.
+type chain struct{ first, last *waiting }
+
+type waiting struct {
+	segment
+	next, nextOnPath *waiting
+	// taken says that it was given to its flow ahead of its turn, and spent that nothing is left of it.
+	taken, spent bool
+}
+
+func (w *window) push(s *segment) {
+	entry := &waiting{segment: *s}
+	entry.data = bytes.Clone(s.data)
+	if w.head == nil {
+		w.head = entry
+	} else {
+		w.tail.next = entry
+	}
+	w.tail, w.count, w.bytes = entry, w.count+1, w.bytes+len(s.data)
+	if c := w.chains[s.path]; c != nil {
+		c.last.nextOnPath, c.last = entry, entry
+	} else {
+		w.chains[s.path] = &chain{entry, entry}
+	}
+}
+
+func (w *window) pop() {
+	entry := w.head
+	w.head, w.count, w.bytes = entry.next, w.count-1, w.bytes-len(entry.data)
+	if w.head == nil {
+		w.tail = nil
+	}
+	switch c := w.chains[entry.path]; entry {
+	case c.last:
+		delete(w.chains, entry.path)
+	case c.first:
+		c.first = entry.nextOnPath
+	}
+}
+
+// first returns the earliest segment on a path that has not been taken, or else the last.
+func (w *window) first(p path) *waiting {
+	c := w.chains[p]
+	if c == nil {
+		return nil
+	}
+	for c.first.taken && c.first != c.last {
+		c.first = c.first.nextOnPath
+	}
+	return c.first
+}
+
+// earliest returns the lowest sequence number, at or shortly before seq, at which data waits on a path.
+func (w *window) earliest(p path, seq uint32) uint32 {
+	lowest := seq
+	for entry, n := w.first(p), 0; entry != nil && n < maxScan; entry, n = entry.nextOnPath, n+1 {
+		if back := seq - entry.seq; !entry.syn && entry.size() > 0 && back <= nearby && back > seq-lowest {
+			lowest = entry.seq
+		}
+	}
+	return lowest
+}
+
+// offer takes the next segment of the capture.
+func (a *Analyzer) offer(s *segment) {
+	head := a.window.head
+	if head == nil {
+		if !a.admit(s, false) {
+			a.window.push(s)
+		}
+		return
+	}
+	a.window.push(s)
+	if s.path == head.path || s.path == head.reverse() || a.overdue() {
+		a.drain(false)
+	}
+}
+
+// overdue reports whether the first waiting segment must go now.
+func (a *Analyzer) overdue() bool {
+	w := &a.window
+	return a.now-w.head.at.time > a.patience.reorder || w.count > maxWindowSegments || w.bytes > maxWindowBytes
+}
+
+// drain admits the waiting segments, in order, as far as they can go, or all of them.
+func (a *Analyzer) drain(all bool) {
+	for w := &a.window; w.head != nil; w.pop() {
+		if !w.head.spent && !a.admit(&w.head.segment, all || a.overdue()) {
+			return
+		}
+	}
+}
+
+// admit gives a segment to its flow, unless it should wait and need not go now.
+func (a *Analyzer) admit(s *segment, now bool) bool {
+	a.flows.now = s.at.time
+	f, from := a.flows.find(s.path)
+	switch f.relation(from, s) {
+	case stray:
+		a.housekeep(s.at.time)
+		return true
+	case opens:
+		// With no SYN, only the segments that follow can show where the streams start.
+		if !s.syn && !now && !namesConnect(s.data) {
+			return false
+		}
+		f = a.openFlow(f, from, s)
+	case belongs:
+	}
+	if f.lacksOwn(from, s) {
+		a.pull(f, from, s, s.seq, now)
+	}
+	if f.lacksPeers(from, s) {
+		a.pull(f, from^1, s, s.ack, now)
+	}
+	if lacksPeers := f.lacksPeers(from, s); lacksPeers || f.lacksOwn(from, s) {
+		if !now {
+			return false
+		}
+		f.oneWay = !f.half[from^1].seen
+	}
+	f.receive(from, s)
+	a.flows.touch(f)
+	a.housekeep(s.at.time)
+	return true
+}
+
+// pull gives a flow the waiting segments of one direction that precede a sequence number, on behalf
+// of a segment that needs them.
+func (a *Analyzer) pull(f *flow, from direction, behalf *segment, before uint32, now bool) {
+	along := f.path(from)
+	for entry, vain := a.window.first(along), 0; entry != nil && vain < maxScan; entry = entry.nextOnPath {
+		relation := f.relation(from, &entry.segment)
+		if relation == opens && entry.syn {
+			return
+		}
+		if entry.taken || relation != belongs || int32(entry.seq-before) >= 0 {
+			vain++
+			continue
+		}
+		early := entry.segment
+		early.at.time = min(early.at.time, behalf.at.time)
+		if along != behalf.path && !a.precede(f, from, &early, behalf, now) {
+			return
+		}
+		f.skew = max(f.skew, entry.at.time-behalf.at.time)
+		entry.taken, entry.spent = true, early.ack == entry.ack || entry.syn
+		f.receive(from, &early)
+	}
+}
+
+// precede prepares a segment to go ahead of its peer's, and reports whether it can.
+func (a *Analyzer) precede(f *flow, from direction, early, behalf *segment, now bool) bool {
+	// A late retransmission acknowledges what has yet to happen. That part waits for its own turn.
+	if early.acks && !behalf.syn && int32(early.ack-behalf.seq) > 0 {
+		early.ack = behalf.seq
+	}
+	if f.lacksPeers(from, early) {
+		a.pull(f, from^1, behalf, early.ack, now)
+	}
+	return now || !f.lacksPeers(from, early)
+}
