@@ -108,7 +108,7 @@ func (s *standIns) fillConnect(p *encode.Packet, summary *rules.Summary) {
 		p.Connect.Username = new(whole(c.Username, s.finding.Username))
 	}
 	if c.Flags.Password() {
-		p.Connect.Password = new(s.text("password", c.Credentials))
+		p.Connect.Password = new(s.text("password", c.Password))
 	}
 	p.Connect.FlipFlags = p.Connect.Flags() ^ c.Flags
 	if c.SessionExpiry != 0 {
@@ -124,7 +124,7 @@ func (s *standIns) fillConnect(p *encode.Packet, summary *rules.Summary) {
 // summary holds only as a digest.
 func (s *standIns) showHiddenChanges(p *encode.Packet, first, second *rules.Summary) {
 	a, b := first.Connect, second.Connect
-	if p.Version == decode.V5 && a.Credentials != b.Credentials && a.Username == b.Username {
+	if p.Version == decode.V5 && a.Credentials != b.Credentials && a.Username == b.Username && a.Password == b.Password {
 		p.Properties = append(p.Properties, encode.Text(decode.AuthMethod, "stand-in"), encode.Text(decode.AuthData, s.text("credentials", b.Credentials)))
 	}
 	if a.Options == b.Options || a.KeepAlive != b.KeepAlive || a.SessionExpiry != b.SessionExpiry || first.Version != second.Version {

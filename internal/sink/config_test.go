@@ -103,10 +103,18 @@ func TestOpenRefusesWhatCannotWork(t *testing.T) {
 		"another sink has this name":    sinks("syslog://localhost:1?name=a", "syslog://localhost:2?name=a"),
 		"listed twice":                  sinks("syslog://localhost:1", "syslog+udp://localhost:1"),
 	} {
+		assert.ErrorContains(t, Check(Options{Sinks: configs}), want)
 		_, err := Open(Options{Sinks: configs})
 		require.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), "SECRET")
 	}
+}
+
+func TestCheckLeavesNoTrace(t *testing.T) {
+	folder := t.TempDir()
+	require.NoError(t, Check(Options{SpoolDir: folder + "/spool", Sinks: sinks("file:"+folder+"/out", "https://localhost")}))
+	assert.NoFileExists(t, folder+"/out")
+	assert.NoDirExists(t, folder+"/spool")
 }
 
 func TestWhichSinkInheritsABacklog(t *testing.T) {

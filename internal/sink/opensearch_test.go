@@ -109,10 +109,10 @@ func provoke(t *testing.T, proxy *testbed.Proxy, connections, each int) {
 func TestOpenSearch(t *testing.T) {
 	testbed.Require(t, "opensearch")
 	const total = 100_000
-	o := openSearch{t, testbed.FreeAddr(t)}
+	o, folder := openSearch{t, testbed.FreeAddr(t)}, t.TempDir()
 	options := testbed.ProxyOptions{
 		Upstream: discardingBroker(t),
-		Args:     []string{"--spool", t.TempDir(), "--sink", "opensearch+http://" + o.addr + "/crash?timeout=2m"},
+		Args:     []string{"--spool", folder, "--sink", "opensearch+http://" + o.addr + "/crash?timeout=2m"},
 		// Each device stays below the folding, so every finding is an event.
 		Config: "fold: {first: 50}",
 	}
@@ -126,7 +126,10 @@ func TestOpenSearch(t *testing.T) {
 	o.start()
 
 	t.Run("every finding outlives an outage and kill -9", func(t *testing.T) {
-		require.Eventually(t, func() bool { return o.count("crash", nil) >= total }, javaPatience, time.Second)
+		require.Eventually(t, func() bool {
+			segments, _ := filepath.Glob(filepath.Join(folder, "*", "*.log"))
+			return len(segments) == 0
+		}, javaPatience, 100*time.Millisecond, "an empty spool")
 		assert.Equal(t, total, o.count("crash", map[string]any{"rule.id": "second-connect", "source.ip": "127.0.0.1", "event.dataset": "mqttwarden.finding"}))
 		assert.Equal(t, 50, o.count("crash", map[string]any{"device.id": "dev1999"}))
 		assert.Empty(t, proxy.Finish())

@@ -3,6 +3,9 @@ package sink
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"os"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -20,6 +23,22 @@ type Result struct {
 	// Confirmed says that the receiver acknowledged it, which syslog never does.
 	Confirmed bool
 	Took      time.Duration
+}
+
+// Check reports what Open would refuse in the sinks. It creates no file and dials nothing.
+func Check(options Options) error {
+	targets, err := resolveAll(options.Sinks, options.withDefaults())
+	for _, t := range targets {
+		if !t.is("file") {
+			_, err = t.open(t)
+		} else if _, err = os.Stat(filepath.Dir(t.where.Path) + "/."); err != nil {
+			err = fmt.Errorf("its folder is missing: %w", err)
+		}
+		if err != nil {
+			return t.wrap(err)
+		}
+	}
+	return cmp.Or(err, options.Fold.Validate())
 }
 
 // Probe sends a marked test event to each sink, once, whatever its filter. It leaves the spool
