@@ -48,7 +48,7 @@ func main() {
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	app := newApp()
 	app.Reader, app.Writer, app.ErrWriter = stdin, stdout, stderr
-	err := app.RunContext(ctx, append([]string{programName}, flagsFirst(app.Commands, args)...))
+	err := app.RunContext(ctx, append([]string{programName}, flagsFirst(app.Commands, helpAsFlag(args))...))
 	if err == nil {
 		return 0
 	}
@@ -70,6 +70,7 @@ func newApp() *cli.App {
 		Description: "Run \"mqttwarden COMMAND --help\" for a command's flags. A flag that sets a key of the config has a variable too: " +
 			"--tls-cert is MQTTWARDEN_TLS_CERT. A flag beats its variable, which beats the file.",
 		Action:                    chooseCommand,
+		HideHelpCommand:           true,
 		OnUsageError:              usageError,
 		ExitErrHandler:            func(*cli.Context, error) {}, // run decides the status
 		DisableSliceFlagSeparator: true,                         // a sink's URL may hold commas

@@ -30,9 +30,8 @@ type commandPath struct {
 func allCommands(parent commandPath) []commandPath {
 	var all []commandPath
 	for _, command := range parent.VisibleCommands() {
-		if path := (commandPath{strings.TrimSpace(parent.words + " " + command.Name), command}); command.Name != "help" {
-			all = append(append(all, path), allCommands(path)...)
-		}
+		path := commandPath{strings.TrimSpace(parent.words + " " + command.Name), command}
+		all = append(append(all, path), allCommands(path)...)
 	}
 	return all
 }

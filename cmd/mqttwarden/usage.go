@@ -129,6 +129,14 @@ func flagsFirst(commands []*cli.Command, args []string) []string {
 	return slices.Concat(flags, []string{"--"}, operands, rest[min(1, len(rest)):])
 }
 
+// helpAsFlag reads "help COMMAND" as "COMMAND --help", so that a typo in it gets the usual hint.
+func helpAsFlag(args []string) []string {
+	if len(args) == 0 || args[0] != "help" {
+		return args
+	}
+	return append(slices.Clone(args[1:]), "--help")
+}
+
 // noArguments refuses what would otherwise be ignored, such as an address without its flag.
 func noArguments(c *cli.Context) error {
 	if c.Args().Present() {

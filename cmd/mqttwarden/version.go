@@ -3,7 +3,16 @@ package main
 import (
 	"runtime/debug"
 	"strings"
+
+	"github.com/urfave/cli/v2"
 )
+
+var _ = register(func() *cli.Command {
+	return &cli.Command{Name: "version", Hidden: true, Action: func(c *cli.Context) error {
+		cli.ShowVersion(c)
+		return nil
+	}}
+})
 
 // version is set by the linker, with -X main.version=1.2.3.
 var version string

@@ -93,6 +93,9 @@ func namesFile(key string) bool {
 }
 
 func (d *decoder) decodeSection(node *yaml.Node, section reflect.Value, key string) error {
+	if isEmptyCollection(node) {
+		return nil
+	}
 	if main := mainKeys[section.Type()]; main != "" && node.Kind != yaml.MappingNode {
 		node = mappingNode(main, node)
 	}
@@ -143,11 +146,8 @@ func (d *decoder) decodeMap(node *yaml.Node, target reflect.Value, key string) e
 
 func (d *decoder) decodeList(node *yaml.Node, list reflect.Value, key string) error {
 	items := node.Content
-	if node.Kind != yaml.SequenceNode {
+	if node.Kind != yaml.SequenceNode && !isEmptyCollection(node) {
 		items = []*yaml.Node{node}
-	}
-	if node.Kind == yaml.MappingNode && len(node.Content) == 0 {
-		items = nil
 	}
 	list.Set(reflect.MakeSlice(list.Type(), len(items), len(items)))
 	for i, item := range items {
@@ -163,7 +163,7 @@ func (d *decoder) decodeList(node *yaml.Node, list reflect.Value, key string) er
 
 // eachEntry visits the keys of a mapping, and then those that it merges in with "<<" and lacks.
 func (d *decoder) eachEntry(mapping *yaml.Node, key string, visit func(name, value *yaml.Node) error) error {
-	if mapping.Kind == yaml.SequenceNode && len(mapping.Content) == 0 {
+	if isEmptyCollection(mapping) {
 		return nil
 	}
 	visited := map[string]bool{}
@@ -208,6 +208,11 @@ func withMerged(found []*yaml.Node, mapping *yaml.Node) []*yaml.Node {
 		found = withMerged(found, merged)
 	}
 	return found
+}
+
+// isEmptyCollection reports whether node is [] or {}, either of which may stand for the other.
+func isEmptyCollection(node *yaml.Node) bool {
+	return node.Kind != yaml.ScalarNode && len(node.Content) == 0
 }
 
 func followAlias(node *yaml.Node) *yaml.Node {

@@ -16,7 +16,7 @@ type Store struct {
 	Password, PasswordFile string
 	CA, Cert, Key          string
 	Prefix                 string
-	TTL                    time.Duration
+	TTL, Lease             time.Duration
 	Queue                  int
 }
 
@@ -29,7 +29,7 @@ type Admin struct {
 func (s *Store) options() store.Options {
 	return store.Options{
 		URL: s.URL, Password: s.Password, CAFile: s.CA, CertFile: s.Cert, KeyFile: s.Key,
-		Prefix: s.Prefix, TTL: s.TTL, Queue: s.Queue,
+		Prefix: s.Prefix, TTL: s.TTL, Lease: s.Lease, Queue: s.Queue,
 	}
 }
 

@@ -1,0 +1,205 @@
+package main
+
+import (
+	"encoding/json"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/urfave/cli/v2"
+
+	"github.com/mqttwarden/mqttwarden/internal/config"
+	"github.com/mqttwarden/mqttwarden/internal/explain"
+	"github.com/mqttwarden/mqttwarden/internal/testbed"
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+// invoke runs the program in this process.
+func invoke(t *testing.T, args ...string) (status int, stdout, stderr string) {
+	t.Helper()
+	var out, log strings.Builder
+	status = run(t.Context(), args, strings.NewReader(""), &out, &log)
+	return status, out.String(), log.String()
+}
+
+func outputOf(t *testing.T, args ...string) string {
+	t.Helper()
+	status, stdout, stderr := invoke(t, args...)
+	require.Zero(t, status, stderr)
+	return stdout
+}
+
+func TestAMistakeGetsItsCauseAndANextStep(t *testing.T) {
+	busy := testbed.Local.Listen(t, "127.0.0.1:0").Addr().String()
+	file := testbed.WriteFile(t, "w.yaml", "rules:\n  second-conect: off")
+	for command, want := range map[string][]string{
+		"prxy":                     {"mqttwarden: unknown command \"prxy\"\n  hint: the closest name is \"proxy\"\n"},
+		"analyse":                  {`closest name is "analyze"`},
+		"help prxy":                {`closest name is "proxy"`},
+		"config chek":              {`closest name is "check"`},
+		file:                       {"mqttwarden analyze " + file},
+		"proxy --listn :1":         {"unknown flag --listn", `closest name is "--listen"`},
+		"rules second-connect --x": {"unknown flag -x"},
+		"--mode strict proxy":      {"unknown flag --mode", "follows the command"},
+		"proxy --mode":             {"--mode needs a value"},
+		"proxy --mode enfroce":     {`--mode: unknown value "enfroce"`, `closest name is "enforce"`},
+		"proxy broker:1883":        {"takes only flags"},
+		"proxy":                    {"no upstream", "--upstream"},
+		"proxy --config missing":   {"cannot read missing"},
+		"proxy -u 127.0.0.1:1 --tls-cert a --tls-key b":       {"no listener uses TLS", "mqtts://"},
+		"proxy -u 127.0.0.1:1 --listen " + busy:               {busy, "another program has that port"},
+		"proxy -u 127.0.0.1:1 -l 127.0.0.1:0 --admin " + busy: {"admin server", busy},
+		"config check " + file:                                {file + `:2: unknown rule "second-conect"`, `closest name is "second-connect"`},
+		"config check":                                        {"no file to check"},
+		"rules resend-new-di":                                 {`closest name is "resend-new-id"`},
+		"rules MQTT-9.9.9-9":                                  {"no rule cites MQTT-9.9.9-9"},
+		"rules --format cef":                                  {"text or json"},
+		"rules a b":                                           {"one rule or statement"},
+		"rules --config \x1b[2J":                              {`cannot read \x1b[2J`},
+		"completion csh":                                      {"bash, zsh, fish"},
+	} {
+		status, stdout, stderr := invoke(t, strings.Fields(command)...)
+		assert.Equal(t, statusFailed, status, command)
+		assert.Empty(t, stdout, command)
+		for _, part := range want {
+			assert.Contains(t, stderr, part, command)
+		}
+	}
+}
+
+func TestFlagsMayFollowArguments(t *testing.T) {
+	commands := []*cli.Command{{Name: "run", Flags: []cli.Flag{&cli.StringFlag{Name: "value"}, &cli.BoolFlag{Name: "on"}}}}
+	for given, want := range map[string]string{
+		"run a --value - b --on -":   "run --value - --on -- a b -",
+		"run a --value=1 -- --on -x": "run --value=1 -- a --on -x",
+		"run a --value":              "run --value",
+		"run a -h":                   "run -h",
+		"other a --on":               "other a --on",
+	} {
+		assert.Equal(t, strings.Fields(want), flagsFirst(commands, strings.Fields(given)))
+	}
+}
+
+func TestAFlagBeatsItsVariableWhichBeatsTheFile(t *testing.T) {
+	t.Setenv("MQTTWARDEN_CONFIG", testbed.WriteFile(t, "w.yaml", "mode: enforce\nupstream: file:1\nsinks: file:a"))
+	t.Setenv("MQTTWARDEN_MODE", "")
+	assert.Regexp(t, `(?s)mode +enforce\n.*=> file:1\n +sinks +1;`, outputOf(t, "config", "check"))
+
+	t.Setenv("MQTTWARDEN_MODE", "strict")
+	t.Setenv("MQTTWARDEN_UPSTREAM", "a:1, b:1")
+	t.Setenv("MQTTWARDEN_SINK", "file:a?rules=second-connect,resend-new-id file:b")
+	assert.Regexp(t, `(?s)mode +strict\n.*=> a:1, else b:1\n +sinks +2;`, outputOf(t, "config", "check"))
+
+	t.Setenv("MQTTWARDEN_MODE", "nonsense")
+	assert.Regexp(t, `(?s)mode +monitor\n.*=> c:1, else d:1\n`, outputOf(t, "config", "check", "--mode", "monitor", "-u", "c:1", "-u", "d:1"))
+	_, _, stderr := invoke(t, "config", "check")
+	assert.Contains(t, stderr, `MQTTWARDEN_MODE: unknown value "nonsense"`)
+}
+
+func TestEveryFlagSetsAKey(t *testing.T) {
+	for _, s := range allSettings() {
+		_, _, stderr := invoke(t, "config", "check", testbed.WriteFile(t, "w.yaml", ""), "--"+s.flag+"=1")
+		assert.NotContains(t, stderr, "unknown key", s.flag)
+		assert.NotContains(t, stderr, "unknown flag", s.flag)
+	}
+}
+
+func TestConfigCheckShowsWhatItUnderstood(t *testing.T) {
+	file := testbed.WriteFile(t, "w.yaml", `
+rules: {resend-new-id: {after: 2s, action: flag}}
+overrides: [{client_id: "old-*", network: 10.0.0.1, mode: strict, rules: {second-connect: off}}]
+listeners: [{name: tls, listen: "mqtts://:8883", tls: {cert: absent.pem, key: absent.key}, upstream: "ws://b/mqtt?token=secret"}]
+`)
+	assert.Equal(t, file+` is valid
+  mode        monitor
+  rule        resend-new-id: action flag, after 2s
+  override    client_id ["old-*"] and network [10.0.0.1/32] => mode strict; second-connect: action off
+  listener    tls: mqtts://:8883 => ws://b/mqtt
+`, outputOf(t, "config", "check", file, "--skip-files"))
+	status, _, stderr := invoke(t, "config", "check", file)
+	assert.Equal(t, statusFailed, status)
+	assert.Contains(t, stderr, "w.yaml:4: listeners[0].tls.cert: cannot read")
+}
+
+func decoded[T any](t *testing.T, args ...string) (value T) {
+	t.Helper()
+	require.NoError(t, json.Unmarshal([]byte(outputOf(t, append(args, "--format", "json")...)), &value))
+	return value
+}
+
+func TestRulesShowsTheActionInForce(t *testing.T) {
+	file := testbed.WriteFile(t, "w.yaml", "format: json\nrules: {packet-id-zero: kill, second-connect: off, resend-new-id: {after: 0}}\noverrides: [{username: lab, rules: {second-connect: {allow: any}}}]")
+	assert.Regexp(t, `(?m)^second-connect +\w+ +would kill `, outputOf(t, "rules"))
+	assert.Regexp(t, `(?m)^second-connect +\w+ +kill `, outputOf(t, "rules", "--mode", "enforce"))
+	assert.Regexp(t, `(?ms)^packet-id-zero +\w+ +kill .*^second-connect +\w+ +off `, outputOf(t, "rules", "--mode", "strict", "--config", file))
+	assert.Len(t, decoded[[]explain.Rule](t, "rules"), len(rules.All()))
+
+	resend := decoded[explain.Rule](t, "rules", "resend-new-id", "--config", file)
+	assert.Equal(t, []any{"flag", true, "kill", "0s"}, []any{resend.Action, resend.WouldKill, resend.ConfiguredAction, resend.After})
+
+	text := strings.Join(strings.Fields(outputOf(t, "rules", "Second-Connect", "--config", file)), " ")
+	rule, _ := rules.Lookup("second-connect")
+	for _, part := range []string{rule.Summary, rule.Why, rule.Cause, rule.Fix, "MQTT-3.1.0-2", "off (the default is kill)", `username ["lab"] => second-connect: allow any`} {
+		assert.Contains(t, text, part)
+	}
+}
+
+func TestAStatementIsExplainedForEachVersion(t *testing.T) {
+	for _, spelling := range []string{"MQTT-3.1.0-2", "[mqtt-3.1.0-2]", "3.1.0-2"} {
+		assert.Regexp(t, `(?s)^MQTT-3.1.0-2\n +MQTT 3.1.1 .*MQTT 5.0 .*\nsecond-connect .* fix `, outputOf(t, "rules", spelling))
+	}
+	// In 3.1.1 this one is about Packet Identifiers, and 5.0 has none of that number.
+	statement := decoded[explain.Statement](t, "rules", "MQTT-2.3.1-1")
+	require.Len(t, statement.Meanings, 1)
+	assert.Equal(t, "3.1.1", statement.Meanings[0].Protocol)
+	assert.Contains(t, statement.Meanings[0].Rules, "packet-id-zero")
+
+	list := explain.Rules(config.Default())
+	for _, rule := range rules.All() {
+		for _, cited := range rule.Statements {
+			number := statementID.FindStringSubmatch(cited.ID)
+			require.NotNil(t, number, cited.ID)
+			_, err := list.Statement(number[1])
+			assert.NoError(t, err)
+		}
+	}
+}
+
+func TestVersion(t *testing.T) {
+	assert.Equal(t, "mqttwarden version devel\n", outputOf(t, "--version"))
+	version = "1.2.3"
+	defer func() { version = "" }()
+	assert.Equal(t, "mqttwarden version 1.2.3\n", outputOf(t, "--version"))
+	assert.Equal(t, "mqttwarden version 1.2.3\n", outputOf(t, "version"))
+}
+
+func TestEveryFlagIsInTheHelpTheManPageAndTheCompletions(t *testing.T) {
+	man := strings.ReplaceAll(outputOf(t, "man"), `\-`, "-")
+	bash, zsh, fish := outputOf(t, "completion", "bash"), outputOf(t, "completion", "zsh"), outputOf(t, "completion", "fish")
+	commands := allCommands(commandPath{Command: rootCommand(newApp())})
+	require.NotEmpty(t, commands)
+	for _, command := range commands {
+		help := outputOf(t, append(strings.Fields(command.words), "--help")...)
+		assert.Contains(t, help, command.Usage)
+		for _, flag := range flagsOf(command.Command) {
+			for _, text := range []string{help, man, bash, zsh, strings.ReplaceAll(fish, " -l ", " --")} {
+				assert.True(t, strings.Contains(text, flag.names[0]), "%s is not in %.40q", flag.names[0], text)
+			}
+		}
+	}
+}
+
+func TestBashCompletes(t *testing.T) {
+	if _, err := exec.LookPath("bash"); err != nil {
+		t.Skip("needs bash")
+	}
+	script := testbed.WriteFile(t, "completions", outputOf(t, "completion", "bash"))
+	for line, want := range map[string]string{
+		"pro": "proxy", "config ch": "check", "proxy --dr": "--drain", "proxy --mode e": "enforce", "rules -c x resend-new": "resend-new-id",
+	} {
+		got := testbed.Run(t, "bash", "-c", `source "$0"; COMP_WORDS=(mqttwarden $1); COMP_CWORD=$((${#COMP_WORDS[@]}-1)); _mqttwarden; echo "${COMPREPLY[*]}"`, script, line)
+		assert.Equal(t, want, strings.TrimSpace(got), line)
+	}
+}

@@ -1,0 +1,206 @@
+//go:build real && unix
+
+package node
+
+import (
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/encode"
+	"github.com/mqttwarden/mqttwarden/internal/testbed"
+)
+
+// raiseDescriptorLimit lets the programs that the test starts open as many files as it can.
+func raiseDescriptorLimit(t *testing.T, needed int) {
+	var limit syscall.Rlimit
+	require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+	if int64(limit.Cur) < int64(needed) {
+		testbed.Missing(t, fmt.Sprint(needed, " descriptors"))
+	}
+	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit))
+}
+
+func TestAFleetRidesThroughAReloadAndReturnsAfterABrokerRestart(t *testing.T) {
+	const size, secureEvery = 5000, 2
+	raiseDescriptorLimit(t, 2*size+500)
+	ca := testbed.NewCA(t)
+	old, renewed := ca.Server(t), ca.Server(t)
+	broker := testbed.StartMosquitto(t, testbed.MosquittoOptions{})
+	plainAddr, secureAddr, adminAddr := testbed.FreeAddr(t), testbed.FreeAddr(t), testbed.FreeAddr(t)
+	settings := fmt.Sprintf("listen: [%s, 'mqtts://%s']\ntls: {cert: %s, key: %s}\nadmin: %s\n", plainAddr, secureAddr, old.CertFile, old.KeyFile, adminAddr)
+	proxy := testbed.StartProxy(t, testbed.ProxyOptions{Addr: secureAddr, Upstream: broker.Addr, Config: settings})
+
+	join := func(want testbed.Certificate) []*testbed.Client {
+		fleet := make([]*testbed.Client, size)
+		for i := range fleet {
+			if i%secureEvery != 0 {
+				fleet[i] = testbed.Dial(t, plainAddr)
+			} else {
+				conn := tls.Client(testbed.Local.Dial(t, secureAddr), ca.ClientConfig())
+				require.NoError(t, conn.Handshake())
+				require.Equal(t, want.TLS.Leaf.Raw, conn.ConnectionState().PeerCertificates[0].Raw)
+				fleet[i] = testbed.NewClient(t, conn)
+			}
+			fleet[i].Connect(connect(fmt.Sprint("device-", i)))
+		}
+		return fleet
+	}
+	fleet := join(old)
+
+	replaceFile(t, old.CertFile, renewed.CertFile)
+	replaceFile(t, old.KeyFile, renewed.KeyFile)
+	require.NoError(t, os.WriteFile(proxy.ConfigFile, []byte(settings+"mode: enforce"), 0o600))
+	publishRound(fleet, func() { proxy.Signal(syscall.SIGHUP) })
+	proxy.AwaitLog("reloaded")
+	publishRound(fleet, func() {})
+	_, status := fetch(t, adminAddr, "/status")
+	assert.Contains(t, status, fmt.Sprintf(`"mode":"enforce","ready":true,"connections":%d,`, size))
+
+	broker.Kill()
+	for _, device := range fleet {
+		device.ExpectClose()
+		device.Close()
+	}
+	testbed.StartMosquitto(t, testbed.MosquittoOptions{Addr: broker.Addr})
+	publishRound(join(renewed), func() {})
+
+	check := exec.Command(testbed.Require(t, "promtool"), "check", "metrics")
+	_, metrics := fetch(t, adminAddr, "/metrics")
+	check.Stdin = strings.NewReader(metrics)
+	assert.NoError(t, check.Run())
+	assert.Contains(t, metrics, fmt.Sprintf(`mqttwarden_packets_total{sender="broker",type="PUBACK"} %d`, 3*size))
+	assert.Empty(t, proxy.Finish())
+}
+
+// publishRound has each device publish a message, and calls midway while half of them are sent.
+func publishRound(fleet []*testbed.Client, midway func()) {
+	message := encode.Packet{Type: decode.Publish, QoS: 1, ID: 1, Topic: "plant/reading", Payload: []byte(time.Now().String())}.Bytes()
+	for i, device := range fleet {
+		if i == len(fleet)/2 {
+			midway()
+		}
+		device.Send(message)
+	}
+	for _, device := range fleet {
+		device.Expect(decode.Puback)
+	}
+}
+
+// faultyRun is a proxy in monitor mode, with one device that can earn any number of findings.
+type faultyRun struct {
+	*testbed.Process
+	device, broker *testbed.Client
+	adminAddr      string
+}
+
+func startFaultyRun(t *testing.T, stdout, stderr io.Writer, flags ...string) *faultyRun {
+	listener, addr, r := testbed.Local.Listen(t, "127.0.0.1:0"), testbed.FreeAddr(t), &faultyRun{adminAddr: testbed.FreeAddr(t)}
+	cmd := exec.Command(testbed.Binary(t), append([]string{"proxy", "--listen", addr, "--upstream", listener.Addr().String(), "--admin", r.adminAddr}, flags...)...)
+	cmd.Stdout, cmd.Stderr = stdout, stderr
+	r.Process = testbed.StartCommand(t, cmd)
+	r.AwaitPort(testbed.Local, addr)
+	r.device = testbed.Dial(t, addr)
+	r.device.Send(connect("faulty"))
+	conn, err := listener.Accept()
+	require.NoError(t, err)
+	r.broker = testbed.NewClient(t, conn)
+	r.broker.Expect(decode.Connect)
+	return r
+}
+
+// offend returns once the broker has received n more CONNECTs.
+func (r *faultyRun) offend(n int) {
+	for range n {
+		r.device.Send(connect("faulty"))
+		r.broker.Expect(decode.Connect)
+	}
+}
+
+func pipe(t *testing.T) (reader, writer *os.File) {
+	reader, writer, err := os.Pipe()
+	require.NoError(t, err)
+	t.Cleanup(func() { _, _ = reader.Close(), writer.Close() })
+	return reader, writer
+}
+
+func TestOutputThatNobodyReadsStallsNeitherTrafficNorTheExit(t *testing.T) {
+	for _, state := range []string{"full", "closed"} {
+		t.Run(state, func(t *testing.T) {
+			t.Parallel()
+			reader, writer := pipe(t)
+			r := startFaultyRun(t, writer, writer, "--config", testbed.WriteFile(t, "w.yaml", "limits: {output_bytes: 10kB}"), "--sink", "syslog+tcp://"+testbed.FreeAddr(t))
+			if state == "closed" {
+				require.NoError(t, reader.Close())
+			}
+			r.offend(3000)
+			r.Signal(syscall.SIGHUP)
+			_, metrics := fetch(t, r.adminAddr, "/metrics")
+			assert.Regexp(t, `\nmqttwarden_stdout_dropped_total \d{4}\n`, metrics)
+			r.Signal(syscall.SIGTERM)
+			assert.Zero(t, r.Wait())
+		})
+	}
+}
+
+func TestEveryFindingIsWrittenBeforeTheExit(t *testing.T) {
+	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT} {
+		reader, writer := pipe(t)
+		r := startFaultyRun(t, writer, nil, "--config", testbed.WriteFile(t, "w.yaml", "shutdown_timeout: 1m"))
+		require.NoError(t, writer.Close())
+		r.offend(3000) // far more than a pipe holds
+		r.Signal(signal)
+		r.device.ExpectClose()
+		written, err := io.ReadAll(reader)
+		require.NoError(t, err)
+		assert.Zero(t, r.Wait())
+		assert.Len(t, testbed.ParseFindings(t, string(written)), 3000)
+	}
+}
+
+func TestASecondSignalEndsADrain(t *testing.T) {
+	r := startFaultyRun(t, nil, nil, "--drain", "1h")
+	r.Signal(syscall.SIGTERM)
+	testbed.Await(t, "unreadiness", func() bool {
+		status, _ := fetch(t, r.adminAddr, "/readyz")
+		return status == http.StatusServiceUnavailable
+	})
+	r.offend(1)
+	testbed.Await(t, "the exit", func() bool {
+		_ = syscall.Kill(r.PID(), syscall.SIGINT) // it may have just ended
+		return r.Exited()
+	})
+	assert.Zero(t, r.Wait())
+}
+
+func TestATerminalGetsTextWithColourUnlessToldOtherwise(t *testing.T) {
+	for variable, coloured := range map[string]bool{"NO_COLOR=": true, "NO_COLOR=1": false} {
+		addr, broker := testbed.FreeAddr(t), testbed.Local.Listen(t, "127.0.0.1:0")
+		command := fmt.Sprintf("exec '%s' proxy --verbose --listen %s --upstream %s", testbed.Binary(t), addr, broker.Addr())
+		cmd := exec.Command(testbed.Require(t, "script"), "--quiet", "--flush", "--command", command, os.DevNull)
+		cmd.Env = append(os.Environ(), "TERM=xterm", variable)
+		keyboard, err := cmd.StdinPipe()
+		require.NoError(t, err)
+		terminal := testbed.StartCommand(t, cmd)
+		terminal.AwaitPort(testbed.Local, addr)
+		testbed.Dial(t, addr).Send(connect("dev\x1b]0;title"), connect("dev"))
+		terminal.AwaitLog("<- the fault")
+		_, err = keyboard.Write([]byte{0x03}) // Ctrl-C
+		require.NoError(t, err)
+		terminal.AwaitLog("stopped")
+		assert.Equal(t, coloured, strings.Contains(terminal.Output(), "\x1b["))
+		assert.Contains(t, terminal.Output(), `device "dev\x1b]0;title"`)
+		assert.NotContains(t, terminal.Output(), "\x1b]")
+	}
+}
