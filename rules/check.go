@@ -42,12 +42,11 @@ const (
 )
 
 var (
-	onlyV5     = []decode.Version{decode.V5}
-	onlyV311   = []decode.Version{decode.V311}
-	sinceV311  = []decode.Version{decode.V311, decode.V5}
-	allKnown   = []decode.Version{decode.V31, decode.V311, decode.V5}
-	observers  []check
-	_, _, _, _ = onlyV5, onlyV311, sinceV311, allKnown
+	onlyV5    = []decode.Version{decode.V5}
+	onlyV311  = []decode.Version{decode.V311}
+	sinceV311 = []decode.Version{decode.V311, decode.V5}
+	allKnown  = []decode.Version{decode.V31, decode.V311, decode.V5}
+	observers []check
 )
 
 // observe adds a step that updates state. It runs after the checks, unless they stopped the packet.

@@ -27,6 +27,8 @@ type Run struct {
 	Style Style
 	// Split feeds the bytes one at a time, but for the middle of a long packet.
 	Split bool
+	// Trail is passed on as rules.Options.Trail.
+	Trail int
 }
 
 // String names the run, such as "enforce-split".
@@ -73,7 +75,7 @@ func (s *Script) Runs() []Run {
 func (s *Script) Play(run Run) ([]rules.Finding, error) {
 	p := &player{script: s, run: run, now: Start}
 	options := rules.Options{
-		Policy: s.Policy, Limits: s.Limits, DryRun: run.Style == DryRun,
+		Policy: s.Policy, Limits: s.Limits, DryRun: run.Style == DryRun, Trail: run.Trail,
 		Report: func(f rules.Finding) { p.findings = append(p.findings, f) },
 	}
 	if run.Style == Monitor {
