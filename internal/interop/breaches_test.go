@@ -21,7 +21,13 @@ type breach struct {
 	clientID string
 }
 
-var breaches = []breach{}
+var breaches = []breach{
+	// These replay the messages of their last connection into a clean session.
+	{"mosquitto-", "dup-without-original", "clean"},
+	{"pahogo3-", "dup-without-original", "clean"},
+	{"pahopy-", "dup-without-original", "clean"},
+	{"mqttjs-", "dup-without-original", "clean"},
+}
 
 func (b breach) explains(broker string, f testbed.Finding) bool {
 	culprit := f.ClientID

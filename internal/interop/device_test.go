@@ -151,6 +151,10 @@ func startMosquittoClients(t *testing.T, p profile) *device {
 		if !p.Clean {
 			args = append(args, "-c")
 		}
+		if p.Version == decode.V5 {
+			// Mosquitto 2.0.11 overruns the default of 20 when a session resumes, and mosquitto_sub then quits.
+			args = append(args, "-D", "connect", "receive-maximum", "1000")
+		}
 		return p.place.Command(t, "stdbuf", append([]string{"-oL", program}, args...)...)
 	}
 	sub := testbed.StartCommand(t, command("mosquitto_sub", "s", "-F", "got %p"))

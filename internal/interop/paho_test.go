@@ -82,7 +82,8 @@ func startPaho5(t *testing.T, p profile) *device {
 		},
 		OnConnectionUp: func(c *autopaho.ConnectionManager, _ *paho.Connack) {
 			go func() {
-				if _, err := c.Subscribe(ctx, &paho.Subscribe{Subscriptions: []paho.SubscribeOptions{{Topic: p.Topic, QoS: p.QoS}}}); err == nil {
+				request := &paho.Subscribe{Subscriptions: []paho.SubscribeOptions{{Topic: p.Topic, QoS: p.QoS}}}
+				if suback, _ := c.Subscribe(ctx, request); suback != nil {
 					log.add("ready")
 				}
 			}()
