@@ -27,6 +27,8 @@ var breaches = []breach{
 	{"pahogo3-", "dup-without-original", "clean"},
 	{"pahopy-", "dup-without-original", "clean"},
 	{"mqttjs-", "dup-without-original", "clean"},
+	{"mosquitto-", "unexpected-ack", "q2clean"},
+	{"mqttjs-", "unexpected-ack", "q2clean"},
 }
 
 func (b breach) explains(broker string, f testbed.Finding) bool {

@@ -116,8 +116,8 @@ func TestFailingLinksKillNoCorrectClientAndShowTheRenumberingOne(t *testing.T) {
 	assert.GreaterOrEqual(t, len(n.cut), cuts)
 	awaitRecovery(t, fleet)
 
-	live := proxy.Finish()
-	for source, findings := range map[string][]testbed.Finding{"proxy": live, "capture": testbed.Analyze(t, "--mode", "enforce", capture.Stop())} {
+	live, file := proxy.Finish(), capture.Stop()
+	for source, findings := range map[string][]testbed.Finding{"proxy": live, "capture": testbed.Analyze(t, "--mode", "enforce", file)} {
 		t.Run(source, func(t *testing.T) {
 			for id := range renumberers {
 				assert.True(t, slices.ContainsFunc(findings, func(f testbed.Finding) bool {
@@ -125,10 +125,17 @@ func TestFailingLinksKillNoCorrectClientAndShowTheRenumberingOne(t *testing.T) {
 				}), "%s was not found", id)
 			}
 			assertSpared(t, "mosquitto", slices.DeleteFunc(findings, func(f testbed.Finding) bool {
-				return strings.HasPrefix(f.ClientID, "renumber-")
+				return strings.HasPrefix(f.ClientID, "renumber-") || f.Rule == "connect-not-first" && opensWithPublish(t, file, f.ClientAddr)
 			}))
 		})
 	}
+}
+
+// opensWithPublish asks tshark whether a connection's first byte is that of a PUBLISH. Paho for Python
+// sends one ahead of CONNECT when a call races with its reconnect, and any broker closes on that.
+func opensWithPublish(t *testing.T, capture, client string) bool {
+	filter := "tcp.seq == 1 && tcp.len > 0 && tcp.srcport == " + testbed.Port(client)
+	return strings.HasPrefix(testbed.Run(t, "tshark", "-n", "-r", capture, "-Y", filter, "-T", "fields", "-e", "tcp.payload"), "3")
 }
 
 func startFleet(t *testing.T, place testbed.Host) map[string]*device {

@@ -22,7 +22,8 @@ const client = mqtt.connect({
   reconnectPeriod: 100,
   connectTimeout: 3000,
   resubscribe: false,
-  autoAssignTopicAlias: true,
+  // Above QoS 0 it replays an alias from its last connection, and the broker disconnects it for ever.
+  autoAssignTopicAlias: qos === 0,
   will: { topic: `wills/${profile.id}`, payload: Buffer.from("gone"), qos: 1, ...inV5({ willDelayInterval: 1 }) },
   ...inV5({ sessionExpiryInterval: profile.clean ? 0 : 300, topicAliasMaximum: 5 }),
 });
