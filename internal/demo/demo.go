@@ -70,7 +70,7 @@ func (d *demo) play(s scene) {
 func (d *demo) analyze(capture, report string) {
 	analysis := d.start("analyze", "--report", report, capture)
 	d.finish(analysis, analysis.Wait(), 1, inCapture)
-	d.say("\n", d.style.Bold("All went as expected. Open "+report+" in a browser."))
+	d.say("", d.style.Bold("All went as expected. Open "+report+" in a browser."))
 }
 
 // command is a run of mqttwarden that prints text for the audience, and writes JSON for the checks.

@@ -112,8 +112,15 @@ func facts(f *rules.Finding) [][2]string {
 }
 
 func detailText(value any) string {
-	if list, ok := value.([]string); ok {
-		return cmp.Or(strings.Join(list, ", "), "none")
+	switch v := value.(type) {
+	case []string:
+		return cmp.Or(strings.Join(v, ", "), "none")
+	case bool:
+		if v {
+			return "yes"
+		}
+		return "no"
+	default:
+		return fmt.Sprint(v)
 	}
-	return fmt.Sprint(value)
 }

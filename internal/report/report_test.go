@@ -180,10 +180,10 @@ func TestSteps(t *testing.T) {
 		got = append(got, fmt.Sprintf("%s %v %s (%s)", s.Title, s.Tags, s.Note, s.Role))
 	}
 	assert.Equal(t, []string{
-		`CONNECT [resume] client "pump" ()`,
+		`CONNECT [keep session] client "pump" ()`,
 		"PUBLISH 7 [QoS 1] a/b · 0 bytes · content A (original)",
 		"PUBACK 7 []  (lost)",
-		`CONNECT [resume] client "pump" ()`,
+		`CONNECT [keep session] client "pump" ()`,
 		"CONNACK [session present]  ()",
 		"PUBLISH 8 [QoS 1 DUP] a/b · 0 bytes · content A (offender)",
 		"PUBLISH 0 [QoS 2 retain] c · 1 byte · content B ()",

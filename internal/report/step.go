@@ -86,7 +86,7 @@ func tags(p *rules.Summary) []string {
 	}
 	if p.Connect != nil {
 		add(p.Connect.Flags.Clean(), "clean")
-		add(!p.Connect.Flags.Clean(), "resume")
+		add(!p.Connect.Flags.Clean(), "keep session")
 		add(p.Connect.Flags.Will(), "will")
 	}
 	add(p.SessionPresent, "session present")
