@@ -50,9 +50,7 @@ func (c *Conn) reached(due time.Duration) bool {
 
 // catchUp acts on the Store's answer and on the time that has passed. Each timer arms itself again.
 func (c *Conn) catchUp() {
-	if c.claim != nil && c.is(deferring) {
-		c.joinWhenReady()
-	}
+	c.awaitStore()
 	if c.now.clock < c.deadline {
 		return
 	}

@@ -209,6 +209,7 @@ func (c *Conn) End(from Side, at Moment) {
 
 // Close releases the connection. Call it before closing the sockets, since it asks the Link what
 // arrived. With no End before it, it is our own shutdown or the end of a capture, and ripens nothing.
+// Verdicts that wait for a Store are reported when it answers, which may be after Close.
 func (c *Conn) Close(at Moment) {
 	defer c.unlock()
 	if !c.enter(at) {
@@ -216,6 +217,12 @@ func (c *Conn) Close(at Moment) {
 	}
 	// Nothing is left to kill.
 	c.facts |= closed
+	if !c.closeAfterStore() {
+		c.finishClose()
+	}
+}
+
+func (c *Conn) finishClose() {
 	if !c.stopped() {
 		c.judgeCutConnect()
 		c.judgeCarriers()

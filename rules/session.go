@@ -74,6 +74,9 @@ func (c *Conn) joinWhenReady() {
 	if c.phase != accepted || c.session != nil && !c.is(unanswered) {
 		return
 	}
+	if s := c.session; c.claim != nil && s.owner != nil && s.ownerSerial < c.serial {
+		s.owner.yieldToStore()
+	}
 	if c.hello.flags.Clean() || c.claim == nil || c.claim.ready() || c.reached(c.answered+storePatience) {
 		c.join()
 	}

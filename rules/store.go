@@ -11,12 +11,14 @@ import (
 // Store keeps sessions where several engines can reach them.
 type Store interface {
 	// Claim is called at each CONNECT that names a session, and must not block. It calls loaded once,
-	// from any goroutine, or at once: with the session's record, or nil if there is none or the store
-	// failed. current promises that no connection has used the session since the record was written,
-	// or, with nil, that there is no record. Until then packets pass and their verdicts wait, for 2s at most.
+	// at once or from any goroutine, but not inside a release or another Claim: with the session's record,
+	// or nil if there is none or the store failed. current promises that no connection has used the
+	// session since the record was written, or, with nil, that there is no record. Until then packets
+	// pass and their verdicts wait, for 2s at most while the connection is open.
 	//
-	// The engine calls release once, when the connection ends, and it must not block either. It gets
-	// the new record, or nil if this connection cannot vouch for the session, which then stays stale.
+	// The engine calls release once, when the connection is done with the session, and it must not block
+	// either. That may be inside loaded. It gets the new record, or nil if this connection cannot vouch
+	// for the session, which then stays stale.
 	Claim(key string, loaded func(record []byte, current bool)) (release func(record []byte))
 }
 
@@ -31,6 +33,8 @@ type claim struct {
 	link              Link
 	record            []byte
 	answered, current bool
+	// closing is the connection, if the rest of its Close waits for the answer.
+	closing *Conn
 }
 
 func (c *Conn) claimFromStore() {
@@ -43,16 +47,53 @@ func (c *Conn) claimFromStore() {
 }
 
 func (cl *claim) load(record []byte, current bool) {
+	if c := cl.answer(record, current); c != nil {
+		c.lock()
+		defer c.unlock()
+		c.finishClose()
+	}
+}
+
+func (cl *claim) answer(record []byte, current bool) (closing *Conn) {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
 	if cl.answered {
-		return
+		return nil
 	}
 	cl.record, cl.answered, cl.current = record, true, current
 	if cl.link != nil {
 		cl.link.Wake()
 	}
+	return cl.closing
 }
+
+// closeAfterStore reports whether the rest of Close must wait for the Store's answer. A device that
+// connects, publishes and leaves can be quicker than the Store.
+func (c *Conn) closeAfterStore() bool {
+	cl := c.claim
+	if cl == nil || c.session.owner == c || c.stopped() {
+		return false
+	}
+	var last closedLink
+	for to := range last {
+		last[to].bytes, last[to].known = c.delivered(Side(to))
+	}
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	if !cl.answered {
+		cl.closing, cl.link, c.info.Link, c.deadline = c, nil, &last, never
+	}
+	return !cl.answered
+}
+
+// closedLink holds a Link's last word.
+type closedLink [2]struct {
+	bytes uint64
+	known bool
+}
+
+func (l *closedLink) Delivered(to Side) (uint64, bool) { return l[to].bytes, l[to].known }
+func (l *closedLink) Wake()                            {}
 
 func (cl *claim) ready() bool {
 	cl.mu.Lock()
@@ -72,6 +113,10 @@ func (cl *claim) take() (record []byte, current bool) {
 func (c *Conn) awaitStore() {
 	if c.claim != nil && c.is(deferring) {
 		c.joinWhenReady()
+		if c.streams[Broker].ended {
+			c.ripenAll()
+			c.yieldToStore()
+		}
 	}
 }
 
@@ -97,8 +142,8 @@ func (c *Conn) applyStore() bool {
 	return current
 }
 
-// yieldToStore gives up the session once the broker has closed. After a takeover another node waits
-// for the record, and the close of a client whose link is dead may be long in coming.
+// yieldToStore gives up the session once the broker has closed this connection or accepted a later
+// one. That one waits for the record, and a client whose link is dead may never close.
 func (c *Conn) yieldToStore() {
 	if s := c.session; c.claim != nil && s.owner == c {
 		c.handOver()

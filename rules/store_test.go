@@ -85,8 +85,10 @@ func TestSlowStoreDelaysTheVerdictAndNoPacket(t *testing.T) {
 }
 
 func TestDeadStoreKillsNobody(t *testing.T) {
-	l := node(t, &oneRecord{silent: true}, 1)
+	store := &oneRecord{silent: true}
+	l := node(t, store, 1)
 	l.leaveOwed("dev1")
+	store.loaded(nil, false)
 	c := l.connect(decode.V311, "dev1", false, true)
 	c.send(again(publish(8, "open")))
 
@@ -94,4 +96,40 @@ func TestDeadStoreKillsNobody(t *testing.T) {
 
 	assert.False(t, c.Tick(l.at()))
 	assert.Equal(t, []string{"resend-new-id suspected flag"}, l.verdicts())
+}
+
+func TestConnectionsQuickerThanTheStoreAreJudged(t *testing.T) {
+	store := &oneRecord{silent: true}
+	node(t, store, 1).leaveOwed("dev1")
+	store.loaded(nil, true)
+
+	l := node(t, store, 1)
+	assert.Empty(t, renumberOn(l))
+	store.loaded(store.record, true)
+
+	assert.Equal(t, []string{"resend-new-id certain flag"}, l.verdicts())
+}
+
+func TestTheRecordIsWrittenWhenTheBrokerCloses(t *testing.T) {
+	store := new(oneRecord)
+	l := node(t, store, 1)
+	c := l.connect(decode.V311, "dev1", false, false)
+	c.send(publish(7, "open"))
+
+	c.End(rules.Broker, l.at())
+
+	assert.Equal(t, []string{"resend-new-id certain kill"}, renumberOn(node(t, store, 1)))
+}
+
+func TestATakeoverOnOneNodeDoesNotWaitForTheOldClose(t *testing.T) {
+	store := new(oneRecord)
+	l := node(t, store, 1)
+	l.connect(decode.V311, "dev1", false, false).send(publish(7, "open"))
+	store.silent = true
+	c := l.connect(decode.V311, "dev1", false, true)
+	c.send(again(publish(8, "open")))
+
+	store.loaded(store.record, store.record != nil)
+
+	assert.True(t, c.Tick(l.at()))
 }

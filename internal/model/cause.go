@@ -164,7 +164,7 @@ func (t *Trial) blindSpot(first, second int) string {
 		return "the inspector started in mid-connection"
 	case t.View.Limits != rules.Limits{}:
 		return "a limit was tiny"
-	case t.View.Failures:
+	case t.Failing:
 		return "a node or the store failed"
 	}
 	return ""

@@ -37,6 +37,9 @@ type server struct {
 
 func newServer(t *Trial) *server {
 	s := &server{trial: t, dice: world.NewDice(t.Seed, storeStream), cuts: make([]span, t.Nodes)}
+	if !t.Failing {
+		return s
+	}
 	for i := range s.cuts {
 		if s.dice.Chance(30) {
 			s.cuts[i] = s.drawSpan(longestCut)
@@ -53,7 +56,6 @@ func newServer(t *Trial) *server {
 
 // drawSpan leaves the nodes time to join, which the protocol assumes too.
 func (s *server) drawSpan(longest float64) span {
-	s.trial.View.Failures = true
 	from := s.dice.Millis(100, float64(world.Busy.Milliseconds()))
 	return span{from, from + s.dice.Millis(0, longest)}
 }
@@ -110,7 +112,6 @@ func (t *Trial) newNode(place int) *node {
 }
 
 func (t *Trial) replaceNode(place int, orderly bool) {
-	t.View.Failures = true
 	if old := t.nodes[place]; orderly {
 		old.shared.Leave()
 		old.plan()

@@ -33,7 +33,8 @@ func TestLegalTrafficIsNeverCertain(t *testing.T) {
 		{"repeating", Setup{}, 70},
 		{"unique", Setup{Options: world.Options{Unique: true}}, 30},
 		{"unique-no-wait", Setup{Options: world.Options{Unique: true}, NoWait: true}, 5},
-		{"cluster", Setup{Options: world.Options{Nodes: 3}}, 20},
+		{"cluster", Setup{Options: world.Options{Nodes: 3}}, 5},
+		{"failing-cluster", Setup{Options: world.Options{Nodes: 3, Failing: true}}, 20},
 	} {
 		t.Run(run.name, func(t *testing.T) {
 			t.Parallel()

@@ -29,8 +29,6 @@ type View struct {
 	Gaps int
 	// Balancer puts something in front that acknowledges every TCP segment itself.
 	Balancer bool
-	// Failures says that a node or the store fails at some time.
-	Failures bool
 	Limits   rules.Limits
 }
 

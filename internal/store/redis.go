@@ -161,8 +161,8 @@ func (r *redis) apply(ctx context.Context, ops []handover.Op) ([]handover.Row, e
 	for i, result := range r.client.DoMulti(ctx, commands...) {
 		values := readArray(result)
 		rows[i] = handover.Row{
-			Epoch: values.stamp(), Previous: values.stamp(), Written: values.stamp(), Opened: values.stamp(),
-			Record: values.bytes(),
+			Epoch: values.stamp(), Previous: values.stamp(), Muddled: values.stamp(),
+			Written: values.stamp(), Opened: values.stamp(), Record: values.bytes(),
 		}
 		if values.err != nil {
 			return nil, values.err

@@ -7,15 +7,18 @@ local function whole(number)
   return string.format('%.0f', number)
 end
 
-local row = redis.call('HMGET', key, 'epoch', 'written', 'opened')
+local row = redis.call('HMGET', key, 'epoch', 'written', 'opened', 'muddled')
 local previous, written, opened = tonumber(row[1]) or 0, tonumber(row[2]) or 0, tonumber(row[3]) or 0
-local epoch, record = previous, false
+local epoch, muddled, record = previous, tonumber(row[4]) or 0, false
 
 if kind == READ then
   record = written ~= given and redis.call('HGET', key, 'record')
 elseif kind == CLAIM then
   epoch = math.max(previous + 1, given)
-  redis.call('HSET', key, 'epoch', whole(epoch))
+  if tonumber(ARGV[3]) <= previous then
+    muddled = epoch
+  end
+  redis.call('HSET', key, 'epoch', whole(epoch), 'muddled', whole(muddled))
   redis.call('PEXPIRE', key, ARGV[4])
   record = redis.call('HGET', key, 'record')
 elseif given > written then
@@ -26,4 +29,4 @@ elseif given > written then
   end
   redis.call('PEXPIRE', key, ARGV[4])
 end
-return {epoch, previous, written, opened, record}
+return {epoch, previous, muddled, written, opened, record}

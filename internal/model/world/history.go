@@ -129,8 +129,9 @@ type Options struct {
 	Unique  bool
 	Fault   Fault
 	Culprit Side
-	// Nodes is the number of inspectors behind a load balancer. With more than one, they fail too.
-	Nodes int
+	// Nodes is the number of inspectors behind a load balancer. Failing lets them and their store fail.
+	Nodes   int
+	Failing bool
 }
 
 // History is all that passed the inspector in one simulation.

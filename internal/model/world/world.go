@@ -42,7 +42,7 @@ func Simulate(seed uint64, options Options) *History {
 	if w.client.subscribes {
 		w.publishNowAndThen(Broker, w.broker.publish)
 	}
-	if options.Nodes > 1 {
+	if options.Failing {
 		w.failNodes()
 	}
 	w.every(tick, func() {

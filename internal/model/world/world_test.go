@@ -9,7 +9,7 @@ import (
 )
 
 func TestASeedGivesOneHistory(t *testing.T) {
-	options := Options{Nodes: 3}
+	options := Options{Nodes: 3, Failing: true}
 	assert.Equal(t, Simulate(7, options), Simulate(7, options))
 	assert.NotEqual(t, Simulate(7, options).Events, Simulate(8, options).Events)
 }

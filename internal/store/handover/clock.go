@@ -7,13 +7,18 @@ const (
 	driftRatio = 2000
 	// stepTolerance is how far a reading may miss the expected range without counting as a step.
 	stepTolerance = Stamp(5000)
+	firstReadings = 8
 )
 
 // clock bounds the server's time at any local moment, so the nodes' own clocks need not agree.
 type clock struct {
 	at        time.Time
 	low, high Stamp
+	readings  int
 }
+
+// settled reports whether there have been enough readings for one of them to be quick.
+func (c *clock) settled() bool { return c.readings >= firstReadings }
 
 func (c *clock) known() bool { return !c.at.IsZero() }
 
@@ -36,6 +41,6 @@ func (c *clock) observe(sent, received time.Time, reading Stamp) (stepped bool) 
 			low, high = max(low, earliest), min(high, latest)
 		}
 	}
-	*c = clock{at: received, low: low, high: high}
+	*c = clock{at: received, low: low, high: high, readings: min(c.readings+1, firstReadings)}
 	return stepped
 }

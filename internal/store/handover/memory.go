@@ -25,6 +25,9 @@ func (m *Memory) Apply(op Op) Row {
 		return row
 	case Claim:
 		row.Epoch = max(row.Epoch+1, op.Epoch)
+		if op.Opened <= row.Previous {
+			row.Muddled = row.Epoch
+		}
 	case Release:
 		row.release(op)
 	}

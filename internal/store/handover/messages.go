@@ -6,8 +6,8 @@
 // a claim when
 //
 //   - the marks of all nodes have passed the claim, so no earlier claim is still on its way;
-//   - the claim just before this one wrote the record, and none has come after;
-//   - each of the two claims began for sure after the one that it followed;
+//   - the claim just before this one wrote the record;
+//   - each of the two claims began for sure after the one that it followed, and so did any since;
 //   - the record's connection began after the last break: a lost claim, an error that may hide
 //     lost writes, a step of the clock, or a node that vanished.
 //
@@ -34,8 +34,9 @@ type Op struct {
 	// Epoch is the least epoch that a Claim may get, or the epoch of the owner in a Release. In a
 	// Read it names the record that the node already has.
 	Epoch Stamp
-	// Opened and Record are what a Release writes. A nil Record keeps the old one.
+	// Opened is the earliest that the connection of a Claim or Release can have begun.
 	Opened Stamp
+	// Record is what a Release writes. nil keeps the old one.
 	Record []byte
 }
 
@@ -43,6 +44,8 @@ type Op struct {
 type Row struct {
 	// Epoch is that of the last claim. Previous is what it was before this Op.
 	Epoch, Previous Stamp
+	// Muddled is the epoch of the last claim that may be older than the one that it followed.
+	Muddled Stamp
 	// Written is the epoch of the last release.
 	Written Stamp
 	// Opened is the earliest that the writer's connection can have begun, or 0 if it does not vouch

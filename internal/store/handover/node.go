@@ -143,7 +143,7 @@ func (n *Node) Due() time.Time {
 	}
 	soonest := n.sent.Add(pause)
 	behind := n.asked >= n.request.Beat.Mark
-	if behind || n.broken || n.leaving || len(n.claims)+len(n.releases) > 0 {
+	if behind || !n.clock.settled() || n.broken || n.leaving || len(n.claims)+len(n.releases) > 0 {
 		return soonest
 	}
 	for _, ticket := range n.waiting {
@@ -213,7 +213,7 @@ func (n *Node) addClaims() {
 	taken := min(len(n.claims), batchOps)
 	for _, ticket := range n.claims[:taken] {
 		ticket.earliest, ticket.latest = n.clock.bounds(ticket.opened)
-		n.add(ticket, Op{Kind: Claim, Epoch: ticket.latest})
+		n.add(ticket, Op{Kind: Claim, Epoch: ticket.latest, Opened: ticket.earliest})
 		if len(n.peers) > 0 {
 			n.request.Beat.Ask = ticket.latest
 		}

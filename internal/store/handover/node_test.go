@@ -264,3 +264,14 @@ func TestTheClockBoundsTheServersTime(t *testing.T) {
 	assert.InDelta(t, 6_100_000, int64(latest), 600)
 	assert.True(t, c.observe(start.Add(2*time.Second), start.Add(2001*time.Millisecond), 6_000_000))
 }
+
+func TestALaterClaimLeavesAnEarlierOneCurrent(t *testing.T) {
+	c, a, b := newCluster()
+	a.open().end("one")
+	b.frozen = true
+	second := a.open()
+	a.open()
+	b.frozen = false
+	c.run(Interval)
+	second.expect(t, "one", true)
+}

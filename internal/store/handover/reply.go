@@ -37,7 +37,7 @@ func (n *Node) Finish(now time.Time, reply Reply) (answers []Answer) {
 func (n *Node) claimed(ticket *Ticket, row Row) {
 	ticket.epoch, ticket.previous, ticket.row = row.Epoch, row.Previous, row
 	n.waiting = append(n.waiting, ticket)
-	if ticket.earliest > row.Previous {
+	if row.Muddled < row.Epoch {
 		n.advance(ticket, claimed)
 	} else {
 		n.advance(ticket, disordered)

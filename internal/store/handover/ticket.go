@@ -57,7 +57,7 @@ func (t *Ticket) reread(row Row) {
 // the previous owner has yet to write.
 func (t *Ticket) judge(since Stamp) (current, final bool) {
 	switch {
-	case t.row.Epoch != t.epoch || t.row.Written > t.previous:
+	case t.row.Epoch < t.epoch || t.row.Muddled >= t.epoch || t.row.Written > t.previous:
 		return false, true
 	case t.row.Written < t.previous:
 		return false, false
