@@ -23,11 +23,12 @@ import (
 
 const (
 	// Trail is the least rules.Options.Trail that suits evidence.
-	Trail = 16
+	Trail = 32
 	// DefaultBudget is the Budget of zero Options.
 	DefaultBudget = 100 << 20
 
-	suffix = ".pcapng"
+	secondConnect = "second-connect"
+	suffix        = ".pcapng"
 	// queueLength bounds the findings that wait for their file.
 	queueLength = 1024
 	// recountInterval is how often a full folder is measured again, in case it has been cleared.
@@ -92,7 +93,12 @@ func Open(options Options) (*Writer, error) {
 
 // covers reports whether a finding is of a kind that gets a file.
 func covers(finding *rules.Finding) bool {
-	return finding.Rule == "second-connect" || strings.HasPrefix(finding.Rule, "resend-")
+	switch finding.Rule {
+	case secondConnect, "resend-new-id", "resend-without-dup", "resend-in-connection", "publish-after-pubrel":
+		return true
+	default:
+		return false
+	}
 }
 
 // Offer queues a finding and never blocks. If the queue is full, the finding gets no file.
@@ -181,7 +187,7 @@ func (w *Writer) write(finding *rules.Finding) error {
 	if w.full {
 		return errBudget
 	}
-	capture, err := Build(finding, w.options.Version)
+	capture, err := build(finding, w.options.Version)
 	if err != nil {
 		return err
 	}

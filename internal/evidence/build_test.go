@@ -1,0 +1,157 @@
+package evidence
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/mqttwarden/mqttwarden/internal/transcript"
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+// play returns the findings of a script that get evidence. Whether they are right is not our concern.
+func play(script *transcript.Script) (covered []rules.Finding) {
+	run := script.Runs()[0]
+	run.Trail = Trail
+	findings, _ := script.Play(run)
+	for _, f := range findings {
+		if covers(&f) {
+			covered = append(covered, f)
+		}
+	}
+	return covered
+}
+
+func findingsOf(t *testing.T, source string) []rules.Finding {
+	t.Helper()
+	scripts, err := transcript.Parse("test", source)
+	require.NoError(t, err)
+	return play(scripts[0])
+}
+
+// requireProof builds a finding's file, and returns it with all that a default analysis finds there.
+func requireProof(t *testing.T, f *rules.Finding, source string) ([]byte, []rules.Finding) {
+	t.Helper()
+	file, err := build(f, "1.0")
+	require.NoError(t, err, "%s\n%s", f.Message, source)
+	found, err := analyze(file, setup{})
+	require.NoError(t, err)
+	var told []string
+	for _, each := range found {
+		told = append(told, fmt.Sprint(each.Rule, each.Confidence, each.Message, each.Spec, each.ClientAddr, each.Time))
+	}
+	if !bytes.Contains(file, []byte("depends on a setting")) {
+		require.Contains(t, told, fmt.Sprint(f.Rule, f.Confidence, f.Message, f.Spec, f.ClientAddr, f.Time), source)
+	}
+	return file, found
+}
+
+func TestTheTranscriptsGiveTheirFindingAndNoOther(t *testing.T) {
+	t.Parallel()
+	proved := 0
+	for _, folder := range []string{"core", "lost-acks", "gaps"} {
+		scripts, err := transcript.Load("../../rules/testdata/" + folder)
+		require.NoError(t, err)
+		for _, script := range scripts {
+			if len(script.Steps) < 500 {
+				for _, f := range play(script) {
+					_, found := requireProof(t, &f, script.Name)
+					assert.Len(t, found, 1, script.Name)
+					proved++
+				}
+			}
+		}
+	}
+	assert.Greater(t, proved, 40)
+}
+
+// wildScript is a short conversation of a device that does anything.
+func wildScript(random *rand.Rand) string {
+	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
+	connect := "> CONNECT v=" + pick("3", "4", "5")
+	script := connect + " clean=" + pick("0", "1") + "\n< CONNACK\n"
+	for range 4 + random.IntN(12) {
+		id, payload := " pid="+pick("1", "2", "3", "4"), " payload="+pick("a", "a", "b")
+		publish := "> PUBLISH qos=" + pick("1", "1", "2") + " dup=" + pick("0", "0", "1") + id + payload
+		script += pick(publish, publish, publish, "> PUBLISH qos=1"+id+payload+"\n< PUBACK"+id,
+			"< PUBACK"+id, "< PUBREC"+id, "> PUBREL"+id, "wait 1.5s", "downlink off", "> PINGREQ\n< PINGRESP",
+			"reconnect\n"+connect+" clean=0\n< CONNACK present=1",
+			pick("> SUBSCRIBE filter=f"+id, connect+pick(" will=w", " user=u pass=p", " keepalive=9", " id=b", " bridge=1", " cut=3")),
+		) + "\n"
+	}
+	return script
+}
+
+func TestWildConversationsAreProvedToo(t *testing.T) {
+	t.Parallel()
+	random := rand.New(rand.NewPCG(1, 2))
+	proved := 0
+	for range 60 {
+		source := wildScript(random)
+		for _, f := range findingsOf(t, source) {
+			if withRole(f.Trail, rules.Original) != nil {
+				requireProof(t, &f, source)
+				proved++
+			}
+		}
+	}
+	assert.Greater(t, proved, 30)
+}
+
+func TestSecondConnectsKeepTheirCase(t *testing.T) {
+	t.Parallel()
+	long := strings.Repeat("d", 300)
+	for _, source := range []string{
+		"> CONNECT v=5 auth_method=m auth_data=a\n> CONNECT auth_method=m auth_data=b",
+		"> CONNECT v=5 receive_max=5\n< CONNACK\n> CONNECT receive_max=6",
+		"> CONNECT v=5 id=\n< CONNACK assigned_id=auto1\n> CONNECT id=",
+		"> CONNECT will=w willmsg=a\n< CONNACK\n> CONNECT will=w willmsg=b",
+		"> CONNECT id=" + long + "1 user=" + long + "\n< CONNACK\n> CONNECT id=" + long + "2 user=" + long,
+		"> CONNECT\n< CONNACK\n> raw 10 20 00 04\nwait 4s",
+		"> CONNECT\n< CONNACK\nfor 1 100\n> PUBLISH qos=1 pid={i} payload={i}\n< PUBACK pid={i}\nend\n> DISCONNECT\n> CONNECT",
+	} {
+		findings := findingsOf(t, source)
+		require.Len(t, findings, 1, source)
+		_, found := requireProof(t, &findings[0], source)
+		assert.Len(t, found, 1, source)
+	}
+}
+
+func TestStandInsAreEqualWhereTheRealValuesWere(t *testing.T) {
+	t.Parallel()
+	for source, want := range map[string][2]int{
+		"> CONNECT user=a pass=hunter2\n> CONNECT user=b pass=hunter2": {2, 0},
+		"> CONNECT user=a pass=hunter2\n> CONNECT user=a pass=hunter3": {1, 1},
+		"> CONNECT\n< CONNACK\n> PUBLISH qos=1 pid=1 payload=hunter2\n> PUBLISH qos=1 pid=2 payload=hunter3\n" +
+			"> PUBLISH qos=1 pid=3 dup=1 payload=hunter2": {2, 1},
+	} {
+		file, _ := requireProof(t, &findingsOf(t, source)[0], source)
+		count := func(n string) int {
+			return bytes.Count(file, []byte("stand-in password "+n)) + bytes.Count(file, []byte("stand-in payload "+n))
+		}
+		assert.Equal(t, want, [2]int{count("1"), count("2")}, source)
+		assert.NotContains(t, string(file), "hunter")
+		assert.Contains(t, string(file), "This is not a recording")
+	}
+}
+
+func TestAFileNamesTheSettingThatItNeeds(t *testing.T) {
+	t.Parallel()
+	source := "set rules.resend-new-id.after 100ms\n> CONNECT\n< CONNACK\ndownlink off\n" +
+		"> PUBLISH qos=1 pid=1\n< PUBACK pid=1\nwait 0.2s\n> PUBLISH qos=1 pid=2"
+	file, err := build(&findingsOf(t, source)[0], "")
+	require.NoError(t, err)
+	assert.Contains(t, string(file), "Analyse this file with: rules: {resend-new-id: {after: 1us}}")
+}
+
+func TestAnOriginalThatLeftTheRingGivesNoFile(t *testing.T) {
+	t.Parallel()
+	source := "> CONNECT\n< CONNACK\nfor 1 100\n> PUBLISH qos=1 pid={i} payload={i}\n< PUBACK pid={i}\nend\n> PUBLISH qos=1 pid=200 dup=1 payload=1"
+	_, err := build(&findingsOf(t, source)[0], "")
+	assert.ErrorIs(t, err, errNoTrail)
+}
