@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/encode"
 	"github.com/mqttwarden/mqttwarden/internal/testbed"
 )
 
@@ -61,6 +63,25 @@ func (e entrance) checkDelivers() {
 	}
 }
 
+// checkLeavesNoWill has a device close right behind its DISCONNECT, and another without one.
+func (e entrance) checkLeavesNoWill(mosquitto *testbed.Mosquitto) {
+	watcher := testbed.Dial(e.t, mosquitto.Addr)
+	watcher.Connect(connectAs("watcher"))
+	watcher.Send(encode.Packet{Type: decode.Subscribe, ID: 1, Filters: []encode.Filter{{Filter: "will/#"}}}.Bytes())
+	watcher.Expect(decode.Suback)
+	for _, id := range []string{"orderly", "abrupt"} {
+		device := e.dial()
+		device.send(encode.Packet{Type: decode.Connect, Connect: encode.Connect{ClientID: id, Clean: true, Will: &encode.Will{Topic: "will/" + id}}}.Bytes())
+		device.expect(connack)
+		if id == "orderly" {
+			device.send(bulk(0, 10_000), disconnect)
+		}
+		require.NoError(e.t, device.tcp.Close())
+		mosquitto.AwaitLog("Client " + id + " ")
+	}
+	assert.Equal(e.t, "will/abrupt", string(watcher.Expect(decode.Publish).Topic))
+}
+
 // checkKills commits both headline faults, and returns their findings.
 func (e entrance) checkKills() (findings []testbed.Finding) {
 	for rule, packets := range map[string][][]byte{
@@ -103,12 +124,13 @@ func TestCarriersWithMosquitto(t *testing.T) {
 				broker += "require_certificate true\n"
 				args = append(args, "--tls-client-ca", ca.CertFile, "--upstream-cert", own.CertFile, "--upstream-key", own.KeyFile)
 			}
-			testbed.StartMosquitto(t, testbed.MosquittoOptions{Config: broker})
+			mosquitto := testbed.StartMosquitto(t, testbed.MosquittoOptions{Config: broker})
 			e.warden = testbed.StartProxy(t, testbed.ProxyOptions{
 				Listen: scheme + "://" + testbed.FreeAddr(t), Upstream: scheme + "://" + upstream, Mode: "enforce", Args: args,
 			})
 			e.addr = e.warden.Addr
 			e.checkDelivers()
+			e.checkLeavesNoWill(mosquitto)
 			if scheme == "mqtts" {
 				device := ca.Client(t, "meter-8")
 				testbed.Run(t, "mosquitto_pub", "-h", "127.0.0.1", "-p", testbed.Port(e.addr), "-q", "2", "-t", "a", "-m", "b",

@@ -7,14 +7,39 @@ import (
 	"syscall"
 )
 
+// streamBuffer is the size of what a stream borrows while bytes are in flight.
+const streamBuffer = 32 << 10
+
+var streamBuffers = sync.Pool{New: func() any { return new([streamBuffer]byte) }}
+
+func borrowBuffer() *[streamBuffer]byte {
+	buffer, _ := streamBuffers.Get().(*[streamBuffer]byte)
+	return buffer
+}
+
+// errStarved says that a polled socket needs a call to await. It is a temporary net.Error, which
+// crypto/tls can go on from.
+var errStarved net.Error = starved{}
+
+type starved struct{}
+
+func (starved) Error() string   { return "no input yet" }
+func (starved) Timeout() bool   { return true }
+func (starved) Temporary() bool { return true }
+
 // socket is the TCP connection under a stream's TLS and WebSocket. It counts what goes on the wire,
 // to tell how much of the MQTT stream has arrived.
 type socket struct {
 	net.Conn
 	tcp *net.TCPConn
 	raw syscall.RawConn
-	// unread is returned ahead of the connection's own bytes.
-	unread []byte
+	// polled makes Read return errStarved and not wait, so that no layer waits with a buffer in hand.
+	polled bool
+	// unread has been received, maybe into borrowed. readErr follows it.
+	unread   []byte
+	borrowed *[streamBuffer]byte
+	readErr  error
+	waiter   inputWaiter
 	// stalled is called before a write waits.
 	stalled func()
 	eager   eagerWriter
@@ -29,15 +54,27 @@ func newSocket(tcp *net.TCPConn, stalled func()) *socket {
 }
 
 func (s *socket) Read(p []byte) (int, error) {
-	if len(s.unread) == 0 {
+	switch {
+	case len(s.unread) > 0:
+	case !s.polled:
 		return s.tcp.Read(p)
+	case s.readErr != nil:
+		return 0, s.readErr
+	default:
+		return 0, errStarved
 	}
 	n := copy(p, s.unread)
 	if s.unread = s.unread[n:]; len(s.unread) == 0 {
-		s.unread = nil
+		if s.borrowed != nil {
+			streamBuffers.Put(s.borrowed)
+		}
+		s.unread, s.borrowed = nil, nil
 	}
 	return n, nil
 }
+
+// await blocks until Read has something other than errStarved to return.
+func (s *socket) await() { s.unread, s.borrowed, s.readErr = s.waiter.await(s) }
 
 // Write is called by one goroutine at a time: the layers above see to that.
 func (s *socket) Write(p []byte) (int, error) {

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"sync"
@@ -10,14 +11,6 @@ import (
 
 	"github.com/mqttwarden/mqttwarden/rules"
 )
-
-// A reader waits with a small buffer of its own, and borrows a large one while that keeps filling.
-const (
-	smallBuffer = 1 << 10
-	largeBuffer = 32 << 10
-)
-
-var largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
 
 // duplex is one side's MQTT stream: a socket, or TLS or WebSocket over one.
 type duplex interface {
@@ -91,53 +84,45 @@ func (s *stream) spawn(f func()) { s.server().tasks.Go(func() { s.guarded(f) }) 
 
 // pump reads a side to its end, and then waits for the connection's, which Server.Close relies on.
 func (s *stream) pump(from rules.Side) {
-	end, buffer := s.ends[from], readBuffer{small: make([]byte, smallBuffer)}
-	defer buffer.fit(0)
+	end, sock := s.ends[from], s.sockets[from].Load()
+	sock.polled = true
 	for !s.done && !s.flows[from].eof {
 		if !s.mayRead(from) {
 			s.changed.Wait()
 			continue
 		}
+		var buffer *[streamBuffer]byte
 		var n int
 		var err error
-		data := buffer.bytes()
-		s.waiting(func() { n, err = end.Read(data) })
+		s.waiting(func() { buffer, n, err = nextBatch(end, sock) })
 		if n > 0 {
-			s.forward(from, s.now(), data[:n])
+			s.forward(from, s.now(), buffer[:n])
 		}
+		streamBuffers.Put(buffer)
 		if err != nil {
 			s.ended(from, err)
 		}
-		buffer.fit(n)
 	}
 	// What follows a TLS or WebSocket close would, left unread, turn our own close into a reset.
-	sock := s.sockets[from].Load()
-	s.waiting(func() { _, _ = io.Copy(io.Discard, sock) })
+	s.waiting(func() { _, _ = io.Copy(io.Discard, sock.tcp) })
 	for !s.done {
 		s.changed.Wait()
 	}
 }
 
-type readBuffer struct {
-	small []byte
-	large *[largeBuffer]byte
-}
-
-func (b *readBuffer) bytes() []byte {
-	if b.large != nil {
-		return b.large[:]
-	}
-	return b.small
-}
-
-// fit chooses the next buffer by the size of the last read. WebSocket's headers take some of it.
-func (b *readBuffer) fit(n int) {
-	switch busy := n >= smallBuffer/2; {
-	case busy && b.large == nil:
-		b.large, _ = largeBuffers.Get().(*[largeBuffer]byte)
-	case !busy && b.large != nil:
-		largeBuffers.Put(b.large)
-		b.large = nil
+// nextBatch waits for input, and returns it in a borrowed buffer.
+func nextBatch(end duplex, sock *socket) (*[streamBuffer]byte, int, error) {
+	for {
+		buffer := borrowBuffer()
+		n, err := end.Read(buffer[:])
+		if !errors.Is(err, errStarved) {
+			return buffer, n, err
+		}
+		if n > 0 {
+			return buffer, n, nil
+		}
+		streamBuffers.Put(buffer)
+		sock.await()
 	}
 }
 

@@ -15,6 +15,9 @@ import (
 // keepAliveProbes is how many unanswered probes end a connection, where Listener.KeepAlive is set.
 const keepAliveProbes = 3
 
+// handshakeRead is how much to read at a time before the MQTT stream starts.
+const handshakeRead = 1 << 10
+
 // greet takes a client through its PROXY header, TLS and WebSocket, and reports whether it got through.
 func (s *stream) greet(sock *socket) bool {
 	var end duplex = sock
@@ -35,7 +38,7 @@ func (s *stream) greet(sock *socket) bool {
 
 // firstBytes reads the start of a layer. If the client leaves instead it was a probe, and the result is nil.
 func (s *stream) firstBytes(from duplex) []byte {
-	data := make([]byte, smallBuffer)
+	data := make([]byte, handshakeRead)
 	var n int
 	var err error
 	s.waiting(func() {
@@ -105,6 +108,17 @@ func (s *stream) watchText(conn *wsConn, from rules.Side) {
 type secured struct {
 	*tls.Conn
 	sock *socket
+}
+
+// Read takes every record that has arrived, so that they are forwarded in one write.
+func (c secured) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	for c.sock.polled && err == nil && n < len(p) {
+		var more int
+		more, err = c.Conn.Read(p[n:])
+		n += more
+	}
+	return n, err
 }
 
 func (c secured) CloseWrite() error {

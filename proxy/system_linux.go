@@ -3,6 +3,7 @@ package proxy
 import (
 	"encoding/binary"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -61,6 +62,43 @@ func (w *eagerWriter) write(raw syscall.RawConn, data []byte) (int, error) {
 		return 0, err
 	}
 	return w.n, w.err
+}
+
+// inputWaiter reads from a net.Conn, and borrows a buffer only once there is something to read.
+type inputWaiter struct {
+	attempt func(fd uintptr) bool
+	buffer  *[streamBuffer]byte
+	n       int
+	errno   syscall.Errno
+}
+
+func (w *inputWaiter) try(fd uintptr) (done bool) {
+	buffer := borrowBuffer()
+	for w.errno = unix.EINTR; w.errno == unix.EINTR; {
+		w.n, w.errno = receive(int(fd), buffer[:])
+	}
+	if w.errno == 0 && w.n > 0 {
+		w.buffer = buffer
+	} else {
+		streamBuffers.Put(buffer)
+	}
+	return w.errno != unix.EAGAIN
+}
+
+func (w *inputWaiter) await(s *socket) (data []byte, borrowed *[streamBuffer]byte, err error) {
+	if w.attempt == nil {
+		w.attempt = w.try
+	}
+	switch err := s.raw.Read(w.attempt); {
+	case err != nil:
+		return nil, nil, err
+	case w.errno != 0:
+		return nil, nil, w.errno
+	case w.n == 0:
+		return nil, nil, io.EOF
+	}
+	borrowed, w.buffer = w.buffer, nil
+	return borrowed[:w.n], borrowed, nil
 }
 
 // unacknowledged counts the bytes written to a socket, and its FIN, that the peer has not

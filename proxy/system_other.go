@@ -22,6 +22,22 @@ type eagerWriter struct{}
 
 func (*eagerWriter) write(syscall.RawConn, []byte) (int, error) { return 0, nil }
 
+// inputWaiter waits in a read: with a small buffer of its own, or a large one after a read that filled it.
+type inputWaiter struct {
+	small [handshakeRead]byte
+	busy  bool
+}
+
+func (w *inputWaiter) await(s *socket) (data []byte, borrowed *[streamBuffer]byte, err error) {
+	if data = w.small[:]; w.busy {
+		borrowed = borrowBuffer()
+		data = borrowed[:]
+	}
+	n, err := s.tcp.Read(data)
+	w.busy = n >= len(w.small)
+	return data[:n], borrowed, err
+}
+
 func unacknowledged(int) (int, error)              { return 0, errors.ErrUnsupported }
 func setTransparent(int, bool) error               { return errors.ErrUnsupported }
 func originalDestination(int, bool) netip.AddrPort { return netip.AddrPort{} }

@@ -42,8 +42,12 @@ func (c *wsConn) Read(p []byte) (int, error) {
 			if c.readErr != nil {
 				return 0, c.readErr
 			}
-			var n int
-			n, c.readErr = c.under.Read(p)
+			n, err := c.under.Read(p)
+			if !errors.Is(err, errStarved) {
+				c.readErr = err
+			} else if n == 0 {
+				return 0, err
+			}
 			wire, own = p[:n], false
 		}
 		n, rest, err := c.deframe(p, wire)

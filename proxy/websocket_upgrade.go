@@ -43,7 +43,7 @@ func readHead(from io.Reader, data []byte, parse headParser) (h websocket.Handsh
 		if err != nil || size > 0 {
 			return h, bufio.NewReader(bytes.NewReader(data[:size])), data[size:], err
 		}
-		data = slices.Grow(data, smallBuffer)
+		data = slices.Grow(data, handshakeRead)
 		n, err := from.Read(data[len(data):cap(data)])
 		if data = data[:len(data)+n]; n == 0 && err != nil {
 			return h, nil, nil, err
