@@ -52,6 +52,8 @@ type Config struct {
 	ShutdownTimeout time.Duration
 
 	origins origins
+	// emptyFile says that a file was read, and held nothing at all.
+	emptyFile bool
 }
 
 // Log configures standard error.
@@ -121,6 +123,7 @@ func Parse(path string, text []byte, assignments ...Assignment) (*Config, error)
 		return nil, err
 	}
 	c := Default()
+	c.emptyFile = path != "" && len(text) == 0
 	target := reflect.ValueOf(c).Elem()
 	fromFile := decoder{file: path, origins: c.origins}
 	err = fromFile.decode(root, target, "")

@@ -34,7 +34,7 @@ func TestAnAssignmentReplacesOnlyItsKey(t *testing.T) {
 }
 
 func TestLimits(t *testing.T) {
-	c := parse(t, "limits: {sessions: 1_000, header_bytes: 1MiB, connections_per_address: 7, connect_timeout: 1m30s}\nstore: {url: 'redis://db', ttl: 7d}")
+	c := parse(t, "limits: {sessions: 1_000, header_bytes: 1MiB, connections_per_address: 7.0, connect_timeout: 1m30s}\nstore: {url: 'redis://db', ttl: 7d}")
 	assert.Equal(t, rules.Limits{Sessions: 1000, HeaderBytes: 1 << 20}, c.Limits.EngineLimits)
 	assert.Equal(t, proxy.Limits{ConnectionsPerAddress: 7, ConnectTimeout: 90 * time.Second}, c.Limits.ProxyLimits)
 	assert.Equal(t, 7*24*time.Hour, c.Store.TTL)
@@ -162,6 +162,9 @@ func TestSecrets(t *testing.T) {
 
 	_, err = parse(t, "store: {url: 'redis://db', password_file: '"+testbed.WriteFile(t, "empty", "\n")+"'}").CheckFiles(time.Now())
 	assert.ErrorContains(t, err, "is empty")
+
+	_, err = parse(t, "\nsinks: [{url: 'https://siem', token_file: absent}]").CheckFiles(time.Now())
+	assert.ErrorContains(t, err, "w.yaml:2: sinks:")
 }
 
 func TestNeedRestart(t *testing.T) {

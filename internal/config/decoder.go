@@ -53,7 +53,11 @@ func (d *decoder) decode(node *yaml.Node, target reflect.Value, key string) erro
 func (d *decoder) decodeField(node *yaml.Node, f field, key string) error {
 	node = followAlias(node)
 	if isNull(node) {
-		return nil
+		if slices.Contains([]reflect.Kind{reflect.Struct, reflect.Map, reflect.Slice}, f.value.Kind()) {
+			return nil
+		}
+		// A template that left "mode:" or "client_ca:" empty must not quietly mean the lenient default.
+		return d.origin(node).wrap(key, hint.With(errors.New("this key has no value"), "give it one, or remove it for the default"))
 	}
 	d.origins[key] = d.origin(node)
 	target := f.value

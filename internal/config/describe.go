@@ -8,6 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/rs/zerolog"
+
+	"github.com/mqttwarden/mqttwarden/internal/sink"
 	"github.com/mqttwarden/mqttwarden/internal/store"
 	"github.com/mqttwarden/mqttwarden/proxy"
 )
@@ -20,6 +23,9 @@ func (c *Config) CheckFiles(now time.Time) (warnings []string, err error) {
 	}
 	if _, err := c.AdminToken(); err != nil {
 		return nil, err
+	}
+	if err := sink.Check(c.SinkOptions("", zerolog.Nop())); err != nil {
+		return nil, c.errorf("sinks", "%w", err)
 	}
 	if c.Store.URL != "" {
 		options, err := c.StoreOptions()

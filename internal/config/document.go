@@ -120,16 +120,21 @@ func jsonAsYAML(text string) string {
 	})
 }
 
+// falseSpace finds a wide or no-break space, as web pages have, in the indentation or after a key.
+var falseSpace = regexp.MustCompile(`^[ \t-]*(?:[\w"-]+:)?([^\PZ ])`)
+
 func checkCharacters(line string) error {
-	content := strings.TrimLeft(line, " \t")
-	first, _ := utf8.DecodeRuneInString(content)
 	switch {
 	case strings.ContainsFunc(line, func(r rune) bool { return unicode.IsControl(r) && r != '\t' }):
 		return hint.With(errors.New("this is not text: it holds a control character"), "a config is YAML or JSON, in UTF-8 or UTF-16")
 	case !utf8.ValidString(line):
 		return hint.With(errors.New("this line is not valid UTF-8"), "save the file as UTF-8")
-	case unicode.IsSpace(first):
-		return hint.With(fmt.Errorf("this line is indented with %U, which only looks like a space", first), "indent with plain spaces")
+	case falseSpace.MatchString(line):
+		return hint.With(fmt.Errorf("this line has %U, which only looks like a space", []rune(falseSpace.FindStringSubmatch(line)[1])[0]), "write plain spaces")
+	case strings.HasPrefix(line, "```"):
+		return hint.With(errors.New("this is a Markdown fence"), "remove the lines of backquotes")
+	case strings.HasPrefix(strings.TrimSpace(line), "//"):
+		return hint.With(errors.New("a comment cannot start with //"), "start it with #")
 	default:
 		return nil
 	}

@@ -1,12 +1,24 @@
 package config
 
 import (
+	"errors"
 	"reflect"
 	"slices"
+
+	"github.com/mqttwarden/mqttwarden/internal/hint"
 )
 
 // reloadable lists the keys that a running proxy can change.
 var reloadable = []string{"mode", "rules", "overrides", "sinks", "fold", "drain", "shutdown_timeout", "admin.token", "admin.token_file"}
+
+// CheckReplacement refuses a file that has become empty. That is what a failed or unfinished write
+// leaves, and it would quietly turn off enforcement and every sink.
+func (c *Config) CheckReplacement(next *Config) error {
+	if next.emptyFile && !c.emptyFile {
+		return hint.With(errors.New("the config file is now empty"), `to go back to the defaults, write "version: 1" in it`)
+	}
+	return nil
+}
 
 // NeedRestart returns the keys that differ in next and that a proxy started with c cannot change.
 func (c *Config) NeedRestart(next *Config) []string {

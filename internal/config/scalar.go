@@ -103,7 +103,7 @@ func parseNetwork(text string) (netip.Prefix, error) {
 	return network.Masked(), nil
 }
 
-var wholeNumber = regexp.MustCompile(`^\d[\d_]*$`)
+var wholeNumber = regexp.MustCompile(`^\d[\d_]*(\.0)?$`)
 
 func setNumber(target reflect.Value, text string, isSize bool) error {
 	var number int64
@@ -114,7 +114,7 @@ func setNumber(target reflect.Value, text string, isSize bool) error {
 			return err
 		}
 	case wholeNumber.MatchString(text):
-		number, err = strconv.ParseInt(strings.ReplaceAll(text, "_", ""), 10, 64)
+		number, err = strconv.ParseInt(strings.ReplaceAll(strings.TrimSuffix(text, ".0"), "_", ""), 10, 64)
 	default:
 		return hint.With(fmt.Errorf("want a whole number, 0 or more, not %q", text), "write it like 10000 or 10_000")
 	}

@@ -134,8 +134,12 @@ func TestAFailedReloadChangesNothingAndShows(t *testing.T) {
 	addr := testbed.FreeAddr(t)
 	base := plain + "admin: " + addr + "\n"
 	r := startRig(t, base)
-	for i, bad := range []string{"rules: {second-conect: off}", "sinks: [{url: 'https://127.0.0.1:1', token_file: absent}]"} {
-		r.reload(base + "mode: enforce\n" + bad)
+	for i, bad := range []string{
+		base + "mode: enforce\nrules: {second-conect: off}",
+		base + "mode: enforce\nsinks: [{url: 'https://127.0.0.1:1', token_file: absent}]",
+		"",
+	} {
+		r.reload(bad)
 		_, metrics := fetch(t, addr, "/metrics")
 		assert.Contains(t, metrics, "\nmqttwarden_config_last_reload_successful 0\n")
 		assert.Contains(t, metrics, fmt.Sprintf("\nmqttwarden_config_reload_failures_total %d\n", i+1))

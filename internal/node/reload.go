@@ -64,8 +64,11 @@ func (n *Node) Reload() {
 	n.log.Info().Stringer("mode", next.Mode).Msg("reloaded")
 }
 
-// apply starts with the sinks, the only step that can still fail once the settings have loaded.
+// apply changes the sinks first, the only change that can still fail once the settings have loaded.
 func (n *Node) apply(old, next *settings) error {
+	if err := old.CheckReplacement(next.Config); err != nil {
+		return err
+	}
 	next.listeners = withNewTLS(old.listeners, next.listeners)
 	if next.Admin.Listen != n.initial.Admin.Listen && next.token == "" {
 		next.token = old.token // the old address is still served

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -33,7 +34,7 @@ func raiseDescriptorLimit(t *testing.T, needed int) {
 }
 
 func TestAFleetRidesThroughAReloadAndReturnsAfterABrokerRestart(t *testing.T) {
-	const size, secureEvery = 5000, 2
+	const size, waveSize = 5000, 100
 	raiseDescriptorLimit(t, 2*size+500)
 	ca := testbed.NewCA(t)
 	old, renewed := ca.Server(t), ca.Server(t)
@@ -42,18 +43,21 @@ func TestAFleetRidesThroughAReloadAndReturnsAfterABrokerRestart(t *testing.T) {
 	settings := fmt.Sprintf("listen: [%s, 'mqtts://%s']\ntls: {cert: %s, key: %s}\nadmin: %s\n", plainAddr, secureAddr, old.CertFile, old.KeyFile, adminAddr)
 	proxy := testbed.StartProxy(t, testbed.ProxyOptions{Addr: secureAddr, Upstream: broker.Addr, Config: settings})
 
-	join := func(want testbed.Certificate) []*testbed.Client {
-		fleet := make([]*testbed.Client, size)
-		for i := range fleet {
-			if i%secureEvery != 0 {
-				fleet[i] = testbed.Dial(t, plainAddr)
-			} else {
-				conn := tls.Client(testbed.Local.Dial(t, secureAddr), ca.ClientConfig())
-				require.NoError(t, conn.Handshake())
+	// Every other device uses TLS. They join in waves that fit Mosquitto's accept queue.
+	join := func(want testbed.Certificate) (fleet []*testbed.Client) {
+		for len(fleet) < size {
+			var wave []*testbed.Client
+			for _, conn := range handshakes(t, secureAddr, ca, waveSize/2) {
 				require.Equal(t, want.TLS.Leaf.Raw, conn.ConnectionState().PeerCertificates[0].Raw)
-				fleet[i] = testbed.NewClient(t, conn)
+				wave = append(wave, testbed.NewClient(t, conn), testbed.Dial(t, plainAddr))
 			}
-			fleet[i].Connect(connect(fmt.Sprint("device-", i)))
+			for i, device := range wave {
+				device.Send(connect(fmt.Sprint("device-", len(fleet)+i)))
+			}
+			for _, device := range wave {
+				device.Expect(decode.Connack)
+			}
+			fleet = append(fleet, wave...)
 		}
 		return fleet
 	}
@@ -82,6 +86,19 @@ func TestAFleetRidesThroughAReloadAndReturnsAfterABrokerRestart(t *testing.T) {
 	assert.NoError(t, check.Run())
 	assert.Contains(t, metrics, fmt.Sprintf(`mqttwarden_packets_total{sender="broker",type="PUBACK"} %d`, 3*size))
 	assert.Empty(t, proxy.Finish())
+}
+
+func handshakes(t *testing.T, addr string, ca *testbed.CA, n int) []*tls.Conn {
+	settings, conns := ca.ClientConfig(), make([]*tls.Conn, n)
+	settings.CurvePreferences = []tls.CurveID{tls.X25519} // the cheapest
+	var shaking sync.WaitGroup
+	for i := range conns {
+		conns[i] = tls.Client(testbed.Local.Dial(t, addr), settings)
+		shaking.Go(func() { assert.NoError(t, conns[i].Handshake()) })
+	}
+	shaking.Wait()
+	require.False(t, t.Failed())
+	return conns
 }
 
 // publishRound has each device publish a message, and calls midway while half of them are sent.

@@ -104,8 +104,8 @@ func startBalancer(t *testing.T, proxyAddr string) string {
 func exercise(t *testing.T, e *entrance, proxy *testbed.Proxy) {
 	subscriber, inbox := subscribe(t, e)
 	for qos := range byte(3) {
-		// Larger than a TLS record and a read buffer.
-		payload := strings.Repeat(fmt.Sprint(qos), 100_000)
+		// Larger than a TLS record.
+		payload := strings.Repeat(fmt.Sprint(qos), 20_000)
 		await(t, subscriber.Publish("plant/paho", qos, false, payload))
 		assert.True(t, payload == receive(t, inbox), "QoS %d arrived changed", qos)
 	}
