@@ -173,7 +173,7 @@ func TestNoAllocation(t *testing.T) {
 	d := decode.Decoder{Version: decode.V5}
 	var p decode.Packet
 	assert.Zero(t, testing.AllocsPerRun(100, func() { drain(&d, stream, &p) }))
-	if !raceDetector {
+	if !raceEnabled {
 		assert.Zero(t, testing.AllocsPerRun(100, func() {
 			for piece := range slices.Chunk(stream, 7) {
 				drain(&d, piece, &p)

@@ -2,4 +2,4 @@
 
 package decode_test
 
-const raceDetector = false
+const raceEnabled = false

@@ -3,4 +3,4 @@
 package decode_test
 
 // Under the race detector a sync.Pool drops items at random.
-const raceDetector = true
+const raceEnabled = true

@@ -43,6 +43,8 @@ func (x *inspection) judgeAfterDisconnect() {
 }
 
 func (c *Conn) disconnectPassed(x *inspection) {
+	// A capture has no timer, so the broker's reaction may be the first sign of an overrun.
+	c.judgeSilence()
 	c.noteParting(x.from)
 	if c.phase != refused && !c.streams[Client].disconnected && !c.streams[Broker].disconnected {
 		c.parted = c.now.clock

@@ -17,6 +17,7 @@ var (
 		decode.Unsuback: {"MQTT-3.10.4-4 MQTT-3.10.4-5", "MQTT-3.10.4-4 MQTT-3.10.4-5"},
 		decode.Pingresp: {"MQTT-3.12.4-1", "MQTT-3.12.4-1"},
 	}
+	citeClientAck = both("MQTT-4.5.0-2")
 	citeResendDue = clause{"MQTT-4.4.0-1", "MQTT-4.4.0-1"}
 )
 
@@ -28,7 +29,7 @@ var answerMissing = register(rule{
 		Cause:   "The receiver is stuck or overloaded, or it skips the ack for a message that it drops.",
 		Fix:     "Answer every packet, also one that is refused or ignored, and keep slow handlers off the network thread.",
 	},
-	cites: inTypeOrder(citeAnswerDue),
+	cites: append(inTypeOrder(citeAnswerDue), citeClientAck),
 })
 
 var resendMissing = register(rule{
@@ -93,8 +94,12 @@ func (c *Conn) accuseUnanswered(ev *event, wanted decode.Type, count int) {
 		return
 	}
 	ev.hasKind = true
+	cited := citeAnswerDue[wanted]
+	if ev.from == Client && ev.kind == decode.Publish {
+		cited = cited.and(citeClientAck)
+	}
 	c.accuse(ev, charge{
-		rule: answerMissing, confidence: Suspected, cites: citeAnswerDue[wanted],
+		rule: answerMissing, confidence: Suspected, cites: cited,
 		message: fmt.Sprintf("%s has had no %s for %s", ev.label(), wanted, c.wait(answerMissing)),
 		details: details{"awaiting": wanted.String(), "unanswered": int64(count)},
 	})
