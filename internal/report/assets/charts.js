@@ -58,15 +58,17 @@ function bucketWidth(span) {
 
 /**
  * @param {HTMLElement} into
- * @param {Row[]} rows oldest first
+ * @param {Row[]} rows
+ * @param {Row[]} period all the findings of the time to show, oldest first, so that a filter keeps the axis still
  * @param {(from: number, to: number) => void} choose
  */
-function drawTimeline(into, rows, choose) {
+function drawTimeline(into, rows, period, choose) {
   into.replaceChildren();
   if (rows.length === 0) return;
-  const last = rows[rows.length - 1].time;
-  const width = bucketWidth(last - rows[0].time);
-  const start = rows[0].time - (rows[0].time % width);
+  const first = period[0].time;
+  const last = period[period.length - 1].time;
+  const width = bucketWidth(last - first);
+  const start = first - (first % width);
   const length = Math.max(TIME_BUCKETS / 4, Math.floor((last - start) / width) + 1);
   const buckets = Array.from({ length }, () => SEVERITIES.map(() => 0));
   for (const row of rows) buckets[Math.floor((row.time - start) / width)][row.severity]++;

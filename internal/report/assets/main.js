@@ -36,7 +36,8 @@ class Explorer {
     for (const key of /** @type {const} */ (['rule', 'device'])) {
       drawBars(byId(`by-${key}`), groupRows(rows, key), (name) => this.update({ [key]: filter[key] === name ? '' : name }));
     }
-    drawTimeline(byId('timeline'), rows, (from, to) => this.update({ from: String(from), to: String(to) }));
+    const period = matching(this.rows, { from: filter.from, to: filter.to });
+    drawTimeline(byId('timeline'), rows, period, (from, to) => this.update({ from: String(from), to: String(to) }));
     if (filter.order !== 'time') rows.sort(worstFirst);
     return this.drawList(rows);
   }
