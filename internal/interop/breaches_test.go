@@ -29,6 +29,10 @@ var breaches = []breach{
 	{"mqttjs-", "dup-without-original", "clean"},
 	{"mosquitto-", "unexpected-ack", "q2clean"},
 	{"mqttjs-", "unexpected-ack", "q2clean"},
+	// On resuming, it answers a repeated PUBREC with PUBREL, and then still re-sends the PUBLISH.
+	{"pahogo3-", "publish-after-pubrel", "q2keep"},
+	// It writes 0x01 in an MQTT 5 PUBACK that has properties, and 0x91 in an MQTT 3 SUBACK.
+	{"mochi broker", "reason-code", ""},
 }
 
 func (b breach) explains(broker string, f testbed.Finding) bool {

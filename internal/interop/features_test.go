@@ -3,6 +3,7 @@
 package interop
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"testing"
@@ -124,8 +125,13 @@ func useTopicAliases(t *testing.T, addr string) {
 	c := connect5(t, addr, connect)
 	c.subscribe(0, paho.SubscribeOptions{Topic: "alias/#", QoS: 1})
 	topics := []string{"alias/a", "", "", "alias/b", "", "alias/c", "", "alias/a", ""}
+	// Mosquitto only takes aliases, and mochi only gives them.
+	highest := c.connack.Properties.TopicAliasMaximum
 	for _, topic := range topics {
-		c.publish(paho.Publish{Topic: topic, QoS: 1, Properties: &paho.PublishProperties{TopicAlias: new(uint16(10))}}, "same")
+		if highest == nil {
+			topic = cmp.Or(topic, "alias/a")
+		}
+		c.publish(paho.Publish{Topic: topic, QoS: 1, Properties: &paho.PublishProperties{TopicAlias: highest}}, "same")
 	}
 	c.await("same", len(topics))
 	c.leave(paho.Disconnect{})
@@ -227,7 +233,7 @@ func useCommandLineClients(t *testing.T, addr string) {
 		"-t cli/# -U old/# -C 3 --retain-as-published -D subscribe subscription-identifier 9 "+
 		"-D connect request-problem-information 0 -D connect maximum-packet-size 500")...)
 	sub.AwaitLog("received SUBACK")
-	testbed.Run(t, "mosquitto_pub", strings.Fields(common+"-t cli/a -m x --repeat 3 -D publish topic-alias 1 -D publish correlation-data 7 "+
+	testbed.Run(t, "mosquitto_pub", strings.Fields(common+"-t cli/a -m x --repeat 3 -D publish correlation-data 7 "+
 		"-D publish message-expiry-interval 9 --will-topic w --will-payload gone -D will will-delay-interval 5")...)
 	assert.Zero(t, sub.Wait())
 }

@@ -33,8 +33,7 @@ type device struct {
 	roundEnd time.Time
 }
 
-func (d *device) play(roundEnd time.Time) error {
-	s := pick(d.random)
+func (d *device) play(s scenario, roundEnd time.Time) error {
 	d.version = []decode.Version{decode.V31, decode.V311, decode.V311, decode.V5, decode.V5}[d.random.IntN(5)]
 	d.link, d.lastID, d.roundEnd = link{compared: &d.rig.compared}, [2]uint16{}, roundEnd
 	d.secure = d.random.IntN(4) == 0

@@ -36,7 +36,11 @@ var scenarios = []scenario{
 	{"stray-ack", 4, (*device).strayAck, "unexpected-ack flag"},
 }
 
-func pick(random *rand.Rand) scenario {
+// pick starts a round with each scenario in turn, so that even the shortest has them all.
+func pick(turn int, random *rand.Rand) scenario {
+	if turn < len(scenarios) {
+		return scenarios[turn]
+	}
 	n := random.IntN(100)
 	return scenarios[slices.IndexFunc(scenarios, func(s scenario) bool {
 		n -= s.weight
@@ -76,7 +80,7 @@ func (d *device) exchange() {
 func (d *device) linger() {
 	d.connect(passing)
 	d.subscribe()
-	for range d.random.IntN(20) {
+	for n := d.random.IntN(20); n > 0 && time.Now().Before(d.roundEnd); n-- {
 		time.Sleep(min(time.Second, time.Until(d.roundEnd)))
 		d.send(rules.Client, encode.Packet{Type: decode.Pingreq})
 		d.send(rules.Broker, encode.Packet{Type: decode.Pingresp})
@@ -92,7 +96,7 @@ func (d *device) stall() {
 	from := d.anySide()
 	message := d.message(from, 1, 6<<20)
 	flood := d.from(from, d.bytes(message))
-	flood.stall = time.Duration(d.random.Int64N(int64(2 * time.Second)))
+	flood.stall = min(time.Duration(d.random.Int64N(int64(2*time.Second))), time.Until(d.roundEnd))
 	d.pass(flood)
 	d.acknowledge(from, message)
 	d.disconnect()

@@ -106,10 +106,10 @@ func playRound(devices []*device, s settings) error {
 		idle <- d
 	}
 	var group sync.WaitGroup
-	for len(failures) == 0 && (<-turns.C).Before(end) {
+	for turn := 0; len(failures) == 0 && ((<-turns.C).Before(end) || turn < len(scenarios)); turn++ {
 		d := <-idle
 		group.Go(func() {
-			if err := d.play(end); err != nil {
+			if err := d.play(pick(turn, d.random), end); err != nil {
 				failures <- err
 			}
 			idle <- d
