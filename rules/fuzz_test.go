@@ -19,7 +19,10 @@ const (
 )
 
 // program turns bytes into calls. Its small choices make identifiers and contents collide.
-type program struct{ rest []byte }
+type program struct {
+	rest     []byte
+	wroteRaw bool
+}
 
 func (p *program) choose(n int) int {
 	if len(p.rest) == 0 {
@@ -32,7 +35,7 @@ func (p *program) choose(n int) int {
 
 func (p *program) raw(most int) []byte {
 	data := p.rest[:min(p.choose(most), len(p.rest))]
-	p.rest = p.rest[len(data):]
+	p.rest, p.wroteRaw = p.rest[len(data):], true
 	return data
 }
 
@@ -62,7 +65,7 @@ func (p *program) packet(kind decode.Type) encode.Packet {
 // play runs a program, with the bytes of each write given in pieces of at most this size.
 func play(t *testing.T, data []byte, piece int) []rules.Finding {
 	t.Helper()
-	p := &program{data}
+	p := &program{rest: data}
 	l := newLab(t, rules.Options{
 		Policy: rules.Policy{
 			Mode:  rules.Mode(1 + p.choose(3)),
@@ -93,10 +96,15 @@ func play(t *testing.T, data []byte, piece int) []rules.Finding {
 			c.Close(l.at())
 		}
 	}
-	if stats := l.Stats(); stats.Sessions == 0 {
-		require.Zero(t, stats.History, "room that no session holds")
+	findings := l.findings
+	for _, clientID := range []string{"a", "b", "c"} {
+		l.connect(decode.V311, clientID, true, false).hangUp()
 	}
-	return l.findings
+	// Raw bytes can name other clients, whose sessions may hold a little room even after they end.
+	if stats := l.Stats(); !p.wroteRaw {
+		require.Zero(t, stats.History, "room that outlasts every session")
+	}
+	return findings
 }
 
 // step makes one call, and reports whether the connection goes on.
