@@ -130,17 +130,33 @@ func TestCaptureGivesTheFindingsOfTheProxy(t *testing.T) {
 				run.play(t, broker.Addr, proxy.Addr, version)
 			}
 			together(t, all, func(t *testing.T, p profile) { deliverAcrossReconnects(t, p, proxy.Addr) })
+			playSuspicion(t, proxy)
 
 			live := proxy.Finish()
-			require.GreaterOrEqual(t, len(live), len(everyVersion))
+			require.Greater(t, len(verdicts(live)), len(everyVersion))
 			assert.ElementsMatch(t, verdicts(live), verdicts(testbed.Analyze(t, "--mode", run.mode, capture.Stop())))
 		})
 	}
 }
 
+// playSuspicion sends a message again with no DUP, and never releases the original.
+func playSuspicion(t *testing.T, proxy *testbed.Proxy) {
+	c := connectRaw(t, proxy.Addr, decode.V311, encode.Connect{ClientID: "valve-plain"})
+	for _, id := range []uint16{7, 8} {
+		c.ask(encode.Packet{Type: decode.Publish, QoS: 2, ID: id, Topic: "plant/valve", Payload: []byte("open")}, decode.Pubrec)
+	}
+	assert.Equal(t, "suspected", proxy.AwaitFinding("resend-new-id", "valve-plain").Confidence)
+	c.ask(encode.Packet{Type: decode.Pingreq}, decode.Pingresp)
+}
+
 // verdicts leaves out what differs by nature between a proxy and a capture, such as time and frame.
+// That includes suspicions about real clients: where a cut crosses an ack, the wire shows the two in
+// one order, and the proxy may read its two sockets in the other.
 func verdicts(findings []testbed.Finding) (all []string) {
 	for _, f := range findings {
+		if f.Confidence == "suspected" && !strings.HasPrefix(f.ClientID, "valve-") {
+			continue
+		}
 		all = append(all, fmt.Sprintln(f.Rule, f.Confidence, f.Action, f.Sender, f.ClientID, f.ClientAddr, f.Protocol,
 			f.PacketType, f.PacketID, f.Topic, f.Spec))
 	}
