@@ -13,7 +13,7 @@ RACE = $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v $$(go env CC | cut
 .PHONY: build demo test test-real lint bench soak model mutate fuzz docs dist install clean help
 
 build: ## Build bin/mqttwarden
-	CGO_ENABLED=0 go build -trimpath -ldflags '$(GO_LDFLAGS)' -o bin/mqttwarden ./cmd/mqttwarden
+	CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '$(GO_LDFLAGS)' -o bin/mqttwarden ./cmd/mqttwarden
 
 demo: build ## Run correct and faulty devices through the proxy, then analyse a capture
 	@CGO_ENABLED=0 go run -trimpath ./internal/demo bin/mqttwarden bin/demo

@@ -38,7 +38,7 @@ type failure struct {
 
 func (f failure) Fatalf(format string, _ ...any) {
 	f.reason <- format
-	f.T.Skipf("gave up, as it should")
+	f.Skipf("gave up, as it should")
 }
 
 func TestAnotherOutcomeFailsTheDemo(t *testing.T) {

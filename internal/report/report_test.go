@@ -171,7 +171,8 @@ func TestAFloodIsCountedAndHidesNoOtherRule(t *testing.T) {
 }
 
 func TestSteps(t *testing.T) {
-	packets := append(resend(0, "pump", "a/b").Trail,
+	packets := resend(0, "pump", "a/b").Trail
+	packets = append(packets,
 		rules.Summary{Type: decode.Publish, Flags: 0b0101, Topic: "c", PayloadSize: 1, Content: 5},
 		rules.Summary{Type: decode.Subscribe, Unreadable: true},
 		rules.Summary{Type: decode.Disconnect, ReasonCode: 0x82})
