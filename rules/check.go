@@ -50,9 +50,9 @@ var (
 )
 
 // observe adds a step that updates state. It runs after the checks, unless they stopped the packet.
-func observe(c check) struct{} {
+func observe(c check) check {
 	observers = append(observers, c)
-	return struct{}{}
+	return c
 }
 
 // shape is how far one packet was read.

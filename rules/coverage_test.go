@@ -120,11 +120,22 @@ func TestFindingsCiteWhatTheirRuleDeclares(t *testing.T) {
 			rule, _ := rules.Lookup(f.Rule)
 			assert.Equal(t, f.Protocol == decode.V31, len(f.Spec) == 0, "%s: %s cites %v", script, f.Rule, f.Spec)
 			assert.Len(t, slices.Compact(slices.Sorted(slices.Values(f.Spec))), len(f.Spec), "%s: %v", script, f.Spec)
-			for _, id := range f.Spec {
-				declared := slices.ContainsFunc(rule.Statements, func(s rules.Statement) bool { return s.ID == id && s.Version == versionCited(&f) })
-				assert.True(t, declared, "%s: %s does not declare %s", script, f.Rule, id)
-			}
+			assert.Len(t, f.Cited(), len(f.Spec), script)
+			assert.Subset(t, rule.Statements, f.Cited(), "%s: %s", script, f.Rule)
 		}
+	}
+}
+
+func TestASectionOfSeveralDutiesIsExplainedByTheRightOne(t *testing.T) {
+	for _, c := range []struct{ rule, section, words string }{
+		{"topic-alias-unmapped", "3.3.4", "Topic Alias"},
+		{"delivery-subscription-id", "3.3.4", "Subscription Identifier"},
+		{"property-value", "3.2.2.3.11", "above 1"},
+		{"subscription-unavailable", "3.2.2.3.11", "subscribing"},
+		{"property-repeated", "3.2.2.3.11", "twice"},
+	} {
+		f := rules.Finding{Rule: c.rule, Protocol: decode.V5, Sender: rules.Broker, Spec: []string{c.section}}
+		assert.Contains(t, f.Cited()[0].Text, c.words, c.rule)
 	}
 }
 

@@ -14,9 +14,9 @@ func (c clause) and(other clause) clause {
 
 // extend adds to a rule that is declared already. So one pass over a packet can serve several
 // rules, which its check then names with under.
-func (r *rule) extend(cites []clause, checks ...check) struct{} {
+func (r *rule) extend(cites []clause, checks ...check) *rule {
 	r.cites, r.checks = append(r.cites, cites...), append(r.checks, checks...)
-	return struct{}{}
+	return r
 }
 
 // under makes the next report one of this rule.

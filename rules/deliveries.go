@@ -51,7 +51,8 @@ var deliverySubscriptionID = register(rule{
 		Cause:   "The broker does not store the identifier with the subscription, or leaves it off retained and queued messages.",
 		Fix:     "Send the identifier of every subscription that a copy stands for.",
 	},
-	cites: []clause{citeOwnID, citeForeignID, citeAllIDs},
+	cites:  []clause{citeOwnID, citeForeignID, citeAllIDs},
+	rowsOf: Broker,
 })
 
 var retainedDelivery = register(rule{
@@ -94,7 +95,7 @@ func (m *match) add(s *subscription) {
 var _ = unsubscribedDelivery.extend(nil, check{on: on(decode.Publish), versions: allKnown, from: brokerOnly, run: func(x *inspection) {
 	c := x.conn
 	table := c.knownSubscriptions()
-	if table == nil || len(x.topic) == 0 || c.terms != nil && c.terms.has(requestLost|toldUnsubscribed) {
+	if table == nil || len(x.topic) == 0 || c.terms != nil && c.terms.has(requestLost) {
 		return
 	}
 	var m match
@@ -118,6 +119,9 @@ var _ = unsubscribedDelivery.extend(nil, check{on: on(decode.Publish), versions:
 }})
 
 func (x *inspection) judgeUnmatched(table *subscriptionTable) {
+	if t := x.conn.terms; t != nil && t.has(toldUnsubscribed) {
+		return
+	}
 	// An illegal topic has its own rule, and a broker that does not share takes the prefix literally.
 	if traitsOf(x.topic) != 0 || patternStart(string(x.topic)) > 0 {
 		return

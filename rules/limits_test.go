@@ -129,7 +129,7 @@ func TestTakeoversFromManyGoroutines(t *testing.T) {
 			l := &lab{Engine: engine, now: time.Unix(1_700_000_000, 0)}
 			for i := range 100 {
 				c := l.open(decode.V311)
-				c.Conn.Close(l.at())
+				c.Close(l.at())
 				c.Conn = engine.Open(l.at(), rules.ConnInfo{BrokerName: "broker"})
 				c.send(connect(fmt.Sprint("dev", i%3), i%5 == 0))
 				c.receive(connack(i%5 != 0))

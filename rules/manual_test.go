@@ -22,6 +22,7 @@ const generatedNote = "<!-- Generated from the rules' declarations by `make docs
 
 func TestManualIsCurrent(t *testing.T) {
 	for path, want := range map[string]string{"../docs/rules.md": rulesPage(), "../docs/statements.md": statementsPage(loadRows(t))} {
+		require.NotContains(t, want, "|  |", "a cell of %s is empty", path)
 		if *writeManual {
 			require.NoError(t, os.WriteFile(path, []byte(want), 0o644))
 		}

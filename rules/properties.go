@@ -127,7 +127,8 @@ var propertyRepeated = register(rule{
 		Cause:   "Properties are appended to a list that is kept between packets, or by both the library and the application.",
 		Fix:     "Replace a property that is in the list already.",
 	},
-	cites: citeSectionsOf(^propertySet(0)),
+	cites:   citeSectionsOf(^propertySet(0)),
+	onlyRow: "3.1.2.11.2",
 })
 
 var propertyValue = register(rule{
@@ -138,7 +139,8 @@ var propertyValue = register(rule{
 		Cause:   "An unset field is written as 0, or Maximum QoS is written as 2.",
 		Fix:     "Leave a property out to ask for its default.",
 	},
-	cites: citeSectionsOf(neverZero | zeroOrOne),
+	cites:  citeSectionsOf(neverZero | zeroOrOne),
+	rowsOf: Broker,
 })
 
 var _ = propertyNotAllowed.extend(nil, check{when: withProperties, run: func(x *inspection) {

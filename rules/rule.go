@@ -32,7 +32,11 @@ type rule struct {
 	checks []check
 	// reasonCode is what a killed MQTT 5 client is told. The default is Protocol Error.
 	reasonCode uint8
-	index      int
+	// rowsOf picks the row where a section has one for each side.
+	rowsOf Side
+	// onlyRow is set if the rows of the other sections that it cites are about other faults.
+	onlyRow string
+	index   int
 }
 
 var (
@@ -72,14 +76,10 @@ func Lookup(id string) (Rule, bool) {
 
 func (r *rule) describe() Rule {
 	described := r.Rule
-	sender := Client
-	if len(r.checks) > 0 && r.checks[0].from == brokerOnly {
-		sender = Broker
-	}
 	for _, version := range []decode.Version{decode.V311, decode.V5} {
 		for _, cited := range r.cites {
 			for _, id := range cited.ids(version) {
-				if s := r.statement(version, id, sender); !slices.Contains(described.Statements, s) {
+				if s := r.statement(version, id); !slices.Contains(described.Statements, s) {
 					described.Statements = append(described.Statements, s)
 				}
 			}

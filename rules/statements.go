@@ -55,9 +55,12 @@ var statementTexts = sync.OnceValue(func() map[statementKey]string {
 
 // statement looks up what a rule cites. A few section numbers stand for one duty of each side, and
 // others have no row, so that the rule's summary speaks for them.
-func (r *rule) statement(version decode.Version, id string, sender Side) Statement {
+func (r *rule) statement(version decode.Version, id string) Statement {
+	if r.onlyRow != "" && id != r.onlyRow {
+		return Statement{version, id, r.Summary}
+	}
 	senders := []string{"client", "both", "server"}
-	if sender == Broker {
+	if r.rowsOf == Broker {
 		senders = []string{"server", "both", "client"}
 	}
 	for _, name := range senders {
@@ -80,7 +83,7 @@ func (f *Finding) Cited() []Statement {
 	}
 	var cited []Statement
 	for _, id := range f.Spec {
-		cited = append(cited, r.statement(version, id, f.Sender))
+		cited = append(cited, r.statement(version, id))
 	}
 	return cited
 }
