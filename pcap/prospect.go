@@ -2,6 +2,7 @@ package pcap
 
 import (
 	"bytes"
+	"time"
 
 	"github.com/mqttwarden/mqttwarden/decode"
 	"github.com/mqttwarden/mqttwarden/rules"
@@ -13,6 +14,7 @@ const (
 	maxSearched = 32 << 10
 	// enoughWeight makes a flow on such a port MQTT.
 	enoughWeight = 3
+	maxRoleWait  = int64(2 * time.Second)
 )
 
 // prospect watches a flow that did not open with a CONNECT for signs of MQTT. One that was seen
@@ -23,6 +25,8 @@ type prospect struct {
 	held     queue
 	examined int
 	found    [2]evidence
+	// aligned says that some of the evidence starts with a segment.
+	aligned  bool
 	searched int
 	// passed counts the bytes of each direction that were let go, and gaps holds their sum as one event.
 	passed [2]uint64
@@ -48,6 +52,9 @@ func (p *prospect) handle(e event) stream {
 		}
 		if p.examined++; p.found == [2]evidence{} {
 			p.letGo()
+		}
+		if p.ready(final) {
+			return p.held.replay(a, p.open())
 		}
 	}
 	if e.kind == closeEvent || p.fromStart && p.held.full(a) {
@@ -82,44 +89,54 @@ func (p *prospect) examine(final bool) (stream, guess) {
 		p.flow.a.omit(encryptedFlows, 1)
 		return nil, yes
 	}
+	r, framed := runOf(p.held.events[p.examined:], e.from, final), no
 	if fresh && !p.fromStart && p.carriers&overWebSocket == 0 {
-		if masked, ok := carriesMQTTFrames(e.data); ok {
+		var masked bool
+		if masked, framed = startsMQTTFrames(&r); framed == yes {
 			return p.joinWebSocket(e.from, masked), yes
 		}
 	}
-	expected := p.expectsMQTT()
-	s := seeker{startOnly: p.fromStart || !expected && p.searched > maxSearched}
-	if fresh && p.passed[e.from] == 0 && p.gaps[e.from].kind != gapEvent {
-		s.mayOpen = 1 << decode.Connect
+	s := seeker{startOnly: p.fromStart || p.searched > maxSearched && !p.expectsMQTT(), mayOpen: 1 << decode.Connack}
+	if !fresh || p.passed[e.from] == 0 && p.gaps[e.from].kind != gapEvent {
+		s.mayOpen |= 1 << decode.Connect
 	}
-	s.mayOpen |= 1 << decode.Connack
-	r := runOf(p.held.events[p.examined:], e.from, final)
-	_, result, found := s.seek(&r)
+	offset, result, found := s.seek(&r)
 	switch {
-	case result == tooSoon:
+	case result == tooSoon, framed == tooSoon && (result == no || offset > 0):
 		return nil, tooSoon
 	case result == no && fresh && p.fromStart:
 		return p.giveUp(), yes
 	case result == no:
 		p.searched += len(e.data)
-		return nil, no
-	}
-	sum := &p.found[e.from]
-	sum.packets, sum.named, sum.types = sum.packets+found.packets, sum.named+found.named, sum.types|found.types
-	if expected || p.convinced() {
-		return p.open(), yes
+	default:
+		sum := &p.found[e.from]
+		sum.packets, sum.named, sum.types = sum.packets+found.packets, sum.named+found.named, sum.types|found.types
+		p.aligned = p.aligned || offset == 0
 	}
 	return nil, no
 }
 
+// ready reports whether the flow can go to the engine. With nothing but port numbers to tell the
+// roles by, it is worth waiting a little for a packet that only one side sends.
+func (p *prospect) ready(final bool) bool {
+	if p.found == [2]evidence{} || !p.convinced() && !p.expectsMQTT() {
+		return false
+	}
+	waited := p.held.events[len(p.held.events)-1].at.time - p.held.events[0].at.time
+	return p.hasRoles || p.inferRoles() || final && p.examined == len(p.held.events) || waited > maxRoleWait
+}
+
 // convinced reports whether the evidence is enough on a port that says nothing.
 func (p *prospect) convinced() bool {
-	named := p.found[0].named + p.found[1].named
-	if named >= enoughWeight || named > 0 && p.found[0].packets+p.found[1].packets > 1 {
+	one, other := &p.found[0], &p.found[1]
+	// Packets in the middle of segments, one way only, may be the cargo of some other protocol.
+	if !p.aligned && (one.packets == 0 || other.packets == 0) {
+		return false
+	}
+	if named := one.named + other.named; named >= enoughWeight || named > 0 && one.packets+other.packets > 1 {
 		return true
 	}
-	return p.found[0].has(decode.Pingreq) && p.found[1].has(decode.Pingresp) ||
-		p.found[1].has(decode.Pingreq) && p.found[0].has(decode.Pingresp)
+	return one.has(decode.Pingreq) && other.has(decode.Pingresp) || other.has(decode.Pingreq) && one.has(decode.Pingresp)
 }
 
 // letGo drops the events that have been examined, and any evidence in them.
@@ -130,7 +147,7 @@ func (p *prospect) letGo() {
 			p.gaps[e.from] = e.gap(p.gaps[e.from].lost + e.lost)
 		}
 	}
-	p.found = [2]evidence{}
+	p.found, p.aligned = [2]evidence{}, false
 }
 
 func (p *prospect) open() stream {

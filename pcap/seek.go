@@ -73,11 +73,10 @@ func (s *seeker) overtaken(r *run) bool {
 
 // follow walks the chain from an offset, and also returns how far it got.
 func (s *seeker) follow(r *run, start int, atSegment bool) (result guess, found evidence, at int) {
-	// Where each byte has its own segment, a segment's start says nothing.
-	aligned := atSegment && len(r.data)/len(r.ends) > 1
+	aligned := atSegment && !r.bytewise()
 	for at = start; at < len(r.data); {
 		fit := s.try(r.data[at:])
-		if fit == misfit || !s.allowed(decode.Type(r.data[at]>>4), found.packets, aligned) {
+		if fit == misfit || !s.allowed(decode.Type(r.data[at]>>4), found.packets, aligned || r.bytewise() && found.named > 0) {
 			return no, found, at
 		}
 		if fit == headerFits {
@@ -95,7 +94,7 @@ func (s *seeker) follow(r *run, start int, atSegment bool) (result guess, found 
 		case found.has(decode.Disconnect) && found.packets == 1:
 			return lastWord(r, at), found, at
 		case aligned && endsSegment,
-			found.named > 0 && endsSegment && found.packets >= 2,
+			found.named > 0 && endsSegment && (found.packets >= 2 || r.bytewise() && r.final && at == len(r.data)),
 			found.named > 0 && found.packets >= longChain && (aligned || at > r.ends[0]):
 			return yes, found, at
 		}

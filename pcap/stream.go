@@ -193,6 +193,9 @@ type run struct {
 	final bool
 }
 
+// bytewise reports whether each byte has a segment of its own, so that their edges say nothing.
+func (r *run) bytewise() bool { return len(r.data) == len(r.ends) }
+
 // runOf joins the first data events of a direction.
 func runOf(events []event, from direction, final bool) run {
 	r := run{final: final}

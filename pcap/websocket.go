@@ -2,9 +2,11 @@ package pcap
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/gobwas/ws"
 
+	"github.com/mqttwarden/mqttwarden/decode"
 	"github.com/mqttwarden/mqttwarden/internal/websocket"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -17,7 +19,9 @@ type wsStream struct {
 	// lost says that the next byte may not start a frame, and unproven that no frame has ended with
 	// a segment since then.
 	lost, unproven [2]bool
-	compressed     bool
+	// held keeps both directions in order while the start of a frame is being settled.
+	held       queue
+	compressed bool
 }
 
 // upgrade starts the layer behind a handshake. The answer is zero if it was not captured.
@@ -49,6 +53,42 @@ func (w *wsStream) emit(e event) {
 }
 
 func (w *wsStream) handle(e event) stream {
+	if a := w.flow.a; len(w.held.events) == 0 && !w.lost[e.from] {
+		w.apply(e)
+	} else {
+		w.held.push(a, e)
+		for len(w.held.events) > 0 && w.resume(e.kind == flushEvent || e.kind == closeEvent || w.held.full(a) || w.inner == nil) {
+		}
+		w.held.keep()
+	}
+	if w.inner == nil {
+		return w.held.replay(w.flow.a, nil)
+	}
+	return w
+}
+
+// resume deals with the first held event, and reports whether it could.
+func (w *wsStream) resume(final bool) bool {
+	a, from := w.flow.a, w.held.events[0].from
+	if w.held.events[0].kind == dataEvent && w.lost[from] {
+		r := runOf(w.held.events, from, final)
+		switch startsFrames(&r, from == w.client) {
+		case tooSoon:
+			return false
+		case no:
+			if skipped := w.held.pop(a); w.flow.mqtt != nil {
+				a.omit(skippedBytes, uint64(len(skipped.data)))
+			}
+			return true
+		case yes:
+			w.lost[from] = false
+		}
+	}
+	w.apply(w.held.pop(a))
+	return true
+}
+
+func (w *wsStream) apply(e event) {
 	switch {
 	case e.kind == dataEvent:
 		w.read(e)
@@ -57,10 +97,6 @@ func (w *wsStream) handle(e event) stream {
 	default:
 		w.lose(e)
 	}
-	if w.inner == nil {
-		return nil
-	}
-	return w
 }
 
 func (w *wsStream) lose(e event) {
@@ -70,15 +106,6 @@ func (w *wsStream) lose(e event) {
 
 func (w *wsStream) read(e event) {
 	a, deframer := w.flow.a, &w.deframer[e.from]
-	if w.lost[e.from] {
-		if !startsFrames(e.data, e.from == w.client) {
-			if w.flow.mqtt != nil {
-				a.omit(skippedBytes, uint64(len(e.data)))
-			}
-			return
-		}
-		w.lost[e.from] = false
-	}
 	for data := e.data; len(data) > 0; {
 		n, piece, err := deframer.Next(data)
 		if err != nil {
@@ -100,31 +127,70 @@ func (w *wsStream) read(e event) {
 	w.unproven[e.from] = w.unproven[e.from] && !deframer.AtBoundary()
 }
 
-// startsFrames reports whether a segment is a chain of whole frames, or starts a long binary one.
-func startsFrames(data []byte, masked bool) bool {
-	const longFrame = 126
-	for len(data) > 0 {
-		header, size, _ := websocket.ParseHeader(data)
-		if size == 0 || header.Masked != masked || header.OpCode == ws.OpText {
-			return false
-		}
-		if header.Length > int64(len(data)-size) {
-			return header.OpCode == ws.OpBinary && header.Fin && header.Length >= longFrame
-		}
-		data = data[size+int(header.Length):]
-	}
-	return true
+// framing is what a run comes to if it starts with a frame.
+type framing struct {
+	// payload is the start of what the data frames hold.
+	payload []byte
+	// valid says that nothing speaks against it, and whole that a frame ends with a segment.
+	valid, whole bool
+	// long says that the first frame is a binary one that needs more segments.
+	long bool
 }
 
-// carriesMQTTFrames reports whether a segment starts with a binary frame that holds MQTT packets.
-func carriesMQTTFrames(data []byte) (masked, ok bool) {
+func readFraming(r *run, masked bool) (f framing) {
+	const longFrame, enoughPayload = 126, 4 << 10
 	var deframer websocket.Deframer
-	_, piece, err := deframer.Next(data)
-	if err != nil || piece.Header.OpCode != ws.OpBinary || len(piece.Wire) == 0 || !startsFrames(data, piece.Header.Masked) {
-		return false, false
+	var scratch []byte
+	for at := 0; at < len(r.data); {
+		n, piece, err := deframer.Next(r.data[at:])
+		h := &piece.Header
+		if err != nil || piece.First && (h.Masked != masked || h.OpCode == ws.OpText || !piece.Data() && (!h.Fin || h.Length >= longFrame)) {
+			return framing{}
+		}
+		f.long = f.long || at == 0 && h.OpCode == ws.OpBinary && h.Fin && h.Length >= longFrame && n >= r.ends[0]
+		if at += n; piece.Data() && len(f.payload) < enoughPayload {
+			f.payload = append(f.payload, piece.Plain(&scratch)...)
+		}
+		if _, ends := slices.BinarySearch(r.ends, at); ends && piece.Last {
+			f.whole = true
+		}
 	}
-	plain := piece.Plain(new([]byte))
-	s := seeker{startOnly: true}
-	_, result, _ := s.seek(&run{data: plain, ends: []int{len(plain)}, final: true})
-	return piece.Header.Masked, result == yes
+	f.valid = true
+	return f
+}
+
+// startsFrames reports whether a run starts with a frame of a flow that is known to be WebSocket.
+func startsFrames(r *run, masked bool) guess {
+	switch f := readFraming(r, masked); {
+	case !f.valid:
+		return no
+	case !r.bytewise() && (f.whole || f.long):
+		return yes
+	default:
+		return f.holdsMQTT(r.final)
+	}
+}
+
+// startsMQTTFrames reports whether a run of any flow starts with a binary frame that holds MQTT.
+func startsMQTTFrames(r *run) (masked bool, result guess) {
+	masked = len(r.data) > 1 && r.data[1]&0x80 != 0
+	if ws.OpCode(r.data[0]&0x7f) != ws.OpBinary {
+		return false, no
+	}
+	if f := readFraming(r, masked); f.valid {
+		return masked, f.holdsMQTT(r.final)
+	}
+	return false, no
+}
+
+func (f *framing) holdsMQTT(final bool) guess {
+	switch {
+	case len(f.payload) > 0:
+		s := seeker{startOnly: true, mayOpen: 1<<decode.Connect | 1<<decode.Connack}
+		_, result, _ := s.seek(&run{data: f.payload, ends: []int{len(f.payload)}, final: final})
+		return result
+	case final:
+		return no
+	}
+	return tooSoon
 }

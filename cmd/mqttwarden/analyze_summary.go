@@ -95,7 +95,7 @@ func (v *verdict) noMQTT() error {
 	if len(held) == 0 {
 		held = []string{"TCP with no data"}
 	}
-	return hint.With(fmt.Errorf("found no MQTT in %s, but %s", counted(v.Frames, "frame"), strings.Join(held, ", ")), advice...)
+	return hint.With(fmt.Errorf("found no MQTT in %s; what was there: %s", counted(v.Frames, "frame"), strings.Join(held, ", ")), advice...)
 }
 
 func (v *verdict) otherTraffic() []string {
@@ -174,12 +174,12 @@ func (v *verdict) extent() string {
 		source = "standard input"
 	}
 	text := fmt.Sprintf("%s: %s, %s", source, counted(v.Frames, "frame"), humanize.Bytes(v.Bytes))
-	if v.Frames > 0 {
-		span := v.Last.Sub(v.First).Round(time.Millisecond)
-		if span > time.Minute {
-			span = span.Round(time.Second)
-		}
-		text += fmt.Sprintf(", %s from %s", span, v.First.Format(time.RFC3339))
+	switch span := v.Last.Sub(v.First); {
+	case v.Frames == 0:
+	case span < time.Minute:
+		text += fmt.Sprintf(", %s from %s", span.Round(time.Millisecond), v.First.Format(time.RFC3339))
+	default:
+		text += fmt.Sprintf(", %s to %s", v.First.Format(time.RFC3339), v.Last.Format(time.RFC3339))
 	}
 	if v.Decrypted > 0 {
 		text += "; " + counted(v.Decrypted, "TLS connection") + " decrypted"
