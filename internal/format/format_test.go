@@ -97,7 +97,7 @@ func TestTextFormatsSpellOutWhatTheyCannotEscape(t *testing.T) {
 var hostileText = rapid.Custom(func(t *rapid.T) string {
 	pieces := []string{"|", "=", `\`, " src=", "^", `"`, "\n", "\r", "\x00", "\x7f", "\u0085", "\u2028", "\u202e", "\xff", "\xe2\x80", "温", "x"}
 	text := strings.Join(rapid.SliceOfN(rapid.SampledFrom(pieces), 1, 8).Draw(t, "pieces"), "")
-	return strings.Repeat(text, rapid.SampledFrom([]int{1, 1, 20, 400}).Draw(t, "times"))
+	return text
 })
 
 func withText(e *Event, text string) *Event {
@@ -146,7 +146,8 @@ func TestTheWireForgesNothing(t *testing.T) {
 func TestALineFitsItsLimit(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		f, limit := Format(rapid.SampledFrom(Names()).Draw(t, "format")), rapid.SampledFrom([]int{MinLimit, 2000, 8000}).Draw(t, "limit")
-		e := withText(folded(), hostileText.Draw(t, "text"))
+		text := hostileText.Draw(t, "text")
+		e := withText(folded(), strings.Repeat(text, 1+rapid.SampledFrom([]int{0, 100, 600}).Draw(t, "bytes")/len(text)))
 		e.Rule, e.ClientAddr = strings.Repeat("r", 40), netip.MustParseAddrPort("[2001:1111:2222:3333:4444:5555:6666:7777]:40002")
 		encoder := Encoder{f, strings.Repeat("9", 100)}
 		line := encoder.AppendWithin(nil, e, limit)

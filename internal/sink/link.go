@@ -15,6 +15,9 @@ import (
 // refuses us, over a client certificate in TLS 1.3 or by its address list, does so after accepting.
 const greetingPause = 100 * time.Millisecond
 
+// refusalPause takes its place where a refusal is likely: a certificate was asked for, and we have none.
+const refusalPause = time.Second
+
 // link is a connection to a syslog receiver. Syslog has no acknowledgement, so the link takes every
 // other sign there is: a close, an ICMP error, and what the receiver's TCP has acknowledged.
 type link struct {
@@ -34,24 +37,37 @@ func dialLink(ctx context.Context, t *target, config *tls.Config) (*link, error)
 		return nil, err
 	}
 	l := &link{conn: socket, socket: socket, ended: make(chan struct{})}
+	pause := greetingPause
 	if config != nil {
-		config = config.Clone()
-		config.ServerName = cmp.Or(config.ServerName, t.where.Hostname())
-		secured := tls.Client(socket, config)
-		if err := secured.HandshakeContext(ctx); err != nil {
+		if pause, err = l.secure(ctx, config.Clone(), t.where.Hostname()); err != nil {
 			_ = socket.Close()
 			return nil, fmt.Errorf("TLS handshake: %w", err)
 		}
-		l.conn = secured
 	}
 	go l.watch()
 	if network == "tcp" {
-		if err := l.linger(ctx, greetingPause); err != nil {
+		if err := l.linger(ctx, pause); err != nil {
 			l.close()
 			return nil, err
 		}
 	}
 	return l, nil
+}
+
+// secure starts TLS, and returns how long to watch for a refusal.
+func (l *link) secure(ctx context.Context, config *tls.Config, host string) (time.Duration, error) {
+	pause := greetingPause
+	config.ServerName = cmp.Or(config.ServerName, host)
+	if config.GetClientCertificate == nil {
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			pause = refusalPause
+			return &tls.Certificate{}, nil
+		}
+	}
+	secured := tls.Client(l.socket, config)
+	l.conn = secured
+	err := secured.HandshakeContext(ctx)
+	return pause, err
 }
 
 func (l *link) watch() {

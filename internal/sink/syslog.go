@@ -21,6 +21,9 @@ const (
 	minSyslogMessage Size = 1024
 	maxDatagram      Size = 65000
 
+	// streamPiece is small enough for a slow receiver to take within the timeout, and bounds what a
+	// broken connection repeats.
+	streamPiece = 64 << 10
 	// datagramBurst is what a receiver's socket buffer of the usual size holds with room to spare.
 	datagramBurst = 32
 	// datagramPause paces the bursts, and lets a "port unreachable" come back.
@@ -60,34 +63,37 @@ func (s *syslogTransport) send(ctx context.Context, events []*format.Event) atte
 	if s.link == nil {
 		s.link, err = dialLink(ctx, s.target, s.tls)
 	}
-	if err == nil {
-		err = s.link.write(ctx, s.frames(events))
-	}
 	if err != nil {
-		s.close()
+		return failed(events, err)
 	}
-	return failed(events, err)
+	frames, later := s.frames(events)
+	if err := s.link.write(ctx, frames); err != nil {
+		s.close()
+		return failed(events, err)
+	}
+	return attempt{again: later}
 }
 
-// frames returns what to write: a datagram for each event, or one piece of a stream.
-func (s *syslogTransport) frames(events []*format.Event) (frames [][]byte) {
+// frames returns what to write: a datagram for each event, or one piece of a stream and the
+// events that are left for the next.
+func (s *syslogTransport) frames(events []*format.Event) (frames [][]byte, later []*format.Event) {
 	if s.is("udp") {
 		for _, event := range events {
 			frames = append(frames, s.message(event, cmp.Or(s.MaxMessage, datagramMessage)))
 		}
-		return frames
+		return frames, nil
 	}
 	// RFC 5425 demands the count. Over plain TCP more receivers take lines, and ours hold no line break.
 	counted := s.Framing == "octet-counting" || (s.Framing == "" && s.is("tls"))
 	var stream []byte
-	for _, event := range events {
-		if message := s.message(event, cmp.Or(s.MaxMessage, streamMessage)); counted {
+	for later = events; len(later) > 0 && len(stream) < streamPiece; later = later[1:] {
+		if message := s.message(later[0], cmp.Or(s.MaxMessage, streamMessage)); counted {
 			stream = fmt.Appendf(stream, "%d %s", len(message), message)
 		} else {
 			stream = fmt.Appendf(stream, "%s\n", message)
 		}
 	}
-	return [][]byte{stream}
+	return [][]byte{stream}, later
 }
 
 func (s *syslogTransport) message(event *format.Event, limit Size) []byte {

@@ -7,7 +7,9 @@ import (
 	"io"
 	"net"
 	"regexp"
+	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -72,6 +74,41 @@ func TestSyslogOverTLSCountsOctetsAndFitsTheLimit(t *testing.T) {
 		assert.Equal(t, id(n), event.ID)
 		assert.Equal(t, n == 0, event.Truncated)
 	}
+}
+
+func TestWhatASyslogReceiverNeverTookIsNotDelivered(t *testing.T) {
+	t.Parallel()
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux tells what the peer has acknowledged")
+	}
+	listener := testbed.Local.Listen(t, "127.0.0.1:0")
+	set := open(t, Options{Sensor: "edge 1", Sinks: sinks("syslog+tcp://" + listener.Addr().String() + "?timeout=500ms")})
+	const total = 2000
+	offer(set, 0, total)
+	// The first connection is not read until the sink has given it up.
+	stalled, _ := accept(t, listener)
+	await(t, "a timeout", func() bool { return set.Stats()[0].Retries > 0 })
+	var got inbox
+	var readers sync.WaitGroup
+	collect := func(conn net.Conn) {
+		defer func() { _ = conn.Close() }()
+		for lines := bufio.NewScanner(conn); lines.Scan(); {
+			if parts := syslogMessage.FindStringSubmatch(lines.Text()); parts != nil {
+				got.store(parseEvent(t, []byte(parts[1])))
+			}
+		}
+	}
+	assert.Less(t, set.Stats()[0].Delivered, uint64(total))
+	readers.Go(func() { collect(stalled) })
+	readers.Go(func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			readers.Go(func() { collect(conn) })
+		}
+	})
+	require.NoError(t, drain(t, set))
+	await(t, "every finding", func() bool { return len(got.distinctIDs()) == total })
+	require.NoError(t, listener.Close())
+	readers.Wait()
 }
 
 func TestSyslogOverUDP(t *testing.T) {

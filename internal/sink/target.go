@@ -33,18 +33,19 @@ type kind struct {
 }
 
 func kindOf(scheme string) (kind, bool) {
-	switch product, carrier, _ := strings.Cut(scheme, "+"); {
-	case scheme == "file":
+	switch scheme {
+	case "file":
 		return kind{"file", "", openFile}, true
-	case scheme == "syslog" || scheme == "syslog+udp":
+	case "syslog", "syslog+udp":
 		return kind{"syslog udp", "514", openSyslog}, true
-	case scheme == "syslog+tcp":
+	case "syslog+tcp":
 		return kind{"syslog stream", "514", openSyslog}, true
-	case scheme == "syslog+tls":
+	case "syslog+tls":
 		return kind{"syslog stream tls", "6514", openSyslog}, true
-	case scheme == "http" || scheme == "https":
+	case "http", "https":
 		return httpKind("webhook", scheme)
 	default:
+		product, carrier, _ := strings.Cut(scheme, "+")
 		return httpKind(product, carrier)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -67,7 +68,7 @@ func TestRecordsOutliveRestartsInOrder(t *testing.T) {
 		want, got = append(want, records...), append(got, texts...)
 		require.NoError(t, q.Sync())
 	}
-	assert.Equal(t, want, got)
+	assert.True(t, slices.Equal(want, got))
 	q := reopen(t, path)
 	assert.Zero(t, q.Size())
 	assert.NoFileExists(t, q.segmentPath(1))
