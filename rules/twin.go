@@ -159,14 +159,14 @@ func (c *Conn) provedOnFreshConnection(l *ledger, o *original, ev *event) bool {
 		!l.visit.hadStrayDup
 }
 
-// provedAfterReconnect is row 2: the original had to be the first re-send with this content.
+// provedAfterReconnect is row 2: the original had to be the first re-send with this content. One
+// that has been re-sent is in doubt.
 func (c *Conn) provedAfterReconnect(l *ledger, o *original) bool {
 	return o.has(owed) &&
 		o.has(carried) &&
 		!o.has(inDoubt) &&
 		(c.session == nil || c.session.unanswered == 0) &&
 		!o.has(hadPubrec) &&
-		!o.has(resent) &&
 		o.has(orderly) &&
 		!o.habit &&
 		!l.disordered

@@ -111,8 +111,8 @@ func (t *Trial) WhyMissed(injection Injection) string {
 		return "a broker's copy without DUP looks like an overlapping subscription"
 	case isSettled && settled > injection.Offender && ack.At-original.At < wait:
 		return "both copies were held up and arrived together"
-	case !t.Unique && t.repeats(injection):
-		return "the content repeats"
+	case t.repeats(injection):
+		return "another message had the same content"
 	case !isSettled || settled > injection.Offender || !noDup:
 	case t.View.Balancer:
 		return "a load balancer hid the loss of the ack"

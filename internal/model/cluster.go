@@ -54,9 +54,8 @@ func newServer(t *Trial) *server {
 	return s
 }
 
-// drawSpan leaves the nodes time to join, which the protocol assumes too.
 func (s *server) drawSpan(longest float64) span {
-	from := s.dice.Millis(100, float64(world.Busy.Milliseconds()))
+	from := s.dice.Millis(0, float64(world.Busy.Milliseconds()))
 	return span{from, from + s.dice.Millis(0, longest)}
 }
 

@@ -85,6 +85,8 @@ func Run(seed uint64, setup Setup) *Trial {
 	t := &Trial{History: world.Simulate(seed, setup.Options), View: drawView(dice, setup.Nodes), noWait: setup.NoWait, dice: dice}
 	t.taps, t.missed = make([]*tap, len(t.Conns)), make([]bool, len(t.Events))
 	if setup.Nodes > 1 {
+		// A proxy joins the store before it listens.
+		t.agenda.Now = -time.Second
 		t.store = newServer(t)
 	}
 	for i := range max(setup.Nodes, 1) {
