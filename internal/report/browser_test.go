@@ -184,6 +184,13 @@ func TestAHundredThousandFindingsInChromium(t *testing.T) {
 	assert.Contains(t, b.texts(".wireshark code")[0], "999986, 999987}")
 }
 
+func TestLiveTrafficHasNoFrameFilterInChromium(t *testing.T) {
+	r := newReport(t)
+	r.Add(resend(0, "pump", "t"))
+	b := openInChromium(t, r, Run{Sources: []string{"eth0"}, Live: true})
+	assert.Equal(t, []string{"The whole connections"}, b.texts(".wireshark span"))
+}
+
 func TestTheScriptsTypesHold(t *testing.T) {
 	assert.Empty(t, testbed.Run(t, "tsc", "--project", "assets/jsconfig.json"))
 }

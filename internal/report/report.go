@@ -29,7 +29,9 @@ type Run struct {
 	Version string
 	// Sources names the captures, or the interface.
 	Sources []string
-	Mode    rules.Mode
+	// Live says that the frames came from an interface, so no file has their numbers.
+	Live bool
+	Mode rules.Mode
 	// First and Last are the times of the first and last frame, if known.
 	First, Last time.Time
 	// Packets counts MQTT packets.

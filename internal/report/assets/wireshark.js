@@ -8,8 +8,9 @@
 function wiresharkFilters(evidence, steps) {
   /** @type {Map<string, Set<number>>} */
   const framesByFile = new Map();
+  const inFiles = !document.body.classList.contains('live');
   for (const { file = '', frame } of [...steps, evidence]) {
-    if (frame) framesByFile.set(file, (framesByFile.get(file) ?? new Set()).add(frame));
+    if (frame && inFiles) framesByFile.set(file, (framesByFile.get(file) ?? new Set()).add(frame));
   }
   /** @type {[string, string][]} */
   const filters = [...framesByFile].map(([file, frames]) => [
