@@ -74,13 +74,15 @@ func (f *flow) relation(from direction, s *segment) relation {
 	}
 	h := &f.half[from]
 	start := h.offset(s.seq)
-	if !h.anchored || start == h.next && !f.closed {
+	if h.anchored && start == h.next && !f.closed {
 		return belongs
 	}
 	away := max(start-h.next, h.next-start)
 	switch {
-	case away > nearby && f.reused && s.at.time-f.began < afterlife && s.seq-f.before[from]+nearby <= 2*nearby:
+	case (away > nearby || !h.anchored) && f.reused && s.at.time-f.began < afterlife && s.seq-f.before[from]+nearby <= 2*nearby:
 		return stray
+	case !h.anchored:
+		return belongs
 	case s.size() == 0 && away > distant:
 		return stray
 	case away > distant, (start > h.sent+nearby || start < -nearby) && namesConnect(s.data):
@@ -151,11 +153,14 @@ func (f *flow) flush() {
 	f.emit(event{kind: flushEvent, at: f.last})
 }
 
-// tickSilent runs the connection's timers by the time of other flows' frames. That counts only while
-// the capture ran, and not while the answer that they wait for may lie in a hole.
+// tickSilent runs the connection's timers by the time of other flows' frames. Silence proves
+// something only while the capture ran, and only if it has missed nothing else of this flow.
 func (f *flow) tickSilent(now int64) {
 	watched := f.last.time >= max(f.a.quietUntil, f.a.blindUntil)
-	if f.mqtt != nil && watched && !f.over && !f.half[0].hasHole() && !f.half[1].hasHole() {
+	for from := range direction(2) {
+		watched = watched && f.mqtt != nil && !f.mqtt.holed[from] && f.half[from].bareAcks && !f.half[from].hasHole()
+	}
+	if watched && !f.over {
 		f.mqtt.tick(moment{time: now, frame: f.last.frame})
 	}
 }

@@ -136,11 +136,11 @@ func (m *mqttStream) swapRoles(e *event, startsPacket bool) {
 		m.conn.AssumeVersion(i.version)
 	}
 	if other := e.from ^ 1; !i.shadows[other].v3.AtBoundary() {
-		m.lost[other] = true
+		m.loseFooting(other)
 		i.gap(other, 0, false)
 	}
 	if !startsPacket {
-		m.lost[e.from] = true
+		m.loseFooting(e.from)
 		m.passOver(*e, uint64(len(e.data)))
 		e.data = nil
 	}

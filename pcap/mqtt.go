@@ -22,8 +22,9 @@ type mqttStream struct {
 	inference inference
 	// lost says that the next byte may not start a packet. While that is being settled, both
 	// directions wait in held, so that no answer overtakes its request.
-	lost [2]bool
-	held queue
+	lost   [2]bool
+	search [2]search
+	held   queue
 	// begun says that bytes were inspected, and holed that some were not.
 	begun, holed [2]bool
 	// identified says that the CONNECT has been read, and session is then set if it has a name.
@@ -81,38 +82,6 @@ func (m *mqttStream) handle(e event) stream {
 	return m
 }
 
-// resume deals with the first held event, and reports whether it could.
-func (m *mqttStream) resume(final bool) bool {
-	offset, first := 0, &m.held.events[0]
-	if from := first.from; first.kind == dataEvent && m.lost[from] {
-		s := seeker{trial: trial{version: m.inference.version}}
-		if !m.begun[from] && from != m.client {
-			s.mayOpen = 1 << decode.Connack
-		} else if !m.begun[from] && !m.holed[from] {
-			s.mayOpen = 1 << decode.Connect
-		}
-		r := runOf(m.held.events, from, final)
-		var result guess
-		switch offset, result, _ = s.seek(&r); result {
-		case tooSoon:
-			return false
-		case no:
-			offset = len(first.data)
-		case yes:
-			m.lost[from] = false
-		}
-	}
-	e := m.held.pop(m.flow.a)
-	if offset > 0 {
-		m.passOver(e, uint64(offset))
-		if e.data = e.data[offset:]; len(e.data) == 0 {
-			return true
-		}
-	}
-	m.apply(&e)
-	return true
-}
-
 func (m *mqttStream) apply(e *event) {
 	switch e.kind {
 	case dataEvent:
@@ -121,7 +90,11 @@ func (m *mqttStream) apply(e *event) {
 		if m.flow.half[e.from].seen {
 			m.flow.a.omitBytes(gaps, e.lost)
 		}
-		m.lost[e.from] = !m.gap(e, e.lost) || m.lost[e.from]
+		if !m.gap(e, e.lost) {
+			m.loseFooting(e.from)
+		} else if s := &m.search[e.from]; s.vouched > 0 {
+			s.vouched = max(0, s.vouched-int(e.lost))
+		}
 	case faultEvent:
 		m.conn.Carrier(m.side(e.from), m.moment(e.at), e.fault)
 	case endEvent:
@@ -174,7 +147,7 @@ func (m *mqttStream) passOver(e event, size uint64) {
 func (m *mqttStream) doubt(at moment) {
 	for from := range direction(2) {
 		m.gap(&event{from: from, at: at}, 0)
-		m.lost[from] = true
+		m.loseFooting(from)
 	}
 }
 
@@ -209,7 +182,6 @@ func (m *mqttStream) rememberBroker() {
 // tick runs the timers of a silent connection. The engine runs them itself before bytes and ends.
 func (m *mqttStream) tick(at moment) {
 	if m.conn != nil && len(m.held.events) == 0 {
-		m.admitUnseen()
 		m.conn.Tick(m.moment(at))
 	}
 }
@@ -219,7 +191,7 @@ func (m *mqttStream) admitUnseen() {
 	for from := range direction(2) {
 		if !m.flow.half[from].seen && !m.holed[from] {
 			m.gap(&event{from: from, at: moment{frame: m.flow.last.frame}}, 0)
-			m.lost[from] = true
+			m.loseFooting(from)
 		}
 	}
 }

@@ -156,7 +156,7 @@ func (f *flow) pass(from direction, p piece) {
 	if start := h.next; captured > start {
 		h.next = captured
 		if !h.ended {
-			f.emit(event{kind: dataEvent, from: from, at: p.at, wire: start, data: p.data[start-p.start:]})
+			f.emit(event{kind: dataEvent, from: from, at: p.at, wire: start, data: p.data[start-p.start:], cut: p.missing > 0})
 		}
 	}
 	if end > h.next {

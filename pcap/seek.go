@@ -1,9 +1,8 @@
 package pcap
 
 import (
-	"slices"
-
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/rules"
 )
 
 const (
@@ -20,10 +19,13 @@ type evidence struct {
 	named int
 	// types has a bit for each type.
 	types uint16
+	// size counts the bytes of the packets, also those of the last that are yet to come.
+	size int
 }
 
 func (e *evidence) add(p *decode.Packet) {
 	e.packets++
+	e.size += p.Size
 	e.types |= 1 << p.Type
 	if w := weight(p); w > 1 {
 		e.named += w
@@ -40,6 +42,9 @@ type seeker struct {
 	// mayOpen holds the types CONNECT and CONNACK if they may come first. After a gap they may not:
 	// they would be a fault, and may as well be the end of a payload.
 	mayOpen uint16
+	// sender is the side whose bytes these are, if hasSender.
+	sender    rules.Side
+	hasSender bool
 	// startOnly confines the search to the start of the segment.
 	startOnly bool
 }
@@ -76,7 +81,7 @@ func (s *seeker) follow(r *run, start int, atSegment bool) (result guess, found 
 	aligned := atSegment && !r.bytewise()
 	for at = start; at < len(r.data); {
 		fit := s.try(r.data[at:])
-		if fit == misfit || !s.allowed(decode.Type(r.data[at]>>4), found.packets, aligned || r.bytewise() && found.named > 0) {
+		if fit == misfit || !s.allowed(decode.Type(r.data[at]>>4), &found, aligned || r.bytewise() && found.named > 0) {
 			return no, found, at
 		}
 		if fit == headerFits {
@@ -87,11 +92,11 @@ func (s *seeker) follow(r *run, start int, atSegment bool) (result guess, found 
 		}
 		found.add(&s.packet)
 		at += s.packet.Size
-		_, endsSegment := slices.BinarySearch(r.ends, at)
+		endsSegment := r.endsSegment(at)
 		switch {
 		case found.named == 0 && at-start > maxNameless:
 			return no, found, at
-		case found.has(decode.Disconnect) && found.packets == 1:
+		case found.has(decode.Disconnect):
 			return lastWord(r, at), found, at
 		case aligned && endsSegment,
 			found.named > 0 && endsSegment && (found.packets >= 2 || r.bytewise() && r.final && at == len(r.data)),
@@ -102,12 +107,19 @@ func (s *seeker) follow(r *run, start int, atSegment bool) (result guess, found 
 	return unfinished(r, found, aligned), found, at
 }
 
-func (s *seeker) allowed(kind decode.Type, before int, aligned bool) bool {
+// allowed reports whether a chain may go on with a type. Nothing that would be a fault by its type
+// alone is taken as a sign of a boundary.
+func (s *seeker) allowed(kind decode.Type, before *evidence, aligned bool) bool {
+	if side, only := onlySender(kind); only && s.hasSender && side != s.sender {
+		return false
+	}
 	switch kind {
 	case decode.Connect, decode.Connack:
-		return aligned && before > 0 || s.mayOpen&(1<<kind) != 0 && before == 0
+		return aligned && before.named > 0 || s.mayOpen&(1<<kind) != 0 && before.packets == 0
+	case decode.Pingreq, decode.Pingresp:
+		return before.named > 0 || !before.has(kind)
 	case decode.Disconnect:
-		return aligned
+		return aligned && (s.sender == rules.Client || s.version != decode.V31 && s.version != decode.V311)
 	default:
 		return true
 	}
@@ -124,7 +136,7 @@ func unfinished(r *run, found evidence, aligned bool) guess {
 	return no
 }
 
-// lastWord accepts a lone DISCONNECT only if nothing follows it, for anything would be a fault.
+// lastWord accepts a DISCONNECT only if nothing follows it, for anything would be a fault.
 func lastWord(r *run, end int) guess {
 	switch {
 	case end < len(r.data), r.broken:

@@ -3,6 +3,7 @@ package pcap
 import (
 	"bytes"
 	"net/netip"
+	"slices"
 
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -37,7 +38,9 @@ type event struct {
 	kind  eventKind
 	from  direction
 	fault rules.CarrierFault
-	at    moment
+	// cut says that the snap length ended data, and not its sender.
+	cut bool
+	at  moment
 	// wire is the offset in the TCP stream of the segment that brought the event.
 	wire int64
 	data []byte
@@ -46,8 +49,8 @@ type event struct {
 }
 
 // carrying returns a data event of an inner layer, at the same place.
-func (e event) carrying(data []byte) event {
-	return event{kind: dataEvent, from: e.from, at: e.at, wire: e.wire, data: data}
+func (e event) carrying(data []byte, cut bool) event {
+	return event{kind: dataEvent, from: e.from, at: e.at, wire: e.wire, data: data, cut: cut}
 }
 
 // gap returns a gap event of an inner layer, at the same place.
@@ -189,12 +192,20 @@ type run struct {
 	ends []int
 	// broken says that a gap follows, and ended that the stream does not go on.
 	broken, ended bool
+	// cut says that the last end is none that the sender chose.
+	cut bool
 	// final says that no more bytes can be waited for.
 	final bool
 }
 
 // bytewise reports whether each byte has a segment of its own, so that their edges say nothing.
 func (r *run) bytewise() bool { return len(r.data) == len(r.ends) }
+
+// endsSegment reports whether the sender ended a segment at an offset.
+func (r *run) endsSegment(offset int) bool {
+	_, found := slices.BinarySearch(r.ends, offset)
+	return found && (offset < len(r.data) || !r.cut)
+}
 
 // runOf joins the first data events of a direction.
 func runOf(events []event, from direction, final bool) run {
@@ -205,11 +216,13 @@ func runOf(events []event, from direction, final bool) run {
 		case e.kind == gapEvent, e.kind == endEvent:
 			r.broken, r.ended, r.final = e.kind == gapEvent, e.kind == endEvent, true
 			return r
-		case e.kind == dataEvent && r.data == nil:
-			r.data, r.ends = e.data[:len(e.data):len(e.data)], append(r.ends, len(e.data))
 		case e.kind == dataEvent:
-			r.data = append(r.data, e.data...)
-			r.ends = append(r.ends, len(r.data))
+			if r.data == nil {
+				r.data = slices.Clip(e.data)
+			} else {
+				r.data = append(r.data, e.data...)
+			}
+			r.ends, r.cut = append(r.ends, len(r.data)), e.cut
 		}
 	}
 	return r

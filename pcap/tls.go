@@ -232,7 +232,7 @@ func (t *tlsStream) decrypt(e event, record []byte) {
 	h.proven, t.opened, h.failures = true, true, 0
 	switch {
 	case kind == recordData && len(plain) > 0:
-		t.emit(e.carrying(plain))
+		t.emit(e.carrying(plain, false))
 	case kind == recordHandshake:
 		t.handshake(e.from, plain)
 	}

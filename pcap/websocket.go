@@ -2,7 +2,6 @@ package pcap
 
 import (
 	"errors"
-	"slices"
 
 	"github.com/gobwas/ws"
 
@@ -120,7 +119,7 @@ func (w *wsStream) read(e event) {
 			w.emit(event{kind: faultEvent, from: e.from, at: e.at, fault: rules.TextFrame})
 		}
 		if piece.Data() && len(piece.Wire) > 0 {
-			w.emit(e.carrying(piece.Plain(&a.unmasked)))
+			w.emit(e.carrying(piece.Plain(&a.unmasked), e.cut && !piece.Last))
 		}
 		data = data[n:]
 	}
@@ -151,9 +150,7 @@ func readFraming(r *run, masked bool) (f framing) {
 		if at += n; piece.Data() && len(f.payload) < enoughPayload {
 			f.payload = append(f.payload, piece.Plain(&scratch)...)
 		}
-		if _, ends := slices.BinarySearch(r.ends, at); ends && piece.Last {
-			f.whole = true
-		}
+		f.whole = f.whole || piece.Last && r.endsSegment(at)
 	}
 	f.valid = true
 	return f

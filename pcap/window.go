@@ -122,12 +122,24 @@ func (a *Analyzer) admit(s *segment, now bool) bool {
 		a.housekeep(s.at.time)
 		return true
 	case opens:
-		// With no SYN, only the segments that follow can show where the streams start.
-		if !s.syn && !now && !namesConnect(s.data) {
+		// With no SYN, only the segments that follow can show where the streams start. And the last
+		// of the connection that had the ports before may be recorded late.
+		replaces := f != nil && !f.closed && !f.ignored && f.stream != nil
+		if !now && (replaces || !s.syn && !namesConnect(s.data)) {
 			return false
+		}
+		if replaces {
+			a.pull(f, from^1, s, f.half[from^1].nextSeq()+nearby, true)
 		}
 		f = a.openFlow(f, from, s)
 	case belongs:
+	}
+	// A reset acknowledges nothing, so only its time shows what it may have overtaken.
+	if s.rst && f.skew > 0 && !f.over {
+		if !now && a.now-s.at.time <= 2*f.skew {
+			return false
+		}
+		a.pull(f, from^1, s, f.half[from^1].nextSeq()+nearby, true)
 	}
 	if f.lacksOwn(from, s) {
 		a.pull(f, from, s, s.seq, now)
@@ -174,7 +186,7 @@ func (a *Analyzer) pull(f *flow, from direction, behalf *segment, before uint32,
 // precede prepares a segment to go ahead of its peer's, and reports whether it can.
 func (a *Analyzer) precede(f *flow, from direction, early, behalf *segment, now bool) bool {
 	// A late retransmission acknowledges what has yet to happen. That part waits for its own turn.
-	if early.acks && !behalf.syn && int32(early.ack-behalf.seq) > 0 {
+	if early.acks && f.relation(from^1, behalf) == belongs && int32(early.ack-behalf.seq) > 0 {
 		early.ack = behalf.seq
 	}
 	if f.lacksPeers(from, early) {

@@ -35,6 +35,11 @@ func (c *Capture) Dial(client, broker netip.AddrPort) *Conn {
 	return conn
 }
 
+// Knock writes a SYN that gets no answer.
+func (c *Capture) Knock(client, broker netip.AddrPort) {
+	c.Join(client, broker).control(rules.Client, layers.TCP{SYN: true})
+}
+
 // Join returns a connection whose handshake the capture missed.
 func (c *Capture) Join(client, broker netip.AddrPort) *Conn {
 	c.conns++

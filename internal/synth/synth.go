@@ -75,6 +75,9 @@ func (c *Capture) Frames() uint64 { return c.frames }
 // Size returns how many bytes are written.
 func (c *Capture) Size() int64 { return c.size }
 
+// Err returns the first error so far.
+func (c *Capture) Err() error { return c.err }
+
 // Close flushes the capture. It closes neither the writer nor the connections.
 func (c *Capture) Close() error {
 	if c.err != nil {

@@ -1,0 +1,234 @@
+package pcap
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/mqttwarden/mqttwarden/internal/synth"
+)
+
+// faultyTalk has five packets, and ends with a second CONNECT and its acknowledgement.
+func faultyTalk(c *synth.Capture) {
+	conn := accepted(c, deviceAddr, connack)
+	conn.Send(client, publish(1, "a"))
+	conn.Send(broker, puback(1))
+	conn.Send(client, connect("dev2"))
+}
+
+func writeFiles(t *testing.T, files map[string][]byte) string {
+	folder := t.TempDir()
+	for name, content := range files {
+		require.NoError(t, os.WriteFile(filepath.Join(folder, name), content, 0o600))
+	}
+	return folder
+}
+
+func analyzePaths(t *testing.T, paths ...string) outcome {
+	return analyzeWith(t, Options{}, func(a *Analyzer) error { return a.ReadFiles(t.Context(), paths...) })
+}
+
+func TestRotatedFilesAreOneCaptureWhateverTheirNames(t *testing.T) {
+	segments := record(t, faultyTalk)
+	for name, sameTime := range map[string]bool{"by time": false, "by number": true} {
+		files := map[string][]byte{"notes.txt": []byte("see the log")}
+		for i, s := range segments {
+			number := (i + 5) % len(segments) // A ring of files has come round.
+			if sameTime {
+				number, s.at.time = i, 1e9
+			}
+			files[fmt.Sprint("capture.pcap", number)] = form{file: "gzip"}.encode([]segment{s})
+		}
+		o := analyzePaths(t, writeFiles(t, files))
+		require.NoError(t, o.err)
+		require.Equal(t, secondConnect, o.verdicts(), name)
+		assert.EqualValues(t, 1, o.findings[0].Frame, "frames count within their file")
+		assert.Equal(t, o.Files[len(o.Files)-2], o.findings[0].File)
+		assert.Equal(t, map[string]uint64{"skipped_files": 1}, o.omitted(), name)
+	}
+}
+
+func TestAFileForEachDirectionIsMerged(t *testing.T) {
+	segments := record(t, faultyTalk)
+	o := analyzePaths(t, writeFiles(t, map[string][]byte{
+		"up":   form{}.encode(only(segments, sentByClient)),
+		"down": form{}.encode(only(segments, func(s segment) bool { return !sentByClient(s) })),
+	}))
+	assert.Equal(t, secondConnect, o.verdicts())
+	assert.EqualValues(t, 5, o.Packets)
+	assert.Empty(t, o.NotInspected)
+}
+
+func TestCapturesThatStartAtTheSameInstantAreJudgedApart(t *testing.T) {
+	file := form{}.encode(record(t, faultyTalk))
+	o := analyzePaths(t, writeFiles(t, map[string][]byte{"a": file, "b": file}))
+	require.Len(t, o.findings, 2)
+	assert.NotEqual(t, o.findings[0].ID, o.findings[1].ID)
+	assert.EqualValues(t, 10, o.Packets)
+}
+
+func TestTheTimeBetweenTwoCapturesRipensNothing(t *testing.T) {
+	first := record(t, func(c *synth.Capture) { accepted(c, deviceAddr, connack).Send(client, publish(1, "a")) })
+	second := record(t, func(c *synth.Capture) {
+		c.Wait(time.Hour)
+		accepted(c, withPort(deviceAddr, 40002), resumed)
+	})
+	o := analyzePaths(t, writeFiles(t, map[string][]byte{"a": form{}.encode(first), "b": form{}.encode(second)}))
+	assert.Empty(t, o.verdicts())
+	assert.EqualValues(t, 2, o.Connections)
+}
+
+func TestTheSameCaptureGivesTheSameFindings(t *testing.T) {
+	file := form{}.encode(record(t, func(c *synth.Capture) {
+		for port := range 30 {
+			conn := c.Dial(withPort(deviceAddr, 40000+port), brokerAddr)
+			conn.Send(client, connect(fmt.Sprint(port)))
+			conn.Send(broker, connack)
+			conn.Send(client, append(publish(7, "a"), publish(8, "a")...))
+		}
+		c.Wait(2 * time.Second)
+		c.Knock(withPort(deviceAddr, 1), brokerAddr)
+	}))
+	first := analyzeFile(t, Options{}, file)
+	assert.Len(t, first.findings, 30)
+	assert.Equal(t, first, analyzeFile(t, Options{}, file))
+}
+
+func TestAFileCutAnywhereGivesItsResultsAndAWarning(t *testing.T) {
+	segments := record(t, faultyTalk)
+	for _, f := range []form{{}, {file: "pcapng"}} {
+		file := f.encode(segments)
+		for _, cut := range []int{1, 10, 66, 70} {
+			o := analyzeFile(t, Options{}, file[:len(file)-cut])
+			require.NoError(t, o.err)
+			assert.Equal(t, secondConnect, o.verdicts())
+			assert.Equal(t, []string{"test is cut short after frame 12"}, o.warnings)
+		}
+		o := analyzeFile(t, Options{}, append(file, make([]byte, 4096)...))
+		assert.Equal(t, []string{"test is cut short after frame 13"}, o.warnings, "a crash leaves zeros")
+	}
+	packed := gzipped(form{}.encode(segments))
+	o := analyzeFile(t, Options{}, packed[:len(packed)-30])
+	assert.Equal(t, secondConnect, o.verdicts())
+	assert.EqualValues(t, 1, o.omitted()["cut_files"])
+}
+
+func TestBadInputIsRefusedByItsCause(t *testing.T) {
+	header, section := classicFile(le, magicMicros, nil), ngSection(le)
+	described := slices.Concat(section, ngBlock(le, interfaceBlock, words(le, 1, 0)))
+	for want, file := range map[string][]byte{
+		"it is empty":                       nil,
+		"starts with the bytes 68 65 6c 6c": []byte("hello, world"),
+		"compressed with xz":                []byte("\xfd7zXZ\x00"),
+		"starts with the bytes 00 00 00 00": gzipped(make([]byte, 1<<20)),
+		"starts with the bytes 1f 8b":       gzipped(gzipped(gzipped(header))),
+		"only zeros":                        gzipped(append(slices.Clone(header), make([]byte, 1<<20)...)),
+		"a frame claims 4026531840 bytes,":  slices.Concat(header, words(le, 1, 1, 0xf0000000, 0xf0000000)),
+		"block claims 4026531840 bytes":     slices.Concat(section, words(le, 6, 0xf0000000, 0)),
+		"impossible length 13":              slices.Concat(section, words(le, 6, 13, 0, 0)),
+		"two lengths":                       slices.Concat(section, words(le, 6, 12, 16)),
+		"in a pcapng block of 32":           slices.Concat(described, ngBlock(le, 6, words(le, 0, 0, 0, 0xf0000000, 0))),
+		"names interface 1":                 slices.Concat(described, ngBlock(le, 6, words(le, 1, 0, 0, 0, 0))),
+		"time resolution 0x40":              slices.Concat(section, ngBlock(le, 1, words(le, 1, 0, 1<<16|9, 64))),
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		assert.ErrorContains(t, analyzeFile(t, Options{}, file).err, want)
+		runtime.ReadMemStats(&after)
+		assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(4<<20), want)
+	}
+}
+
+func TestDamageEndsOneFileAndAMissingFileAll(t *testing.T) {
+	segments := record(t, faultyTalk)
+	folder := writeFiles(t, map[string][]byte{
+		"a": append(form{}.encode(segments[:7]), words(le, 1, 1, 0xf0000000, 0)...), "b": form{}.encode(segments[7:]),
+	})
+	o := analyzePaths(t, folder)
+	assert.ErrorContains(t, o.err, "a cannot be read past frame 7")
+	assert.Equal(t, secondConnect, o.verdicts())
+
+	o = analyzePaths(t, folder, filepath.Join(folder, "missing"))
+	assert.ErrorIs(t, o.err, os.ErrNotExist)
+	assert.Zero(t, o.Frames)
+}
+
+func TestPcapngTimesDropsAndOlderBlocks(t *testing.T) {
+	frames := form{}.frames(record(t, faultyTalk))
+	// An interface that counts 1/1024 s from 100 s on.
+	file := slices.Concat(ngSection(le), ngBlock(le, interfaceBlock, words(le, 1, 0, 1<<16|9, 0x8a, 8<<16|14, 100, 0)),
+		ngBlock(le, obsoletePacketBlock, words(le, 0, 0, 1536, int64(len(frames[0].data)), 0), frames[0].data))
+	for _, f := range frames[1:] {
+		file = append(file, ngBlock(le, simplePacketBlock, words(le, int64(len(f.data))), f.data)...)
+	}
+	for _, total := range []int64{3, 5} {
+		file = append(file, ngBlock(le, statisticsBlock, words(le, 0, 0, 0, 8<<16|5, total, 0))...)
+	}
+	o := analyzeFile(t, Options{}, file)
+	require.Equal(t, secondConnect, o.verdicts())
+	assert.Equal(t, time.Unix(101, 5e8).UTC(), o.findings[0].Time)
+	assert.Equal(t, map[string]uint64{"dropped_frames": 5}, o.omitted())
+}
+
+func TestAnOffloadedSegmentMayExceed64KiB(t *testing.T) {
+	segments := record(t, func(c *synth.Capture) { c.Dial(deviceAddr, brokerAddr).Push(client, []byte{0}) })
+	segments[3].data = slices.Concat(connect("a"), publish(1, string(make([]byte, 400<<10))), connect("a"))
+	assert.Equal(t, secondConnect, analyzeFile(t, Options{}, form{ip: "offloaded"}.encode(segments)).verdicts())
+}
+
+func TestWhatCannotBeDissectedIsCounted(t *testing.T) {
+	segments := record(t, faultyTalk)
+	whole := form{}.frames(segments)[0]
+	o := analyzeFile(t, Options{}, ngFile(le, []frame{
+		{data: whole.data, link: 147},
+		{data: whole.data[:40], missing: 26, link: linkEthernet},
+		{data: whole.data[:10], link: linkEthernet},
+		form{ip: "fragments"}.frames(segments)[0],
+		{data: ipv4Bytes(path{}, 50, 0, 0, nil), link: linkRaw},
+		{data: ipv4Bytes(path{}, 17, 0, 0, make([]byte, 8)), link: linkRaw},
+	}))
+	assert.Equal(t, map[string]uint64{
+		"unknown_link_frames": 1, "truncated_frames": 1, "unreadable_frames": 1, "incomplete_datagrams": 1, "encrypted_frames": 1,
+	}, o.omitted())
+	assert.Equal(t, "1 frame of an unknown link type (147)", o.NotInspected[1].Text)
+	assert.Equal(t, map[string]uint64{"UDP frames": 1}, o.Other)
+}
+
+// stalling is a pipe whose writer has gone quiet.
+type stalling struct {
+	reached func()
+	resume  <-chan struct{}
+}
+
+func (s stalling) Read([]byte) (int, error) {
+	s.reached()
+	<-s.resume
+	return 0, io.EOF
+}
+
+func TestAnInterruptKeepsWhatWasRead(t *testing.T) {
+	ctx, interrupt := context.WithCancel(t.Context())
+	pipe := io.MultiReader(bytes.NewReader(form{}.encode(record(t, faultyTalk))), stalling{interrupt, t.Context().Done()})
+	o := analyzeWith(t, Options{}, func(a *Analyzer) error { return a.Read(ctx, "-", pipe) })
+	assert.ErrorIs(t, o.err, context.Canceled)
+	assert.Equal(t, secondConnect, o.verdicts())
+}
+
+func TestProgressReachesTheSizeOfTheFiles(t *testing.T) {
+	file := form{}.encode(record(t, faultyTalk))
+	folder := writeFiles(t, map[string][]byte{"a": file, "b": file})
+	var last [2]int64
+	analyzeWith(t, Options{Progress: func(done, total int64) { last = [2]int64{done, total} }},
+		func(a *Analyzer) error { return a.ReadFiles(t.Context(), folder) })
+	assert.Equal(t, [2]int64{2 * int64(len(file)), 2 * int64(len(file))}, last)
+}

@@ -1,0 +1,82 @@
+package pcap
+
+import "github.com/mqttwarden/mqttwarden/decode"
+
+// enoughChains in a row prove a boundary in a stream whose segments never start with a packet.
+const enoughChains = 4
+
+// search is how far a direction has got with finding its packet boundaries. A chain that starts in
+// the middle of a segment may lie inside a payload or a WebSocket frame. So only its own packets go
+// to the engine, and what follows must pass the trial again.
+type search struct {
+	// vouched counts the bytes of the latest chain that are yet to go.
+	vouched int
+	// chains counts those that have followed each other with nothing between.
+	chains int
+	// inSegment says that the next byte does not start a segment.
+	inSegment bool
+}
+
+func (m *mqttStream) loseFooting(from direction) { m.lost[from], m.search[from] = true, search{} }
+
+// resume deals with the first held event, or a part of it, and reports whether it could.
+func (m *mqttStream) resume(final bool) bool {
+	a, e := m.flow.a, m.held.events[0]
+	if e.kind != dataEvent || !m.lost[e.from] {
+		e = m.held.pop(a)
+		m.apply(&e)
+		return true
+	}
+	s := &m.search[e.from]
+	size, vouched := min(s.vouched, len(e.data)), s.vouched > 0
+	if !vouched {
+		var decided bool
+		if size, decided = m.seekBoundary(e.from, final); !decided || size == 0 {
+			return decided
+		}
+	}
+	if s.inSegment = size < len(e.data); s.inSegment {
+		m.held.consume(a, e.from, size)
+	} else {
+		m.held.pop(a)
+	}
+	if !vouched {
+		m.passOver(e, uint64(size))
+		return true
+	}
+	s.vouched, e.data = s.vouched-size, e.data[:size]
+	m.apply(&e)
+	return true
+}
+
+// seekBoundary searches the first held event, and returns how many of its bytes precede a boundary.
+func (m *mqttStream) seekBoundary(from direction, final bool) (skip int, decided bool) {
+	s := &m.search[from]
+	seeker := seeker{trial: trial{version: m.inference.version}, sender: m.side(from), hasSender: !m.inference.rolesGuessed}
+	switch {
+	case from != m.client && !m.begun[from]:
+		seeker.mayOpen = 1 << decode.Connack
+	case from == m.client && (!m.begun[from] && !m.holed[from] || s.chains > 0 && !s.inSegment):
+		seeker.mayOpen = 1 << decode.Connect
+	}
+	r := runOf(m.held.events, from, final)
+	offset, result, found := seeker.seek(&r)
+	switch {
+	case result == tooSoon:
+		return 0, false
+	case result == no:
+		s.chains = 0
+		return r.ends[0], true
+	case offset > 0:
+		s.chains = 0
+	}
+	s.chains++
+	// A broker's WebSocket frames are not masked, so that whole segments of them can pass for MQTT.
+	alone := from != m.client && m.lost[m.client] && !m.fromStart && s.chains == 1
+	if offset == 0 && !s.inSegment && !alone || s.chains >= enoughChains {
+		m.lost[from], *s = false, search{}
+	} else {
+		s.vouched = found.size
+	}
+	return offset, true
+}
