@@ -212,7 +212,7 @@ func (r *relay) hasConnected() bool {
 // within, so each step changes the state before it acts.
 func (r *relay) advance(now time.Time) {
 	if r.held != nil && !r.done {
-		r.releaseHeld(now)
+		r.releaseHeld()
 	}
 	if r.closing != nil {
 		r.windDown()
@@ -222,13 +222,8 @@ func (r *relay) advance(now time.Time) {
 	}
 }
 
-func (r *relay) releaseHeld(now time.Time) {
+func (r *relay) releaseHeld() {
 	if r.flows[rules.Client].busy || r.inspector.Holding() {
-		return
-	}
-	// The hold may have ended in a call that cannot tell of a kill.
-	if r.inspector.Tick(rules.Moment{Time: now}) {
-		r.kill()
 		return
 	}
 	held := r.held
