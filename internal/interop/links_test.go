@@ -117,6 +117,8 @@ func TestFailingLinksKillNoCorrectClientAndShowTheRenumberingOne(t *testing.T) {
 	awaitRecovery(t, fleet)
 
 	live, file := proxy.Finish(), capture.Stop()
+	// No two runs are alike, so "go test -artifacts" keeps the evidence.
+	testbed.Run(t, "cp", file, testbed.WriteFile(t, "proxy.jsonl", proxy.Stdout()), t.ArtifactDir())
 	for source, findings := range map[string][]testbed.Finding{"proxy": live, "capture": testbed.Analyze(t, "--mode", "enforce", file)} {
 		t.Run(source, func(t *testing.T) {
 			for id := range renumberers {
