@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -32,15 +33,16 @@ const statusFailed = 2
 var commands []func() *cli.Command
 
 // register adds a command. Each file of a command calls it once.
-func register(command func() *cli.Command) bool {
+func register(command func() *cli.Command) bool { //nolint:unparam // the result lets a declaration call it
 	commands = append(commands, command)
 	return true
 }
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// If the orderly end hangs, as on a reader that has stopped, another Ctrl-C must still work.
+	context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, stop) })
 	status := run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr)
-	stop()
 	os.Exit(status)
 }
 

@@ -50,12 +50,12 @@ func runProxy(c *cli.Context) error {
 			select {
 			case <-reloads:
 				running.Reload()
-			case <-c.Context.Done():
+			case <-c.Done():
 				return
 			}
 		}
 	}()
-	<-c.Context.Done()
+	<-c.Done()
 
 	patience, giveUp := context.WithCancel(context.Background())
 	defer giveUp()

@@ -63,11 +63,11 @@ type Log struct {
 	Format string `choices:"text,json"`
 }
 
-// The two packages both call their type Limits, and a struct can embed a name only once.
-type (
-	EngineLimits = rules.Limits //nolint:revive // described with its group
-	ProxyLimits  = proxy.Limits //nolint:revive // described with its group
-)
+// EngineLimits is another name for rules.Limits, since a struct can embed a name only once.
+type EngineLimits = rules.Limits
+
+// ProxyLimits is another name for proxy.Limits.
+type ProxyLimits = proxy.Limits
 
 // Limits bounds all that can grow. A zero field of the embedded limits means their default.
 type Limits struct {

@@ -125,6 +125,7 @@ func (c *Config) inherit(own, shared reflect.Value, listener, section string) {
 func (c *Config) checkListener(l *Listener) error {
 	const anyBroker = "broker:1883"
 	whole := l.forProxy()
+	whole.Intercept = proxy.Direct // a file for Linux is valid on any system
 	if l.secure() {
 		whole.TLS = &tls.Config{Certificates: []tls.Certificate{{}}}
 	}

@@ -35,10 +35,7 @@ func assertLoads(t *testing.T, path, text string) {
 	if err == nil {
 		err = c.CheckTLS()
 	}
-	// An example for Linux is right elsewhere too.
-	if err != nil && !strings.HasSuffix(err.Error(), "needs Linux") {
-		t.Error(err)
-	}
+	assert.NoError(t, err)
 }
 
 // A block of YAML that is no config of ours is fenced as yml.

@@ -94,9 +94,9 @@ func (r *rig) reload(settings string) {
 
 func (r *rig) addr() string { return r.server.Addrs()[0].String() }
 
-func (r *rig) join(clientID string) (device, broker *testbed.Client) {
+func (r *rig) join() (device, broker *testbed.Client) {
 	device = testbed.Dial(r.t, r.addr())
-	device.Send(connect(clientID))
+	device.Send(connect("dev1"))
 	conn, err := r.broker.Accept()
 	require.NoError(r.t, err)
 	broker = testbed.NewClient(r.t, conn)
@@ -112,7 +112,7 @@ func (r *rig) awaitLog(text string) {
 
 func TestAReloadAppliesToOpenConnectionsAndToSinks(t *testing.T) {
 	r, sink := startRig(t, plain+"sensor: edge"), filepath.Join(t.TempDir(), "sink.cef")
-	device, broker := r.join("dev1")
+	device, broker := r.join()
 	r.reload(plain + "sensor: edge\nlimits: {sessions: 5}\noverrides: [{client_id: dev*, mode: enforce}]\nsinks: 'file:" + sink + "?format=cef'")
 	device.Send(ping)
 	broker.Expect(decode.Pingreq)
@@ -145,7 +145,7 @@ func TestAFailedReloadChangesNothingAndShows(t *testing.T) {
 		assert.Contains(t, metrics, fmt.Sprintf("\nmqttwarden_config_reload_failures_total %d\n", i+1))
 	}
 	r.awaitLog(`w.yaml:4: unknown rule \"second-conect\"`)
-	device, broker := r.join("dev1")
+	device, broker := r.join()
 	device.Send(connect("dev1"))
 	broker.Expect(decode.Connect)
 	_, findings := fetch(t, addr, "/findings")
@@ -182,7 +182,7 @@ func TestAReloadTakesANewCertificateOnlyIfItIsWhole(t *testing.T) {
 func TestADrainGoesUnreadyAndKeepsForwarding(t *testing.T) {
 	addr := testbed.FreeAddr(t)
 	r := startRig(t, plain+"drain: 1h\nadmin: "+addr)
-	device, broker := r.join("dev1")
+	device, broker := r.join()
 	var stopping sync.WaitGroup
 	stopping.Go(r.stop)
 	testbed.Await(t, "unreadiness", func() bool {
@@ -198,7 +198,7 @@ func TestADrainGoesUnreadyAndKeepsForwarding(t *testing.T) {
 
 func TestALimitOfTheEngineIsLoggedAndIsNoFinding(t *testing.T) {
 	r := startRig(t, plain+"mode: strict\nlimits: {header_bytes: 1KiB}")
-	device, broker := r.join("dev1")
+	device, broker := r.join()
 	device.Send(encode.Packet{Type: decode.Publish, Topic: strings.Repeat("t", 5000)}.Bytes())
 	broker.Expect(decode.Publish)
 	r.stop()

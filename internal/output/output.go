@@ -84,7 +84,7 @@ func (o *Output) EngineOptions() rules.Options {
 	switch {
 	case o.evidence != nil:
 		options.Trail = max(cfg.Limits.Trail, evidence.Trail)
-	case cfg.Verbose:
+	case cfg.Verbose && isText(cfg):
 		options.Trail = cfg.Limits.Trail
 	}
 	return options

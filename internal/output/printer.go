@@ -8,6 +8,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/mqttwarden/mqttwarden/internal/config"
 	"github.com/mqttwarden/mqttwarden/internal/format"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -35,9 +36,11 @@ func newPrinter(options Options) *printer {
 	return p
 }
 
+func isText(cfg *config.Config) bool { return cfg.Format == "" || cfg.Format == "text" }
+
 func renderer(options Options) func(*rules.Finding) []byte {
 	cfg := options.Config
-	if cfg.Format == "" || cfg.Format == "text" {
+	if isText(cfg) {
 		style := StyleFor(cfg, options.Stdout)
 		return func(f *rules.Finding) []byte { return style.AppendFinding(nil, f, cfg.Verbose) }
 	}

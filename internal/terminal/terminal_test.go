@@ -79,12 +79,12 @@ func TestFindingText(t *testing.T) {
   evidence    PUBLISH id 8, topic plant/valve, dup: yes, original packet id: 7
   action      killed the connection
 `
-	const trail = `  packets     10:00:02.114 #19   device > PUBLISH id=7 qos=1 plant/valve (4 bytes)  <- the original
+	const trail = `  packets     10:00:02.114 #19   device > PUBLISH id=7 qos=1 plant/valve (4 B)  <- the original
               -- 2 not shown --
               10:00:02.114 #20   broker < PUBACK id=7  <- never arrived
               -- another connection, from 192.0.2.10:40002 --
               10:00:02.114 #27   device > CONNECT dev1 keep-alive=60s
-              10:00:02.114 #31   device > PUBLISH id=8 qos=1 dup plant/valve (4 bytes)  <- the fault
+              10:00:02.114 #31   device > PUBLISH id=8 qos=1 dup plant/valve (4 B)  <- the fault
 `
 	assert.Equal(t, paragraph+"\n", render(Style{}, resend(), false))
 	assert.Equal(t, paragraph+trail+"\n", render(Style{}, resend(), true))

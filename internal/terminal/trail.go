@@ -47,7 +47,7 @@ func (s Style) role(role rules.Role) string {
 
 func describe(p *rules.Summary) string {
 	if p.Unreadable {
-		return fmt.Sprintf("%s, unreadable, %d bytes", p.Type, p.Size)
+		return fmt.Sprintf("%s, unreadable (%d B)", p.Type, p.Size)
 	}
 	words := []string{p.Type.String()}
 	add := func(wanted bool, format string, args ...any) {
@@ -61,7 +61,7 @@ func describe(p *rules.Summary) string {
 	add(publish && p.Flags.Dup(), "dup")
 	add(publish && p.Flags.Retain(), "retain")
 	add(p.Topic != "", "%s", Value(p.Topic))
-	add(publish, "(%d bytes)", p.PayloadSize)
+	add(publish, "(%d B)", p.PayloadSize)
 	add(p.ReasonCode != 0, "code=0x%02x", p.ReasonCode)
 	add(p.SessionPresent, "session-present")
 	if c := p.Connect; c != nil {
