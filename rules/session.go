@@ -109,7 +109,9 @@ func (c *Conn) takeOver(s *session) {
 		c.applyStore()
 	}
 	c.inheritTrail(s.trail)
-	carried := s.book != nil && !c.hello.flags.Clean() && !c.is(sessionGone) && s.user == c.user() && s.seed == c.seed
+	// MQTT 3.1 has no Session Present to say that a clean session ended with the takeover.
+	lasted := c.is(resumed) || !c.is(sessionGone) && s.expiry != 0
+	carried := s.book != nil && !c.hello.flags.Clean() && lasted && s.user == c.user() && s.seed == c.seed
 	if carried {
 		c.dropBook()
 		c.book = s.book

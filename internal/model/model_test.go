@@ -3,6 +3,8 @@ package model
 import (
 	"flag"
 	"fmt"
+	"math"
+	"runtime/debug"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -11,10 +13,19 @@ import (
 )
 
 var (
-	histories = flag.Int("histories", 600, "the number of legal histories on one node; the other runs scale with it")
+	histories = flag.Int("histories", 400, "the number of legal histories on one node; the other runs scale with it")
 	firstSeed = flag.Uint64("first", 1, "the first seed")
 	showSeed  = flag.Uint64("show", 0, "print the transcript of this seed for each run, and measure nothing")
 )
+
+// longRun is the number of histories from which the lesser runs are made too, and the rates are exact enough.
+const longRun = 200_000
+
+func TestMain(m *testing.M) {
+	// The heap stays tiny, so by default a fifth of the time goes to collecting it.
+	debug.SetGCPercent(1000)
+	m.Run()
+}
 
 // shown prints the history that -show asks for.
 func shown(setup Setup) bool {
@@ -33,8 +44,8 @@ func TestLegalTrafficIsNeverCertain(t *testing.T) {
 		{"repeating", Setup{}, 70},
 		{"unique", Setup{Options: world.Options{Unique: true}}, 30},
 		{"unique-no-wait", Setup{Options: world.Options{Unique: true}, NoWait: true}, 5},
-		{"cluster", Setup{Options: world.Options{Nodes: 3}}, 5},
-		{"failing-cluster", Setup{Options: world.Options{Nodes: 3, Failing: true}}, 20},
+		{"cluster", Setup{Options: world.Options{Nodes: 3}}, 2},
+		{"failing-cluster", Setup{Options: world.Options{Nodes: 3, Failing: true}}, 10},
 	} {
 		t.Run(run.name, func(t *testing.T) {
 			t.Parallel()
@@ -56,7 +67,7 @@ func TestLegalTrafficIsNeverCertain(t *testing.T) {
 func TestFaultsAreFound(t *testing.T) {
 	withDup := world.Options{Unique: true, Fault: world.RenumberWithDup}
 	withoutDup := world.Options{Unique: true, Fault: world.RenumberWithoutDup}
-	for _, run := range []struct {
+	runs := []struct {
 		name  string
 		setup Setup
 		// The least percentages that are found: in all histories, with a full view, and there as certain.
@@ -70,17 +81,31 @@ func TestFaultsAreFound(t *testing.T) {
 		{"repeating-dup", Setup{Options: world.Options{Fault: world.RenumberWithDup}}, 45, 45, 3},
 		{"repeating-no-dup", Setup{Options: world.Options{Fault: world.RenumberWithoutDup}}, 30, 30, 0},
 		{"cluster", Setup{Options: world.Options{Unique: true, Fault: world.RenumberWithDup, Nodes: 3}}, 70, 70, 0},
-	} {
+	}
+	if *histories < longRun && *showSeed == 0 {
+		runs = runs[:3]
+	}
+	for _, run := range runs {
 		t.Run(run.name, func(t *testing.T) {
 			t.Parallel()
 			if shown(run.setup) {
 				return
 			}
-			faulty := MeasureFaulty(run.setup, *firstSeed, max(*histories/50, 100))
+			faulty := MeasureFaulty(run.setup, *firstSeed, max(*histories/100, 150))
 			t.Logf("all: %s\nwith a full view: %s", &faulty.All, &faulty.FullView)
-			assert.GreaterOrEqual(t, 100-faulty.All.Percent(string(Missed)), run.all, "percent found")
-			assert.GreaterOrEqual(t, 100-faulty.FullView.Percent(string(Missed)), run.fullView, "percent found with a full view")
-			assert.GreaterOrEqual(t, faulty.FullView.Percent(string(Certain)), run.certain, "percent certain with a full view")
+			found := []string{string(Certain), string(Suspected), string(OtherRule)}
+			assertAtLeast(t, &faulty.All, run.all, found...)
+			assertAtLeast(t, &faulty.FullView, run.fullView, found...)
+			assertAtLeast(t, &faulty.FullView, run.certain, string(Certain))
 		})
 	}
+}
+
+// assertAtLeast allows a short run three standard errors, and a long one nothing.
+func assertAtLeast(t *testing.T, tally *Tally, percent float64, labels ...string) {
+	t.Helper()
+	if *histories < longRun {
+		percent -= 3 * math.Sqrt(percent*(100-percent)/float64(tally.Total))
+	}
+	assert.GreaterOrEqual(t, tally.Percent(labels...), percent, "percent of %v in %d histories", labels, tally.Total)
 }

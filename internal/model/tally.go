@@ -101,11 +101,12 @@ type Faulty struct {
 // MeasureFaulty tries seeds from first on, until so many histories have had an Injection.
 func MeasureFaulty(setup Setup, first uint64, histories int) (faulty Faulty) {
 	for seed := first; faulty.All.Total < histories; seed++ {
-		trial := Run(seed, setup)
+		trial := newTrial(seed, setup)
 		injection, ok := trial.Injected()
 		if !ok {
 			continue
 		}
+		trial.judge()
 		outcome := trial.Outcome(injection)
 		labels := []string{string(outcome)}
 		if outcome == Missed {

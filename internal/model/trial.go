@@ -81,15 +81,24 @@ type Trial struct {
 
 // Run simulates the history of a seed and judges it.
 func Run(seed uint64, setup Setup) *Trial {
+	t := newTrial(seed, setup)
+	t.judge()
+	return t
+}
+
+func newTrial(seed uint64, setup Setup) *Trial {
 	dice := world.NewDice(seed, viewStream)
-	t := &Trial{History: world.Simulate(seed, setup.Options), View: drawView(dice, setup.Nodes), noWait: setup.NoWait, dice: dice}
+	return &Trial{History: world.Simulate(seed, setup.Options), View: drawView(dice, setup.Nodes), noWait: setup.NoWait, dice: dice}
+}
+
+func (t *Trial) judge() {
 	t.taps, t.missed = make([]*tap, len(t.Conns)), make([]bool, len(t.Events))
-	if setup.Nodes > 1 {
+	if t.Nodes > 1 {
 		// A proxy joins the store before it listens.
 		t.agenda.Now = -time.Second
 		t.store = newServer(t)
 	}
-	for i := range max(setup.Nodes, 1) {
+	for i := range max(t.Nodes, 1) {
 		t.nodes = append(t.nodes, t.newNode(i))
 	}
 	for i, event := range t.Events {
@@ -103,7 +112,6 @@ func Run(seed uint64, setup Setup) *Trial {
 		}
 	}
 	t.Outside = t.Breaks(t.sawStart)
-	return t
 }
 
 func (t *Trial) sawStart(conn int) bool { return t.taps[conn] != nil && !t.taps[conn].midStream }
