@@ -50,7 +50,7 @@ var (
 )
 
 // observe adds a step that updates state. It runs after the checks, unless they stopped the packet.
-func observe(c check) check {
+func observe(c check) check { //nolint:unparam // the result lets a declaration call it
 	observers = append(observers, c)
 	return c
 }

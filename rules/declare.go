@@ -14,7 +14,7 @@ func (c clause) and(other clause) clause {
 
 // extend adds to a rule that is declared already. So one pass over a packet can serve several
 // rules, which its check then names with under.
-func (r *rule) extend(cites []clause, checks ...check) *rule {
+func (r *rule) extend(cites []clause, checks ...check) *rule { //nolint:unparam // the result lets a declaration call it
 	r.cites, r.checks = append(r.cites, cites...), append(r.checks, checks...)
 	return r
 }
