@@ -30,6 +30,7 @@ var rows = []row{
 	{"tls", cpuRow("The first row over TLS", 1.2, workload{connections: 200, window: 1, payload: 64, tls: true})},
 	{"latency", latencyRow},
 	{"idle", idleRow},
+	{"idle-tls", idleTLSRow},
 	{"busy", flatRow("2,000 busy connections, against 200", small, workload{connections: 2000, window: 1, payload: 64})},
 	{"inflight", flatRow("65,535 in flight, against 32", few, workload{connections: 4, window: 32, payload: 64, withheld: 65535 - 32})},
 	{"equal", flatRow("Every payload equal, against none", pipelined, workload{connections: 50, window: 32, payload: 64, equal: true})},
@@ -100,26 +101,39 @@ func latencyRow(t testbed.T, s settings) []line {
 	return lines
 }
 
-// idleRow compares the growth of resident memory, with no wait for a garbage collection.
 func idleRow(t testbed.T, s settings) []line {
-	l := line{work: fmt.Sprintf("Resident memory for each of %d idle connections", s.idleConnections)}
+	l, ratio := idleMemory(t, s, s.idleConnections, false)
+	l.work, l.target = fmt.Sprintf("Resident memory for each of %d idle connections", s.idleConnections), atMost(0.5, ratio)
+	return []line{l}
+}
+
+// idleTLSRow has fewer connections, since each costs a handshake and far more memory.
+func idleTLSRow(t testbed.T, s settings) []line {
+	connections := 1 + (s.idleConnections-1)/4
+	l, _ := idleMemory(t, s, connections, true)
+	l.work = fmt.Sprintf("Resident memory for each of %d idle TLS connections", connections)
+	return []line{l}
+}
+
+// idleMemory compares the growth of resident memory, with no wait for a garbage collection.
+func idleMemory(t testbed.T, s settings, connections int, tls bool) (l line, ratio float64) {
 	var each [3]float64
 	for _, p := range programs {
 		// The first connections pay for pages of code and pools, which do not grow with the rest.
-		lane := newLane(t, s, p, workload{connections: 20, window: 1, payload: 64, room: s.idleConnections})
+		lane := newLane(t, s, p, workload{connections: 20, window: 1, payload: 64, room: connections, tls: tls})
 		lane.load(0)
 		before, _ := lane.process.Resident()
-		for range s.idleConnections {
+		for range connections {
 			lane.check(lane.addDevice().publish(time.Time{}))
 		}
 		after, _ := lane.process.Resident()
 		lane.finish()
-		each[p] = float64(after-before) / float64(s.idleConnections)
+		each[p] = float64(after-before) / float64(connections)
 		l.cells[p] = fmt.Sprintf("%.2f kB", each[p]/1000)
 	}
-	ratio := each[warden] / each[haproxy]
-	l.ratio, l.target = fmt.Sprintf("%.2f", ratio), atMost(0.5, ratio)
-	return []line{l}
+	ratio = each[warden] / each[haproxy]
+	l.ratio = fmt.Sprintf("%.2f", ratio)
+	return l, ratio
 }
 
 // sessionsRow leaves a million lasting sessions in the proxy, then measures devices that come and go.
