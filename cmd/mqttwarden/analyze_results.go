@@ -125,7 +125,7 @@ func (r *results) write(cfg *config.Config, v *verdict) error {
 		}),
 		r.writeFile("report", func(w io.Writer) error {
 			return r.page.Write(w, report.Run{
-				Version: r.c.App.Version, Sources: v.Files, Mode: policy.Mode, First: v.First, Last: v.Last,
+				Version: r.c.App.Version, Sources: v.Files, Live: r.c.IsSet("interface"), Mode: policy.Mode, First: v.First, Last: v.Last,
 				Frames: v.Frames, Connections: v.Connections, Packets: v.Packets, NotInspected: v.omissions(), Problem: v.Problem,
 			})
 		}),
