@@ -14,7 +14,7 @@ import (
 // maxAccepts bounds the connections accepted in one turn, so that a storm does not starve the rest.
 const maxAccepts = 64
 
-// acceptor is one loop's view of a listening socket.
+// acceptor is a listening socket in a loop.
 type acceptor struct {
 	listener *listener
 	fd       descriptor
@@ -25,7 +25,7 @@ type acceptor struct {
 	resumeAt instant
 }
 
-// serve takes a listener's socket away from the net package, and has every loop accept on it.
+// serve takes a listener's socket away from the net package, and has a loop accept on it.
 func (g *loops) serve(ln *listener) error {
 	if g.all == nil {
 		if err := g.start(ln.server); err != nil {
@@ -45,8 +45,9 @@ func (g *loops) serve(ln *listener) error {
 	}); err != nil {
 		return err
 	}
-	g.listening = append(g.listening, descriptor(fd))
-	g.each(func(l *loop) {
+	l := g.all[g.listeners%len(g.all)]
+	g.listeners++
+	l.post(func() {
 		a := &acceptor{listener: ln, fd: descriptor(fd), index: int32(len(l.acceptors)), burst: 1}
 		l.acceptors = append(l.acceptors, a)
 		l.resume(a)
@@ -73,17 +74,15 @@ func (g *loops) stopAccepting() {
 	g.each(func(l *loop) {
 		for _, a := range l.acceptors {
 			l.pause(a)
+			a.fd.close()
 		}
 		l.acceptors = nil
 	})
-	for _, fd := range g.listening {
-		fd.close()
-	}
 }
 
 func (l *loop) resume(a *acceptor) {
 	a.resumeAt = never
-	event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLEXCLUSIVE, Fd: acceptorToken, Pad: a.index}
+	event := unix.EpollEvent{Events: unix.EPOLLIN, Fd: acceptorToken, Pad: a.index}
 	if err := l.poller.control(unix.EPOLL_CTL_ADD, a.fd, event); err != nil {
 		a.listener.acceptFailed(err)
 		l.pause(a)
@@ -97,16 +96,15 @@ func (l *loop) pause(a *acceptor) {
 
 func (l *loop) accept(a *acceptor) {
 	for range a.burst {
-		fd, peer, err := unix.Accept4(int(a.fd), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
-		switch {
-		case err == nil:
-			l.assign(a.listener, descriptor(fd), addrPortFrom(peer))
-		case errors.Is(err, unix.EAGAIN):
+		switch fd, peer, errno := a.fd.accept(); errno {
+		case 0:
+			l.assign(a.listener, fd, peer)
+		case unix.EAGAIN:
 			a.burst = 1
 			return
-		case errors.Is(err, unix.ECONNABORTED), errors.Is(err, unix.EINTR):
+		case unix.ECONNABORTED, unix.EINTR:
 		default:
-			a.listener.acceptFailed(os.NewSyscallError("accept", err))
+			a.listener.acceptFailed(os.NewSyscallError("accept", errno))
 			l.pause(a)
 			return
 		}

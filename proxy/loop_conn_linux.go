@@ -41,7 +41,7 @@ type loopEnd struct {
 	// short read shows that it has, which saves the call that would find nothing.
 	readable, thorough bool
 	watchesOutput      bool
-	// connected says that other goroutines may ask fd what has arrived.
+	// connected says that other goroutines may ask fd what has arrived, under the loop's connectedMu.
 	connected bool
 }
 
@@ -51,9 +51,7 @@ type loopConn struct {
 	loop *loop
 	ends [2]loopEnd
 	// dialling is nil unless the broker is being dialled.
-	dialling *dialling
-	// fdMu guards the ends' connected.
-	fdMu                     sync.Mutex
+	dialling                 *dialling
 	slot, serial, timerIndex int32
 	queued                   bool
 }
@@ -176,7 +174,7 @@ func (c *loopConn) sent(to rules.Side, rest []byte, last bool, err error) {
 	// If the other direction is over, the close that follows sends the FIN.
 	if err == nil && last && (!c.flows[to].over() || !c.flows[to.Peer()].eof) {
 		end.written.Add(1)
-		_, _, _ = unix.RawSyscall(unix.SYS_SHUTDOWN, uintptr(end.fd), unix.SHUT_WR, 0) // a failure shows in reading
+		end.fd.closeWrite()
 	}
 	c.wrote(to, err)
 }
@@ -265,8 +263,8 @@ func (c *loopConn) wake() { c.loop.post(c.onTimer) }
 // acked reads the queue before the count, which grows before each write, so a race errs high.
 func (c *loopConn) acked(to rules.Side) (uint64, bool) {
 	end := &c.ends[to]
-	c.fdMu.Lock()
-	defer c.fdMu.Unlock()
+	c.loop.connectedMu.Lock()
+	defer c.loop.connectedMu.Unlock()
 	if !end.connected {
 		return 0, false
 	}
@@ -275,9 +273,9 @@ func (c *loopConn) acked(to rules.Side) (uint64, bool) {
 }
 
 func (c *loopConn) release() {
-	c.fdMu.Lock()
+	c.loop.connectedMu.Lock()
 	c.ends[rules.Client].connected, c.ends[rules.Broker].connected = false, false
-	c.fdMu.Unlock()
+	c.loop.connectedMu.Unlock()
 	for side := range c.ends {
 		end := &c.ends[side]
 		if end.fd != noDescriptor {

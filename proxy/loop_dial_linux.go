@@ -3,7 +3,6 @@ package proxy
 import (
 	"fmt"
 	"os"
-	"slices"
 
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -23,7 +22,12 @@ func (c *loopConn) startDial(data []byte) {
 		return
 	}
 	c.ends[rules.Broker].written.Store(int64(-len(header)))
-	c.dialling = &dialling{route: c.newRoute(), first: slices.Concat(header, data)}
+	d := c.loop.spareDialling
+	if c.loop.spareDialling = nil; d == nil {
+		d = new(dialling)
+	}
+	d.route, d.first = c.newRoute(), append(append(d.first[:0], header...), data...)
+	c.dialling = d
 	c.dial()
 }
 
@@ -96,11 +100,12 @@ func (c *loopConn) tryFirstWrite() bool {
 		return true
 	}
 	c.dialling = nil
-	c.fdMu.Lock()
+	c.loop.connectedMu.Lock()
 	end.connected = true
-	c.fdMu.Unlock()
+	c.loop.connectedMu.Unlock()
 	d.succeeded()
 	c.sent(rules.Broker, rest, false, nil)
+	d.route, c.loop.spareDialling = route{}, d
 	return true
 }
 

@@ -32,8 +32,8 @@ const (
 // loops serves plain TCP with one epoll loop for each core. They start with their first listener.
 type loops struct {
 	all []*loop
-	// listening holds the listeners' sockets, which all loops share.
-	listening []descriptor
+	// listeners counts those served. Each has one loop accept for it, so a connection wakes only that.
+	listeners int
 }
 
 func (g *loops) start(s *Server) error {
@@ -70,7 +70,7 @@ func (g *loops) each(f func(*loop)) {
 
 func (g *loops) stop() { g.each(func(l *loop) { l.stopping = true }) }
 
-// loop owns its connections: but for the inbox and load, only its goroutine touches it.
+// loop owns its connections: but for the last group of fields, only its goroutine touches it.
 type loop struct {
 	server *Server
 	group  *loops
@@ -89,9 +89,12 @@ type loop struct {
 	acceptors    []*acceptor
 	// backlogged counts the bytes kept for slow readers.
 	backlogged int
-	stopping   bool
+	// spareDialling saves garbage, which would stay resident beside idle connections.
+	spareDialling *dialling
+	stopping      bool
 
 	load        atomic.Int32
+	connectedMu sync.Mutex
 	inboxSignal descriptor
 	inboxMu     sync.Mutex
 	inbox       []func()
@@ -121,7 +124,7 @@ func newLoop(s *Server, group *loops, index int) (*loop, error) {
 func (l *loop) run() {
 	l.clock = time.Now()
 	for !l.stopping {
-		events := l.poller.wait(l.nextWake())
+		events := l.nextEvents()
 		l.clock = time.Now()
 		unfinished := l.again
 		l.again = l.spare[:0]
@@ -138,19 +141,18 @@ func (l *loop) run() {
 	l.shutDown()
 }
 
-// nextWake returns how long the loop may sleep.
-func (l *loop) nextWake() time.Duration {
+func (l *loop) nextEvents() []unix.EpollEvent {
 	if len(l.again) > 0 {
-		return 0
+		return l.poller.poll()
 	}
-	due := never
+	due := l.server.since(l.clock) + time.Hour
 	if len(l.timers) > 0 {
-		due = l.timers[0].due
+		due = min(due, l.timers[0].due)
 	}
 	for _, a := range l.acceptors {
 		due = min(due, a.resumeAt)
 	}
-	return min(max(due-l.server.since(l.clock), 0), time.Hour)
+	return l.poller.wait(l.server.epoch.Add(due))
 }
 
 func (l *loop) dispatch(event *unix.EpollEvent) {

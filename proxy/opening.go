@@ -21,8 +21,8 @@ type arrival struct {
 	// dialled is the address that our peer dialled, before any interception, and destination the one
 	// that the device did. They differ behind a load balancer.
 	dialled, destination netip.AddrPort
-	// outgoing is the source of our connection to the broker, where a redirect rule might catch it.
-	outgoing netip.AddrPort
+	// outgoing is our connection to the broker, where a redirect rule might catch it.
+	outgoing span
 	// header is the start of a PROXY header, while awaitingHeader.
 	header                   []byte
 	balanced, awaitingHeader bool
@@ -115,14 +115,14 @@ func (r *relay) open() bool {
 	}
 	info := rules.ConnInfo{ClientAddr: r.client, BrokerName: up.name, Listener: r.listener.name, Link: (*link)(r)}
 	if len(up.brokers) > 0 {
-		info.BrokerAddr = up.likelyAddr()
+		r.broker.Store(up.likelyAddr())
 	} else {
-		info.BrokerAddr = r.arrival.dialled
+		r.broker.Store(&r.arrival.dialled)
 	}
+	info.BrokerAddr = *r.broker.Load()
 	if r.arrival != nil {
 		info.Subject = r.arrival.subject
 	}
-	r.broker = info.BrokerAddr
 	r.inspector = s.engine.Open(r.moment(), info)
 	s.registry.add(r)
 	if r.arrival != nil && r.arrival.wrongSubprotocol {
@@ -202,7 +202,7 @@ func (r *relay) explainEnd(from rules.Side, err error) {
 			if !errors.Is(err, io.EOF) {
 				withError(err)(e)
 			}
-			e.Stringer("broker", r.broker).Str("hint", "if it always does, check the upstream's scheme, client certificate and PROXY header")
+			e.Stringer("broker", r.broker.Load()).Str("hint", "if it always does, check the upstream's scheme, client certificate and PROXY header")
 		})
 	}
 }

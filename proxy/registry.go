@@ -1,9 +1,6 @@
 package proxy
 
-import (
-	"net/netip"
-	"sync"
-)
+import "sync"
 
 // registry lists the connections that the engine knows, oldest first.
 type registry struct {
@@ -38,24 +35,13 @@ func (g *registry) remove(r *relay) {
 	r.prev, r.next = nil, nil
 }
 
-func (g *registry) setBroker(r *relay, addr netip.AddrPort) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	r.broker = addr
-}
-
-type listed struct {
-	*relay
-	brokerAddr netip.AddrPort
-}
-
 // oldest copies little, since connections cannot open or close meanwhile.
-func (g *registry) oldest(limit int) []listed {
+func (g *registry) oldest(limit int) []*relay {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	var list []listed
+	var list []*relay
 	for r := g.first; r != nil && (limit <= 0 || len(list) < limit); r = r.next {
-		list = append(list, listed{r, r.broker})
+		list = append(list, r)
 	}
 	return list
 }

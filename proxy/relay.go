@@ -57,24 +57,26 @@ func (f *flow) over() bool { return f.eof && f.flushed() }
 type relay struct {
 	wires     transport
 	listener  *listener
-	tally     *tally
 	inspector *rules.Conn
 	// arrival is nil for a device that dialled a plain listener itself.
 	arrival *arrival
 	// closing is nil until a side ends or is killed.
 	closing *closing
 	// held has been inspected, and waits for a verdict that needs CONNACK.
-	held []byte
+	held *[]byte
 
 	client netip.AddrPort
-	// broker, prev and next are guarded by the registry.
-	broker     netip.AddrPort
+	// broker points into a list that its connections share, and is set along with inspector.
+	broker atomic.Pointer[netip.AddrPort]
+	// prev and next are guarded by the registry.
 	prev, next *relay
 
 	opened, due instant
 	// bytes and flows are indexed by the sender.
 	bytes [2]atomic.Uint64
 	flows [2]flow
+	// shard picks one of the listener's tallies.
+	shard uint16
 
 	// established says that ConnectTimeout no longer applies, and counted that the client's address
 	// holds a place under ConnectionsPerAddress.
@@ -84,7 +86,7 @@ type relay struct {
 // start takes over a connection that was admitted at now.
 func (r *relay) start(wires transport, l *listener, shard int, client netip.AddrPort) {
 	r.wires, r.listener, r.client = wires, l, client
-	r.tally = &l.tallies[shard%len(l.tallies)]
+	r.shard = uint16(shard % len(l.tallies))
 	r.opened, r.due = r.server().since(wires.now()), never
 }
 
@@ -115,7 +117,7 @@ func (r *relay) forward(from rules.Side, now time.Time, data []byte) {
 	if verdict.Kill {
 		r.kill()
 	} else if verdict.Hold {
-		r.held = bytes.Clone(data[verdict.Cleared:])
+		r.held = new(bytes.Clone(data[verdict.Cleared:]))
 	}
 	if verdict.Cleared == 0 {
 		r.advance(now)
@@ -131,7 +133,7 @@ func (r *relay) forward(from rules.Side, now time.Time, data []byte) {
 func (r *relay) begin(from rules.Side, n int) {
 	r.flows[from].busy = true
 	r.bytes[from].Add(uint64(n))
-	r.tally.bytes[from].Add(uint64(n))
+	r.listener.tallies[r.shard].bytes[from].Add(uint64(n))
 }
 
 // stalled says that the write towards a side has to wait, and its sender with it.
@@ -226,7 +228,7 @@ func (r *relay) releaseHeld() {
 	if r.flows[rules.Client].busy || r.inspector.Holding() {
 		return
 	}
-	held := r.held
+	held := *r.held
 	r.held = nil
 	r.begin(rules.Client, len(held))
 	r.wires.enqueue(rules.Broker, held, false)

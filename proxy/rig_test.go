@@ -263,7 +263,7 @@ func (r *rig) inspect(look func(*relay) bool) bool {
 	if len(open) == 0 {
 		return false
 	}
-	c, result := open[0].relay, make(chan bool, 1)
+	c, result := open[0], make(chan bool, 1)
 	visit := func() { result <- !c.done && look(c) }
 	if s, ok := c.wires.(*stream); ok {
 		s.guarded(visit)

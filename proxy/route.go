@@ -149,12 +149,8 @@ func (w *route) succeeded() {
 	if !b.up() && b.retryAt.Swap(0) != 0 {
 		w.relay.listener.log.Info().Stringer("upstream", b.endpoint).Msg("the broker answers again")
 	}
-	w.relay.setBroker(w.addr())
-}
-
-func (r *relay) setBroker(addr netip.AddrPort) {
-	if addr != r.broker {
-		r.server().registry.setBroker(r, addr)
-		r.inspector.SetBrokerAddr(addr)
+	if r := w.relay; w.addr() != *r.broker.Load() {
+		r.broker.Store(&w.addrs[0])
+		r.inspector.SetBrokerAddr(w.addr())
 	}
 }

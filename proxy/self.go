@@ -11,6 +11,9 @@ import (
 // How long the list of this machine's addresses is trusted.
 const interfacesMaxAge = time.Second
 
+// span is the two ends of a TCP connection.
+type span struct{ source, destination netip.AddrPort }
+
 // self knows the proxy's own addresses, so that it never dials itself.
 type self struct {
 	// bound does not change once the server runs.
@@ -19,8 +22,8 @@ type self struct {
 	mu         sync.Mutex
 	interfaces []netip.Addr
 	listedAt   time.Time
-	// outgoing holds the source and destination of each connection that a redirect rule could bring back.
-	outgoing map[[2]netip.AddrPort]struct{}
+	// outgoing holds the connections that a redirect rule could bring back.
+	outgoing map[span]struct{}
 }
 
 // listensOn reports whether dialling addr would reach one of our listeners.
@@ -68,7 +71,7 @@ func (s *self) listInterfaces() {
 func (s *self) dialsFrom(source, destination netip.AddrPort) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	_, ours := s.outgoing[[2]netip.AddrPort{source, destination}]
+	_, ours := s.outgoing[span{source, destination}]
 	return ours
 }
 
@@ -76,26 +79,25 @@ func (s *self) dialsFrom(source, destination netip.AddrPort) bool {
 // has come back to us is looked up.
 func (r *relay) noteOutgoing(source, broker netip.AddrPort) {
 	r.forgetOutgoing()
-	r.setBroker(broker)
-	r.arrival.outgoing = source
+	r.arrival.outgoing = span{source, broker}
 	s := &r.server().self
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.outgoing == nil {
-		s.outgoing = map[[2]netip.AddrPort]struct{}{}
+		s.outgoing = map[span]struct{}{}
 	}
-	s.outgoing[[2]netip.AddrPort{source, broker}] = struct{}{}
+	s.outgoing[r.arrival.outgoing] = struct{}{}
 }
 
 func (r *relay) forgetOutgoing() {
-	if r.arrival == nil || !r.arrival.outgoing.IsValid() {
+	if r.arrival == nil || r.arrival.outgoing == (span{}) {
 		return
 	}
 	s := &r.server().self
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.outgoing, [2]netip.AddrPort{r.arrival.outgoing, r.broker})
-	r.arrival.outgoing = netip.AddrPort{}
+	delete(s.outgoing, r.arrival.outgoing)
+	r.arrival.outgoing = span{}
 }
 
 func addrPortOf(addr net.Addr) netip.AddrPort {

@@ -114,7 +114,7 @@ func (s *Server) Connections(limit int) []Connection {
 			ConnState:  r.inspector.State(),
 			Listener:   r.listener.name,
 			ClientAddr: r.client,
-			BrokerAddr: r.brokerAddr,
+			BrokerAddr: *r.broker.Load(),
 			Opened:     now.Add(r.opened - s.since(now)),
 			Bytes:      [2]uint64{r.bytes[rules.Client].Load(), r.bytes[rules.Broker].Load()},
 		}

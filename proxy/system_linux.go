@@ -4,10 +4,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
-	"net"
 	"net/netip"
 	"os"
-	"strconv"
 	"syscall"
 	"unsafe"
 
@@ -104,21 +102,22 @@ func (w *inputWaiter) await(s *socket) (data []byte, borrowed *[streamBuffer]byt
 // unacknowledged counts the bytes written to a socket, and its FIN, that the peer has not
 // acknowledged. A reset leaves the count as it was.
 func unacknowledged(fd int) (int, error) {
-	queued, err := unix.IoctlGetUint32(fd, unix.SIOCOUTQ)
-	return int(queued), err
+	var queued int32
+	_, _, errno := unix.RawSyscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCOUTQ, uintptr(unsafe.Pointer(&queued)))
+	return int(queued), syscallError("ioctl", errno)
 }
 
 func setTransparent(fd int, v6 bool) error {
 	if v6 {
-		return os.NewSyscallError("setsockopt", unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_TRANSPARENT, 1))
+		return descriptor(fd).setOption(unix.SOL_IPV6, unix.IPV6_TRANSPARENT)
 	}
-	return os.NewSyscallError("setsockopt", unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_TRANSPARENT, 1))
+	return descriptor(fd).setOption(unix.SOL_IP, unix.IP_TRANSPARENT)
 }
 
 // prepareSource readies a socket for binding to a source address. Leaving the port to connect lets one
 // port serve several brokers; a kernel that cannot still works.
 func prepareSource(fd int, v6, transparent bool) error {
-	_ = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1)
+	_ = descriptor(fd).setOption(unix.SOL_IP, unix.IP_BIND_ADDRESS_NO_PORT)
 	if transparent {
 		return setTransparent(fd, v6)
 	}
@@ -133,8 +132,7 @@ func originalDestination(fd int, v6 bool) netip.AddrPort {
 		if err != nil {
 			return netip.AddrPort{}
 		}
-		port := binary.BigEndian.Uint16(binary.NativeEndian.AppendUint16(nil, info.Addr.Port))
-		return addrPortFrom(&unix.SockaddrInet6{Addr: info.Addr.Addr, Port: int(port), ZoneId: info.Addr.Scope_id})
+		return (*sockaddr)(&info.Addr).addrPort()
 	}
 	info, err := unix.GetsockoptIPv6Mreq(fd, unix.SOL_IP, unix.SO_ORIGINAL_DST)
 	if err != nil {
@@ -149,75 +147,4 @@ func ephemeralPorts() int {
 		_, _ = fmt.Sscan(string(text), &low, &high)
 	}
 	return high - low + 1
-}
-
-func addrPortFrom(addr unix.Sockaddr) netip.AddrPort {
-	switch addr := addr.(type) {
-	case *unix.SockaddrInet4:
-		return netip.AddrPortFrom(netip.AddrFrom4(addr.Addr), uint16(addr.Port))
-	case *unix.SockaddrInet6:
-		ip := netip.AddrFrom16(addr.Addr).Unmap()
-		if addr.ZoneId != 0 {
-			ip = ip.WithZone(strconv.Itoa(int(addr.ZoneId)))
-		}
-		return netip.AddrPortFrom(ip, uint16(addr.Port))
-	}
-	return netip.AddrPort{}
-}
-
-func sockaddrFrom(addr netip.AddrPort) unix.Sockaddr {
-	ip := addr.Addr()
-	if ip.Is4() {
-		return &unix.SockaddrInet4{Addr: ip.As4(), Port: int(addr.Port())}
-	}
-	var zone int
-	if ip.Zone() != "" {
-		if device, err := net.InterfaceByName(ip.Zone()); err == nil {
-			zone = device.Index
-		} else {
-			zone, _ = strconv.Atoi(ip.Zone())
-		}
-	}
-	return &unix.SockaddrInet6{Addr: ip.As16(), Port: int(addr.Port()), ZoneId: uint32(zone)}
-}
-
-// descriptor is a socket that the net package does not know.
-type descriptor int32
-
-func (d descriptor) localAddr() netip.AddrPort {
-	addr, _ := unix.Getsockname(int(d))
-	return addrPortFrom(addr)
-}
-
-func (d descriptor) originalDestination() netip.AddrPort {
-	return originalDestination(int(d), d.localAddr().Addr().Is6())
-}
-
-// close cannot block, since no socket of ours lingers.
-func (d descriptor) close() { _, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(d), 0, 0) }
-
-// startConnect returns a socket that is connecting along a route.
-func startConnect(way *route) (descriptor, error) {
-	family := unix.AF_INET6
-	if way.addr().Addr().Is4() {
-		family = unix.AF_INET
-	}
-	fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return -1, os.NewSyscallError("socket", err)
-	}
-	err = os.NewSyscallError("setsockopt", unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1))
-	if err == nil && way.source.IsValid() {
-		if err = prepareSource(fd, way.source.Is6(), way.transparent); err == nil {
-			err = os.NewSyscallError("bind", unix.Bind(fd, sockaddrFrom(netip.AddrPortFrom(way.source, 0))))
-		}
-	}
-	if err == nil {
-		if err = unix.Connect(fd, sockaddrFrom(way.addr())); err == nil || err == unix.EINPROGRESS { //nolint:errorlint // a bare Errno
-			return descriptor(fd), nil
-		}
-		err = os.NewSyscallError("connect", err)
-	}
-	descriptor(fd).close()
-	return -1, err
 }

@@ -39,7 +39,7 @@ func (p *peer) deafen() {
 
 func (r *rig) awaitDelivered(to rules.Side, want int) {
 	r.t.Helper()
-	oldest := (*link)(r.server.registry.oldest(1)[0].relay)
+	oldest := (*link)(r.server.registry.oldest(1)[0])
 	r.await(fmt.Sprint(want, " bytes delivered"), func() bool {
 		got, known := oldest.Delivered(to)
 		return known && got == uint64(want)
@@ -62,7 +62,7 @@ func TestLinkCountsWhatTCPAcknowledged(t *testing.T) {
 		r.await("the FIN", func() bool { return r.inspect(func(c *relay) bool { return c.flows[rules.Broker].over() }) })
 		r.awaitDelivered(rules.Client, len(connack))
 
-		gone := (*link)(r.server.registry.oldest(1)[0].relay)
+		gone := (*link)(r.server.registry.oldest(1)[0])
 		r.server.Close()
 		_, known := gone.Delivered(rules.Client)
 		assert.False(t, known, "a closed descriptor is not asked")

@@ -69,12 +69,12 @@ func (u *upstream) plain() bool {
 }
 
 // likelyAddr is the broker that findings name until one has been dialled.
-func (u *upstream) likelyAddr() netip.AddrPort {
+func (u *upstream) likelyAddr() *netip.AddrPort {
 	best := max(slices.IndexFunc(u.brokers, (*broker).up), 0)
 	if addrs := *u.brokers[best].addrs.Load(); len(addrs) > 0 {
-		return addrs[0]
+		return &addrs[0]
 	}
-	return netip.AddrPort{}
+	return new(netip.AddrPort)
 }
 
 // order returns the brokers as one connection should try them.
