@@ -1,6 +1,7 @@
 package model
 
 import (
+	"bytes"
 	"strconv"
 	"time"
 
@@ -33,6 +34,8 @@ type server struct {
 	// cuts holds the time for which each node cannot reach it.
 	cuts  []span
 	nodes []*node
+	// released holds the record of each claim, in their true order.
+	released [][]byte
 }
 
 func newServer(t *Trial) *server {
@@ -129,9 +132,17 @@ func (n *node) clock() time.Time { return n.trial.now().Add(n.skew) }
 
 // Claim implements rules.Store.
 func (n *node) Claim(key string, loaded func([]byte, bool)) func([]byte) {
-	ticket, answers := n.shared.Claim(n.clock(), key, loaded)
+	turn := len(n.released)
+	n.released = append(n.released, nil)
+	ticket, answers := n.shared.Claim(n.clock(), key, func(record []byte, current bool) {
+		if current && record != nil && !bytes.Equal(record, n.released[turn-1]) {
+			n.trial.Misled = true
+		}
+		loaded(record, current)
+	})
 	n.deliver(answers)
 	return func(record []byte) {
+		n.released[turn] = record
 		n.shared.Release(ticket, record)
 		n.plan()
 	}

@@ -55,7 +55,7 @@ func TestLegalTrafficIsNeverCertain(t *testing.T) {
 			legal := MeasureLegal(run.setup, *firstSeed, *histories*run.percent/100)
 			t.Logf("within the assumptions: %s\noutside them: %s", &legal.Inside, &legal.Outside)
 			for _, trial := range legal.Accused {
-				t.Errorf("legal traffic got a certain finding:\n%s", trial.Transcript())
+				t.Errorf("legal traffic got a certain finding, or a stale record passed for current:\n%s", trial.Transcript())
 			}
 			if run.setup.Unique {
 				assert.LessOrEqual(t, legal.Inside.Percent(resendRule), 1.0, "percent of legal histories under suspicion")

@@ -54,7 +54,7 @@ func (t *Tally) String() string {
 type Legal struct {
 	// Inside labels the histories that keep the assumptions, and Outside the rest.
 	Inside, Outside Tally
-	// Accused holds the first few trials of Inside that got a certain finding.
+	// Accused holds the first few trials of Inside that got a certain finding, or were Misled.
 	Accused []*Trial
 }
 
@@ -80,6 +80,9 @@ func MeasureLegal(setup Setup, first uint64, histories int) (legal Legal) {
 }
 
 func (t *Trial) labels() (labels []string, accused bool) {
+	if t.Misled {
+		labels, accused = append(labels, "STALE RECORD CALLED CURRENT"), true
+	}
 	for _, f := range t.Findings {
 		labels = append(labels, f.Rule)
 		if f.Confidence == rules.Certain {

@@ -68,6 +68,8 @@ type Trial struct {
 	Findings []rules.Finding
 	// Outside names the assumption that the history breaks, if any.
 	Outside world.Assumption
+	// Misled says that the store called a record current that was not the last connection's.
+	Misled bool
 
 	noWait bool
 	agenda world.Agenda

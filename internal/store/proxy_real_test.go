@@ -172,3 +172,16 @@ func TestAStalledOrDeadStoreHoldsNothingUp(t *testing.T) {
 		})
 	}
 }
+
+func TestACrashOnTheSameMachineCostsNoLease(t *testing.T) {
+	if processTable() == "" {
+		testbed.Missing(t, "Linux")
+	}
+	f := newFleet(t)
+	crashed := f.startProxy()
+	crashed.Kill()
+	crashed.Wait()
+	a, b := f.startProxy(), f.startProxy()
+	a.leaveOwed().close()
+	b.expectKill()
+}

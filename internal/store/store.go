@@ -9,6 +9,8 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"os"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -57,8 +59,9 @@ func New(options Options) (*Store, error) {
 	s := &Store{
 		log:  options.Log.With().Str("store", option.InitAddress[0]).Logger(),
 		wake: make(chan struct{}, 1),
-		node: handover.NewNode(rand.Text(), options.Lease, options.Queue),
+		node: handover.NewNode(nodeID(os.Getpid()), options.Lease, options.Queue),
 	}
+	s.node.Exited = hasExited
 	s.server = &redis{option: option, prefix: options.Prefix, ttl: milliseconds(options.TTL), asked: s.asked}
 	_, _ = rand.Read(s.server.seed[:]) // It never fails.
 	return s, nil
@@ -71,7 +74,10 @@ func (s *Store) Start(setSeed func(seed [16]byte)) {
 	var ctx context.Context
 	ctx, s.abort = context.WithCancel(context.Background())
 	s.setSeed, s.done = setSeed, make(chan struct{})
-	s.exchange(ctx)
+	// The second round evicts a crashed predecessor, so that the break lies before any connection.
+	if s.exchange(ctx); s.lastError == nil {
+		s.exchange(ctx)
+	}
 	go s.run(ctx)
 }
 
@@ -97,8 +103,18 @@ func (s *Store) update(change func() []handover.Answer) {
 	default:
 	}
 	for _, answer := range answers {
-		answer.Deliver()
+		s.deliver(answer)
 	}
+}
+
+// deliver runs the engine, whose panic must cost one connection and not the process.
+func (s *Store) deliver(answer handover.Answer) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			s.log.Error().Str("panic", fmt.Sprint(cause)).Bytes("stack", debug.Stack()).Msg("a connection's last verdicts were lost")
+		}
+	}()
+	answer.Deliver()
 }
 
 func (s *Store) tell(change func()) {

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"net"
+	"os"
+	"os/exec"
 	"testing"
 	"time"
 
@@ -71,9 +73,20 @@ func TestAServerThatHangsUpFailsClaimsAtOnce(t *testing.T) {
 	assert.True(t, answered)
 	release([]byte("record"))
 
+	s.Claim("dev2", func([]byte, bool) { panic("engine bug") })
+
 	require.ErrorContains(t, s.Close(context.Background()), "1 records unwritten")
 	assert.False(t, s.Stats().Up)
-	assert.EqualValues(t, 1, s.Stats().Failed)
+	assert.EqualValues(t, 2, s.Stats().Failed)
+	assert.Contains(t, log.String(), "engine bug")
 	assert.Contains(t, log.String(), "the store failed")
 	assert.NotContains(t, log.String(), "hunter2")
+}
+
+func TestOnlyANeighbourIsKnownToHaveExited(t *testing.T) {
+	gone := exec.Command(os.Args[0], "-test.run=^$")
+	require.NoError(t, gone.Run())
+	assert.Equal(t, processTable() != "", hasExited(nodeID(gone.Process.Pid)))
+	assert.False(t, hasExited("elsewhere"+nodeID(gone.Process.Pid)))
+	assert.False(t, hasExited(nodeID(os.Getpid())))
 }
