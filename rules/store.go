@@ -137,7 +137,9 @@ func (c *Conn) applyStore() bool {
 		s.restore(c.engine, record, c.seed)
 	}
 	if !current || !usable {
-		s.doubt()
+		if s.doubt(); s.book != nil {
+			s.book.subscriptions = nil
+		}
 	}
 	return current
 }
