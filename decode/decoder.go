@@ -91,6 +91,9 @@ func (d *Decoder) Next(data []byte, p *Packet) (int, Event) {
 	if d.held != nil {
 		return d.resumeHeader(data, p)
 	}
+	if size := d.common(data, p); size > 0 {
+		return size, Done
+	}
 	size := d.parseHeader(data, d.Version, p)
 	if size > len(data) {
 		d.hold(data)
@@ -124,7 +127,7 @@ func (d *Decoder) parseHeader(data []byte, version Version, p *Packet) int {
 	if width == 0 {
 		return len(data) + 1
 	}
-	*p = Packet{Type: Type(data[0] >> 4), Flags: Flags(data[0] & 0x0f), Version: version}
+	p.start(data[0], version)
 	if width < 0 {
 		p.Fault = Fault{Code: VarintTooLong, Field: FieldRemainingLength, Offset: 1}
 		return 1 + maxVarintBytes

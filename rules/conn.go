@@ -14,7 +14,7 @@ type Conn struct {
 	// may touch this one's book. What an idle connection does not need hangs from a pointer.
 	mu     sync.Mutex
 	engine *Engine
-	info   ConnInfo
+	info   *origin
 	serial uint64
 	seed   uint64
 
@@ -45,6 +45,13 @@ type Conn struct {
 	facts    facts
 	// farewell is the reason code of a kill, and 0 before one.
 	farewell uint8
+}
+
+// origin is what a Conn keeps of its ConnInfo. No ordinary packet reads it, so it is kept apart.
+type origin struct {
+	ClientAddr, BrokerAddr        netip.AddrPort
+	BrokerName, Listener, Subject string
+	Link                          Link
 }
 
 // phase is how far the handshake has come.

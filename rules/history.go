@@ -80,7 +80,7 @@ func (h *history) push(e *Engine) *settled {
 }
 
 func (h *history) grow(e *Engine) {
-	size := min(max(2, 2*len(h.ring)), e.limits.History)
+	size := min(max(1, 2*len(h.ring)), e.limits.History)
 	if e.sessions.reserve(size-len(h.ring), len(h.ring), false) {
 		h.ring, h.next = append(make([]settled, 0, size), h.ring...)[:size], h.count
 	}

@@ -207,10 +207,9 @@ func (c *Conn) admit(l *ledger, ev *event, earlier *trace) {
 		return
 	}
 	l.visit.turns++
-	*m = message{
-		trace: trace{content: ev.content, clock: ev.at.clock, frame: ev.at.frame, id: ev.id, marks: c.firstMarks(l, ev)},
-		turn:  l.visit.turns, items: ev.items, kind: ev.kind, wants: ev.ack(),
-	}
+	// In place: a literal would be built aside and copied. The table sets the links.
+	m.content, m.clock, m.frame, m.id, m.marks = ev.content, ev.at.clock, ev.at.frame, ev.id, c.firstMarks(l, ev)
+	m.turn, m.items, m.kind, m.wants = l.visit.turns, ev.items, ev.kind, ev.ack()
 	if earlier != nil {
 		m.serial, m.frame = earlier.serial, earlier.frame
 		m.marks = m.marks&^firstDup | earlier.marks&(firstDup|hadPubrec) | resent | inDoubt

@@ -171,11 +171,11 @@ func (x *inspection) describe(from Side) {
 		x.counts.add(p.Type)
 	}
 	x.named, x.badText = false, false
-	x.event = event{
-		at: c.now, end: s.offset, number: c.streams[Client].packets + c.streams[Broker].packets,
-		id: p.ID, from: from, kind: p.Type, flags: p.Flags, code: p.ReasonCode,
-		hasKind: true, early: c.phase == awaiting,
-	}
+	// In place: a literal would be built aside and copied.
+	x.event = event{}
+	x.at, x.end, x.number = c.now, s.offset, c.streams[Client].packets+c.streams[Broker].packets
+	x.id, x.from, x.kind, x.flags, x.code = p.ID, from, p.Type, p.Flags, p.ReasonCode
+	x.hasKind, x.early = true, c.phase == awaiting
 	switch p.Type {
 	case decode.Publish:
 		x.hasID = p.Flags.QoS() > 0 && (p.Readable() || p.ID != 0)

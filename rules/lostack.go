@@ -6,8 +6,8 @@ import (
 	"github.com/mqttwarden/mqttwarden/decode"
 )
 
-// longestUnconfirmed bounds the search for each new message. A connection with more old PUBACKs than
-// this asks its Link once, which then covers all but the latest.
+// longestUnconfirmed bounds the search for each new message. A connection with more unconfirmed PUBACKs
+// than this asks its Link once the oldest is overdue, which then covers all but the latest.
 const longestUnconfirmed = 128
 
 // lostAck returns a settled message with this content whose PUBACK passed us and did not arrive. It
@@ -48,7 +48,7 @@ func (c *Conn) overdueAck(l *ledger, ev *event) (found *settled) {
 			break
 		}
 		matches := s.content == ev.content && s.ackEnd != 0
-		if !asked && (matches || place-v.confirmed >= longestUnconfirmed) {
+		if !asked && (matches || h.total-v.confirmed > longestUnconfirmed) {
 			asked = true
 			if c.confirmAcks(l, ev.from); v.confirmed > place {
 				place = v.confirmed - 1

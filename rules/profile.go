@@ -148,7 +148,7 @@ func compileGlobs(globs []string) (*regexp.Regexp, error) {
 }
 
 // match returns the profile for a connection. With no names, overrides by name are passed over.
-func (s *policySet) match(info *ConnInfo, names *hello) *profile {
+func (s *policySet) match(info *origin, names *hello) *profile {
 	for i := range s.overrides {
 		if o := &s.overrides[i]; o.matchesOrigin(info) && o.matchesNames(names) {
 			return o.profile
@@ -157,7 +157,7 @@ func (s *policySet) match(info *ConnInfo, names *hello) *profile {
 	return s.base
 }
 
-func (o *override) matchesOrigin(info *ConnInfo) bool {
+func (o *override) matchesOrigin(info *origin) bool {
 	addr := info.ClientAddr.Addr().Unmap().WithZone("")
 	return (len(o.listeners) == 0 || slices.Contains(o.listeners, info.Listener)) &&
 		(len(o.networks) == 0 || slices.ContainsFunc(o.networks, func(n netip.Prefix) bool { return n.Contains(addr) }))
@@ -201,10 +201,10 @@ func (c *Conn) applyPolicy(set *policySet) {
 	if c.hello.readable {
 		names = &c.hello
 	}
-	c.policies, c.claimed = set, set.match(&c.info, names)
+	c.policies, c.claimed = set, set.match(c.info, names)
 	c.profile = c.claimed
 	if c.phase != accepted {
-		c.profile = set.match(&c.info, nil)
+		c.profile = set.match(c.info, nil)
 	}
 }
 

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"bytes"
+	"encoding/binary"
 	"unicode/utf8"
 )
 
@@ -25,13 +26,23 @@ var byteTraits = func() (table [256]traits) {
 
 func traitsOf(text []byte) traits {
 	var found traits
-	for _, b := range text {
+	rest := text
+	for len(rest) >= 8 && ordinary(binary.LittleEndian.Uint64(rest)) {
+		rest = rest[8:]
+	}
+	for _, b := range rest {
 		found |= byteTraits[b]
 	}
 	if found&badUTF8 != 0 && utf8.Valid(text) {
 		found &^= badUTF8
 	}
 	return found
+}
+
+// ordinary reports whether eight bytes are all ASCII from "," up, and so have no traits.
+func ordinary(word uint64) bool {
+	const each = 0x0101010101010101
+	return (word|(word-each*','))&(each*0x80) == 0
 }
 
 var (
