@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/internal/config"
+	"github.com/mqttwarden/mqttwarden/internal/evidence"
 	"github.com/mqttwarden/mqttwarden/internal/terminal"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -111,7 +112,7 @@ func TestAFailedWriteIsAnError(t *testing.T) {
 }
 
 func TestTheTrailIsOffUnlessSomethingNeedsIt(t *testing.T) {
-	for settings, want := range map[string]int{"": 0, "verbose: yes\nformat: json": 0, "verbose: yes\nlimits: {trail: 4}": 4, "evidence: '" + t.TempDir() + "'\nlimits: {trail: 4}": 16} {
+	for settings, want := range map[string]int{"": 0, "verbose: yes\nformat: json": 0, "verbose: yes\nlimits: {trail: 4}": 4, "evidence: '" + t.TempDir() + "'\nlimits: {trail: 4}": evidence.Trail} {
 		o := open(t, settings, Options{})
 		assert.Equal(t, want, o.EngineOptions().Trail, settings)
 		require.NoError(t, o.Close(t.Context()))
