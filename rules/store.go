@@ -137,9 +137,7 @@ func (c *Conn) applyStore() bool {
 		s.restore(c.engine, record, c.seed)
 	}
 	if !current || !usable {
-		if s.doubt(); s.book != nil {
-			s.book.subscriptions = nil
-		}
+		s.doubt()
 	}
 	return current
 }

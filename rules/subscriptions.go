@@ -149,6 +149,10 @@ var _ = observe(check{on: on(decode.Suback, decode.Unsuback), versions: allKnown
 	if i < 0 {
 		return
 	}
+	// While a Store is awaited there is no table to take the answer, and a later one would lack it.
+	if c.book == nil {
+		c.ownTerms().flags |= requestLost
+	}
 	c.startSubscriptions()
 	queue, table := c.terms.requests, c.sessionSubscriptions()
 	if table != nil && !table.spoiled {

@@ -57,6 +57,7 @@ func TestLegalTrafficIsNeverCertain(t *testing.T) {
 			for _, trial := range legal.Accused {
 				t.Errorf("legal traffic got a certain finding, or a stale record passed for current:\n%s", trial.Transcript())
 			}
+			assert.Zero(t, legal.Inside.Percent("unsubscribed-delivery"), "the broker delivers only what was subscribed to")
 			if run.setup.Unique {
 				assert.LessOrEqual(t, legal.Inside.Percent(resendRule), 1.0, "percent of legal histories under suspicion")
 			}
