@@ -64,7 +64,7 @@ func (i *inference) stated(connect []byte) {
 }
 
 func (i *inference) vote(v3, v5 shadowReading) {
-	version := decode.UnknownVersion
+	var version decode.Version
 	switch {
 	case i.votes >= enoughVotes:
 		return

@@ -76,7 +76,8 @@ func (m *mqttStream) handle(e event) stream {
 	}
 	a := m.flow.a
 	m.held.push(a, e)
-	for len(m.held.events) > 0 && m.resume(e.kind == flushEvent || e.kind == closeEvent || m.held.full(a)) {
+	for decided := true; decided && len(m.held.events) > 0; {
+		decided = m.resume(e.kind == flushEvent || e.kind == closeEvent || m.held.full(a))
 	}
 	m.held.keep()
 	return m

@@ -85,6 +85,8 @@ func (o *opening) silentClient(request, reply *run, final bool) (next stream, de
 		return nil, false
 	case len(reply.data) == 0:
 		return nil, true
+	case o.carriers&overTLS != 0:
+		return o.midStream(), true // The client's records may have stayed shut.
 	case o.expectsMQTT() && decode.Type(reply.data[0]>>4) == decode.Connack:
 		return openMQTT(o.route, false), true
 	}
@@ -143,7 +145,7 @@ func (o *opening) tryHTTP(request, reply *run) (stream, guess) {
 	if offer.Upgrade && err == nil && answerSize == 0 && !reply.final {
 		return nil, tooSoon
 	}
-	if unseen := answerSize == 0 && reply.broken; !offer.Upgrade || !answer.Upgrade && !unseen {
+	if unseen := answerSize == 0 && err == nil && !reply.ended; !offer.Upgrade || !answer.Upgrade && !unseen {
 		if o.fromStart && o.carriers == 0 && o.expectsMQTT() {
 			return openMQTT(o.route, false), yes
 		}

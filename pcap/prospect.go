@@ -41,7 +41,7 @@ func (p *prospect) handle(e event) stream {
 		p.sample = bytes.Clone(e.data[:min(len(e.data), 8)])
 	}
 	p.held.push(a, e)
-	final := e.kind == flushEvent || e.kind == closeEvent || p.held.full(a)
+	final := e.kind == flushEvent || e.kind == closeEvent || p.full()
 	for p.examined < len(p.held.events) {
 		next, result := p.examine(final)
 		if result == yes {
@@ -57,17 +57,24 @@ func (p *prospect) handle(e event) stream {
 			return p.held.replay(a, p.open())
 		}
 	}
-	if e.kind == closeEvent || p.fromStart && p.held.full(a) {
-		return p.held.replay(a, p.giveUp())
+	if e.kind == closeEvent || p.fromStart && p.full() {
+		p.giveUp()
+		return p.held.replay(a, nil)
 	}
-	if p.held.full(a) {
+	if p.full() {
 		p.letGo()
 	}
 	p.held.keep()
 	return p
 }
 
-func (p *prospect) giveUp() stream {
+// full leaves half of the budget to the flows that are known to be MQTT.
+func (p *prospect) full() bool {
+	a := p.flow.a
+	return p.held.full(a) || a.held > a.options.Limits.HeldBytes/2
+}
+
+func (p *prospect) giveUp() {
 	switch {
 	case p.sample == nil:
 	case p.expectsMQTT():
@@ -75,7 +82,6 @@ func (p *prospect) giveUp() stream {
 	default:
 		p.flow.a.countOther(p.route, p.sample)
 	}
-	return nil
 }
 
 // examine looks at the next event. With yes it returns the layer that takes over, which may be none.
@@ -105,7 +111,8 @@ func (p *prospect) examine(final bool) (stream, guess) {
 	case result == tooSoon, framed == tooSoon && (result == no || offset > 0):
 		return nil, tooSoon
 	case result == no && fresh && p.fromStart:
-		return p.giveUp(), yes
+		p.giveUp()
+		return nil, yes
 	case result == no:
 		p.searched += len(e.data)
 	default:

@@ -93,8 +93,9 @@ func (t *tlsStream) handle(e event) stream {
 		if !t.opened {
 			return t.giveUp(e)
 		}
-		fallthrough
+		t.emit(e)
 	default:
+		t.admitLosses(e.at)
 		t.emit(e)
 	}
 	switch {
@@ -133,6 +134,16 @@ func (t *tlsStream) miss(e event, records uint64) {
 	// Before any record has fitted, the next one's number shows whether data was lost.
 	if h.proven || t.opened && h.failures > maxFailures || !t.flow.half[e.from].seen {
 		t.emit(e.gap(0))
+	}
+}
+
+// admitLosses reports a gap in a direction that has missed records, and has had none since to show
+// whether they held data.
+func (t *tlsStream) admitLosses(at moment) {
+	for from := range direction(2) {
+		if h := &t.half[from]; t.opened && !h.proven && h.slack > 0 {
+			t.emit(event{kind: gapEvent, from: from, at: at})
+		}
 	}
 }
 
@@ -219,6 +230,9 @@ func (t *tlsStream) decrypt(e event, record []byte) {
 		h.failures++
 		if h.proven || h.keys == nil || t.hello.version != tls.VersionTLS13 || t.opened && h.failures > maxFailures {
 			t.miss(e, 1)
+		}
+		if t.hello.version != tls.VersionTLS13 && record[0] == recordData {
+			t.admitLosses(e.at)
 		}
 		return
 	}

@@ -56,7 +56,8 @@ func (w *wsStream) handle(e event) stream {
 		w.apply(e)
 	} else {
 		w.held.push(a, e)
-		for len(w.held.events) > 0 && w.resume(e.kind == flushEvent || e.kind == closeEvent || w.held.full(a) || w.inner == nil) {
+		for decided := true; decided && len(w.held.events) > 0; {
+			decided = w.resume(e.kind == flushEvent || e.kind == closeEvent || w.held.full(a) || w.inner == nil)
 		}
 		w.held.keep()
 	}

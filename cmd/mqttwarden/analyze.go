@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -22,6 +23,8 @@ const (
 	statusFindings = exitStatus(1)
 	// interruptedDelivery is how long the sinks still get after Ctrl-C.
 	interruptedDelivery = 3 * time.Second
+	// gcPercent keeps the heap near what is live. That costs little, since a frame allocates nothing.
+	gcPercent = 40
 )
 
 var _ = register(func() *cli.Command {
@@ -68,6 +71,9 @@ func runAnalyze(c *cli.Context) error {
 	}
 	if a.cfg, err = loadConfig(c); err != nil {
 		return err
+	}
+	if os.Getenv("GOGC") == "" {
+		defer debug.SetGCPercent(debug.SetGCPercent(gcPercent))
 	}
 	a.log, a.bar = newLogger(c, a.cfg), newProgressBar(c.App.ErrWriter)
 	options := pcap.Options{
