@@ -27,7 +27,7 @@ const (
 	gcPercent = 40
 )
 
-var _ = register(func() *cli.Command {
+func analyzeCommand() *cli.Command {
 	const results, limits = "Results", "Limits"
 	defaults := pcap.DefaultLimits()
 	return &cli.Command{
@@ -50,7 +50,7 @@ var _ = register(func() *cli.Command {
 		),
 		Action: runAnalyze,
 	}
-})
+}
 
 // analysis is one run of the command.
 type analysis struct {

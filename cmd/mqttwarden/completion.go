@@ -18,7 +18,7 @@ var completionTemplates embed.FS
 
 var shells = []string{"bash", "zsh", "fish"}
 
-var _ = register(func() *cli.Command {
+func completionCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "completion",
 		Usage:       "write the completions for bash, zsh or fish",
@@ -26,7 +26,7 @@ var _ = register(func() *cli.Command {
 		Description: "To try them in bash or zsh: source <(mqttwarden completion SHELL)",
 		Action:      writeCompletions,
 	}
-})
+}
 
 // completion is what a shell can offer after some words.
 type completion struct {

@@ -14,7 +14,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/terminal"
 )
 
-var _ = register(func() *cli.Command {
+func configCommand() *cli.Command {
 	return &cli.Command{
 		Name:   "config",
 		Usage:  "check a config file",
@@ -31,7 +31,7 @@ var _ = register(func() *cli.Command {
 			Action: checkConfig,
 		}},
 	}
-})
+}
 
 func checkConfig(c *cli.Context) error {
 	paths := c.Args().Slice()

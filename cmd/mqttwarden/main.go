@@ -2,14 +2,12 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -29,14 +27,6 @@ func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
 
 // statusFailed is the exit status of any other error.
 const statusFailed = 2
-
-var commands []func() *cli.Command
-
-// register adds a command. Each file of a command calls it once.
-func register(command func() *cli.Command) bool { //nolint:unparam // the result lets a declaration call it
-	commands = append(commands, command)
-	return true
-}
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -76,15 +66,11 @@ func newApp() *cli.App {
 		OnUsageError:              usageError,
 		ExitErrHandler:            func(*cli.Context, error) {}, // run decides the status
 		DisableSliceFlagSeparator: true,                         // a sink's URL may hold commas
+		Commands: []*cli.Command{
+			proxyCommand(), analyzeCommand(), rulesCommand(), configCommand(), testSinkCommand(),
+			completionCommand(), manCommand(), versionCommand(),
+		},
 	}
-	for _, command := range commands {
-		app.Commands = append(app.Commands, command())
-	}
-	// The commands of daily use come first in the help.
-	rank := func(c *cli.Command) uint {
-		return uint(slices.Index([]string{"proxy", "analyze", "rules", "config", "test-sink"}, c.Name))
-	}
-	slices.SortStableFunc(app.Commands, func(a, b *cli.Command) int { return cmp.Compare(rank(a), rank(b)) })
 	explainUsageErrors(app.Commands)
 	return app
 }

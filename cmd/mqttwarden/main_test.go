@@ -137,7 +137,7 @@ func TestRulesShowsTheActionInForce(t *testing.T) {
 	assert.Len(t, decoded[[]explain.Rule](t, "rules"), len(rules.All()))
 
 	resend := decoded[explain.Rule](t, "rules", "resend-new-id", "--config", file)
-	assert.Equal(t, []any{"flag", true, "kill", "0s"}, []any{resend.Action, resend.WouldKill, resend.ConfiguredAction, resend.After})
+	assert.Equal(t, []any{"kill", true, "0s"}, []any{resend.Action, resend.WouldKill, resend.After})
 
 	text := strings.Join(strings.Fields(outputOf(t, "rules", "Second-Connect", "--config", file)), " ")
 	rule, _ := rules.Lookup("second-connect")

@@ -8,7 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 )
 
-var _ = register(func() *cli.Command {
+func manCommand() *cli.Command {
 	return &cli.Command{
 		Name:   "man",
 		Usage:  "write the manual page, in roff",
@@ -18,7 +18,7 @@ var _ = register(func() *cli.Command {
 			return err
 		},
 	}
-})
+}
 
 // commandPath is a command with the words that lead to it, such as "config check".
 type commandPath struct {

@@ -15,7 +15,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/node"
 )
 
-var _ = register(func() *cli.Command {
+func proxyCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "proxy",
 		Usage:     "stand between devices and their broker, and flag or kill the faulty ones",
@@ -26,7 +26,7 @@ var _ = register(func() *cli.Command {
 		Before: noArguments,
 		Action: runProxy,
 	}
-})
+}
 
 func runProxy(c *cli.Context) error {
 	// A reader of our output that goes away must not take the fleet's connections with it.

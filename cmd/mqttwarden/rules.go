@@ -23,7 +23,7 @@ var (
 	rulesFormats = []string{"text", "json"}
 )
 
-var _ = register(func() *cli.Command {
+func rulesCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "rules",
 		Usage:     "list the rules with the action in force, or explain one",
@@ -33,7 +33,7 @@ var _ = register(func() *cli.Command {
 		Flags:  settingFlags(settingGroup{settings: []setting{configFile, modeFlag, rulesFormat}}),
 		Action: showRules,
 	}
-})
+}
 
 func showRules(c *cli.Context) error {
 	if c.NArg() > 1 {

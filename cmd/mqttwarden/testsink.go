@@ -14,7 +14,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/terminal"
 )
 
-var _ = register(func() *cli.Command {
+func testSinkCommand() *cli.Command {
 	others := func(s setting) bool { return !slices.Contains([]string{"config", "sink", "sensor"}, s.flag) }
 	return &cli.Command{
 		Name:      "test-sink",
@@ -25,7 +25,7 @@ var _ = register(func() *cli.Command {
 		Flags:  settingFlags(settingGroup{settings: slices.DeleteFunc(allSettings(), others)}),
 		Action: testSinks,
 	}
-})
+}
 
 func testSinks(c *cli.Context) error {
 	if c.Args().Present() {

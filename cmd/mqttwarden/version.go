@@ -7,12 +7,12 @@ import (
 	"github.com/urfave/cli/v2"
 )
 
-var _ = register(func() *cli.Command {
+func versionCommand() *cli.Command {
 	return &cli.Command{Name: "version", Hidden: true, Action: func(c *cli.Context) error {
 		cli.ShowVersion(c)
 		return nil
 	}}
-})
+}
 
 // version is set by the linker, with -X main.version=1.2.3.
 var version string

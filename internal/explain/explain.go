@@ -23,21 +23,19 @@ type Page interface {
 type Rule struct {
 	ID       string `json:"id"`
 	Severity string `json:"severity"`
-	// Action and WouldKill are what a certain finding of the rule would say.
-	Action    string `json:"action"`
-	WouldKill bool   `json:"would_kill,omitempty"`
-	// ConfiguredAction is the action before the mode has its say.
-	ConfiguredAction string     `json:"configured_action"`
-	DefaultAction    string     `json:"default_action"`
-	Mode             string     `json:"mode"`
-	After            string     `json:"after,omitempty"`
-	Allow            string     `json:"allow,omitempty"`
-	Overrides        []string   `json:"overrides,omitempty"`
-	Summary          string     `json:"summary"`
-	Why              string     `json:"why"`
-	Cause            string     `json:"cause"`
-	Fix              string     `json:"fix"`
-	Statements       []Citation `json:"statements"`
+	// Action is as the config leaves it. WouldKill marks a kill that monitor mode does not carry out.
+	Action        string     `json:"action"`
+	WouldKill     bool       `json:"would_kill,omitempty"`
+	DefaultAction string     `json:"default_action"`
+	Mode          string     `json:"mode"`
+	After         string     `json:"after,omitempty"`
+	Allow         string     `json:"allow,omitempty"`
+	Overrides     []string   `json:"overrides,omitempty"`
+	Summary       string     `json:"summary"`
+	Why           string     `json:"why"`
+	Cause         string     `json:"cause"`
+	Fix           string     `json:"fix"`
+	Statements    []Citation `json:"statements"`
 
 	severity rules.Severity
 }
@@ -74,12 +72,10 @@ func inForce(rule rules.Rule, cfg *config.Config) Rule {
 	action := cmp.Or(setting.Action, rule.Action)
 	r := Rule{
 		ID: rule.ID, Severity: rule.Severity.String(), severity: rule.Severity, Mode: cfg.Mode.String(),
-		Action: action.String(), ConfiguredAction: action.String(), DefaultAction: rule.Action.String(),
+		Action: action.String(), DefaultAction: rule.Action.String(),
 		Summary: rule.Summary, Why: rule.Why, Cause: rule.Cause, Fix: rule.Fix, Statements: []Citation{},
 	}
-	if action == rules.Kill && cfg.Mode == rules.Monitor {
-		r.Action, r.WouldKill = rules.Flag.String(), true
-	}
+	r.WouldKill = action == rules.Kill && cfg.Mode == rules.Monitor
 	if rule.After != 0 {
 		r.After = cmp.Or(setting.After, &rule.After).String()
 	}

@@ -60,7 +60,7 @@ func (r *Rule) write(page *terminal.Page) {
 	if r.WouldKill {
 		action = "flag in monitor mode; kill in enforce and strict"
 	}
-	if r.ConfiguredAction != r.DefaultAction {
+	if r.Action != r.DefaultAction {
 		action += " (the default is " + r.DefaultAction + ")"
 	}
 	page.Row("action", action)
