@@ -15,7 +15,6 @@ import (
 func Main(f func(T)) bool {
 	interrupt := make(chan os.Signal, 1)
 	signal.Notify(interrupt, os.Interrupt, syscall.SIGTERM)
-	defer signal.Stop(interrupt)
 	s := &scope{}
 	select {
 	case <-run(func() { f(s) }):
@@ -24,6 +23,7 @@ func Main(f func(T)) bool {
 		os.Exit(1)
 	}
 	s.close()
+	signal.Stop(interrupt)
 	return !s.Failed()
 }
 
