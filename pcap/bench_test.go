@@ -35,8 +35,8 @@ func (d discard) handle(event) stream { return d }
 // reassemble dissects frames and puts their streams in order, and inspects nothing.
 func reassemble(a *Analyzer, frames []frame) {
 	for i := range frames {
-		if a.frame(&frames[i], uint64(i+1)); a.flows.latest != nil {
-			a.flows.latest.stream = discard{}
+		if a.frame(&frames[i], uint64(i+1)); a.flows.other.newest != nil {
+			a.flows.other.newest.stream = discard{}
 		}
 	}
 }

@@ -7,7 +7,8 @@ import (
 
 const (
 	// linger is how long a connection that has ended waits for segments still under way.
-	linger = int64(2 * time.Second)
+	linger    = int64(2 * time.Second)
+	cacheBits = 12
 	// maxHoleAge is the longest that TCP waits between two retransmissions.
 	maxHoleAge = int64(2 * time.Minute)
 	// maxIdle exceeds one and a half times the longest Keep Alive.
@@ -57,8 +58,8 @@ func (f *flow) unlink() {
 type flowTable struct {
 	byPath      map[path]*flow
 	mqtt, other flowList
-	// latest saves a lookup, since a segment often follows one of its own flow.
-	latest *flow
+	// cache saves most lookups in byPath. A collision costs only one more.
+	cache [1 << cacheBits]*flow
 	// ending holds the flows that linger, in order.
 	ending []*flow
 	// now is the time of the segment that has its turn.
@@ -68,20 +69,38 @@ type flowTable struct {
 	sinceSweep int
 }
 
-// canonical returns the path of direction 0, and the direction of p.
-func canonical(p path) (path, direction) {
+// direction returns 0 for the path from the higher port.
+func (p *path) direction() direction {
 	if p.src.port > p.dst.port || p.src.port == p.dst.port && bytes.Compare(p.src.ip[:], p.dst.ip[:]) >= 0 {
-		return p, 0
+		return 0
 	}
-	return p.reverse(), 1
+	return 1
 }
 
-func (t *flowTable) find(p path) (*flow, direction) {
-	key, from := canonical(p)
-	if t.latest == nil || t.latest.key != key {
-		t.latest = t.byPath[key]
+// key returns the path of direction 0.
+func (p *path) key() path {
+	if p.direction() == 0 {
+		return *p
 	}
-	return t.latest, from
+	return p.reverse()
+}
+
+// slot returns a flow's place in the cache, by either of its paths.
+func (t *flowTable) slot(p *path) **flow {
+	mixed := (be.Uint32(p.src.ip[12:]) ^ be.Uint32(p.dst.ip[12:]) ^ uint32(p.src.port^p.dst.port)<<16) * 0x9e3779b1
+	return &t.cache[mixed>>(32-cacheBits)]
+}
+
+func (t *flowTable) find(p *path) (*flow, direction) {
+	from, slot := p.direction(), t.slot(p)
+	high, low := &p.src, &p.dst
+	if from == 1 {
+		high, low = low, high
+	}
+	if f := *slot; f == nil || f.key.src != *high || f.key.dst != *low {
+		*slot = t.byPath[p.key()]
+	}
+	return *slot, from
 }
 
 // touch marks a flow as the most recently heard.
@@ -98,8 +117,7 @@ func (t *flowTable) touch(f *flow) {
 
 // openFlow starts a flow at its first segment, in place of any that used the same ports.
 func (a *Analyzer) openFlow(old *flow, from direction, s *segment) *flow {
-	key, _ := canonical(s.path)
-	f := &flow{a: a, key: key, began: s.at.time, last: s.at}
+	f := &flow{a: a, key: s.key(), began: s.at.time, last: s.at}
 	if old != nil {
 		f.reused, f.before = true, [2]uint32{old.half[0].nextSeq(), old.half[1].nextSeq()}
 		old.abandon(from, s)
@@ -118,7 +136,7 @@ func (a *Analyzer) openFlow(old *flow, from direction, s *segment) *flow {
 	if s.acks {
 		f.half[from^1].anchor(peer)
 	}
-	a.flows.byPath[key], a.flows.latest = f, f
+	a.flows.byPath[f.key] = f
 	a.flows.other.append(f)
 	return f
 }
@@ -127,7 +145,7 @@ func (a *Analyzer) forget(f *flow) {
 	f.close()
 	f.unlink()
 	delete(a.flows.byPath, f.key)
-	a.flows.latest = nil
+	*a.flows.slot(&f.key) = nil
 }
 
 // housekeep does what is due between two segments.

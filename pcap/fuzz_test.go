@@ -65,7 +65,7 @@ func FuzzReassembly(f *testing.F) {
 		check, captured, now := &checker{t: t, sent: sent}, [2]int{}, int64(0)
 		analyzeWith(t, Options{Limits: Limits{HeldBytes: 2000}}, func(a *Analyzer) error {
 			a.offer(&segment{path: forward.reverse(), syn: true, acks: true, seq: first - 1, ack: first})
-			a.flows.latest.stream = check
+			a.flows.other.newest.stream = check
 			for ; len(steps) >= 4; steps = steps[4:] {
 				from, start, size := steps[0]&1, int(steps[1]), int(steps[2])
 				now += int64(steps[0]>>6) * 1e9

@@ -20,7 +20,7 @@ func (e endpoint) addrPort() netip.AddrPort {
 // path is one direction of a connection.
 type path struct{ src, dst endpoint }
 
-func (p path) reverse() path { return path{p.dst, p.src} }
+func (p *path) reverse() path { return path{p.dst, p.src} }
 
 // moment is a rules.Moment with its time in nanoseconds.
 type moment struct {

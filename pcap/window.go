@@ -116,7 +116,7 @@ func (a *Analyzer) drain(all bool) {
 // admit gives a segment to its flow, unless it should wait and need not go now.
 func (a *Analyzer) admit(s *segment, now bool) bool {
 	a.flows.now = s.at.time
-	f, from := a.flows.find(s.path)
+	f, from := a.flows.find(&s.path)
 	switch f.relation(from, s) {
 	case stray:
 		a.housekeep(s.at.time)
