@@ -226,7 +226,15 @@ func (l *loop) add(c *loopConn) {
 		return
 	}
 	c.slot = int32(len(l.conns))
-	l.conns = append(l.conns, c)
+	l.conns = appendDoubling(l.conns, c)
+}
+
+// appendDoubling leaves a quarter of the garbage that append does on the way to a long list.
+func appendDoubling(list []*loopConn, c *loopConn) []*loopConn {
+	if len(list) == cap(list) {
+		list = append(make([]*loopConn, 0, 2*len(list)+1), list...)
+	}
+	return append(list, c)
 }
 
 func (l *loop) remove(c *loopConn) {
@@ -252,7 +260,7 @@ func (h timerHeap) Swap(i, j int) {
 func (h *timerHeap) Push(item any) {
 	c, _ := item.(*loopConn)
 	c.timerIndex = int32(len(*h))
-	*h = append(*h, c)
+	*h = appendDoubling(*h, c)
 }
 
 func (h *timerHeap) Pop() any {

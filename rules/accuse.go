@@ -71,8 +71,8 @@ func (c *Conn) finding(ev *event, ch *charge) Finding {
 		Rule: ch.rule.ID, Severity: ch.rule.Severity, Confidence: ch.confidence,
 		Sender: ev.from, Spec: ch.cites.ids(c.version()), Message: ch.message,
 		ClientID: c.hello.clientID, Username: c.hello.username, Protocol: c.version(),
-		ClientAddr: plainAddr(c.info.ClientAddr), BrokerAddr: plainAddr(c.info.BrokerAddr), ConnID: connID,
-		Sensor: c.engine.options.Sensor, Listener: c.info.Listener, Subject: c.info.Subject,
+		ClientAddr: plainAddr(c.info.ClientAddr), BrokerAddr: plainAddr(c.info.venue.Value().brokerAddr), ConnID: connID,
+		Sensor: c.engine.options.Sensor, Listener: c.info.venue.Value().listener, Subject: c.info.Subject,
 		HasPacketID: ev.hasID, Topic: string(ev.topic), Details: ch.details,
 	}
 	if ev.hasKind {

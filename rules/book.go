@@ -65,7 +65,7 @@ func (b *book) each(visit func(Side, *ledger)) {
 }
 
 func (b *book) inFlight() (count int) {
-	b.each(func(_ Side, l *ledger) { count += l.flights.count })
+	b.each(func(_ Side, l *ledger) { count += int(l.flights.count) })
 	return count
 }
 
@@ -75,7 +75,7 @@ func (b *book) room() (room int) {
 	return room
 }
 
-func (l *ledger) room() int { return l.flights.room + len(l.history.ring) }
+func (l *ledger) room() int { return int(l.flights.room) + len(l.history.ring) }
 
 // resume readies the book for a new owner.
 func (b *book) resume(c *Conn) {

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"sync"
 	"time"
+	"unique"
 
 	"github.com/mqttwarden/mqttwarden/decode"
 )
@@ -14,7 +15,7 @@ type Conn struct {
 	// may touch this one's book. What an idle connection does not need hangs from a pointer.
 	mu     sync.Mutex
 	engine *Engine
-	info   *origin
+	info   origin
 	serial uint64
 	seed   uint64
 
@@ -47,11 +48,26 @@ type Conn struct {
 	farewell uint8
 }
 
-// origin is what a Conn keeps of its ConnInfo. No ordinary packet reads it, so it is kept apart.
+// origin is what a Conn keeps of its ConnInfo.
 type origin struct {
-	ClientAddr, BrokerAddr        netip.AddrPort
-	BrokerName, Listener, Subject string
-	Link                          Link
+	ClientAddr netip.AddrPort
+	Subject    string
+	Link       Link
+	venue      unique.Handle[venue]
+}
+
+// venue is the part of a ConnInfo that a whole fleet shares, and is kept once.
+type venue struct {
+	brokerAddr           netip.AddrPort
+	brokerName, listener string
+}
+
+func originOf(info *ConnInfo) origin {
+	shared := venue{info.BrokerAddr, info.BrokerName, info.Listener}
+	if shared.brokerName == "" {
+		shared.brokerName = info.BrokerAddr.String()
+	}
+	return origin{ClientAddr: info.ClientAddr, Subject: info.Subject, Link: info.Link, venue: unique.Make(shared)}
 }
 
 // phase is how far the handshake has come.
@@ -183,15 +199,12 @@ func (c *Conn) ended() bool { return c.streams[Client].ended || c.streams[Broker
 func (c *Conn) SetBrokerAddr(addr netip.AddrPort) {
 	c.lock()
 	defer c.unlock()
-	c.info.BrokerName, c.info.BrokerAddr = c.brokerName(), addr
+	shared := c.info.venue.Value()
+	shared.brokerAddr = addr
+	c.info.venue = unique.Make(shared)
 }
 
-func (c *Conn) brokerName() string {
-	if c.info.BrokerName == "" {
-		c.info.BrokerName = c.info.BrokerAddr.String()
-	}
-	return c.info.BrokerName
-}
+func (c *Conn) brokerName() string { return c.info.venue.Value().brokerName }
 
 // End says that a side has closed or reset the connection. The other direction may still drain.
 func (c *Conn) End(from Side, at Moment) {
@@ -272,7 +285,7 @@ func (c *Conn) State() ConnState {
 	for from := range c.streams {
 		state.Packets[from] = c.streams[from].packets
 		if c.book != nil && c.book.ledgers[from] != nil {
-			state.InFlight[from] = c.book.ledgers[from].flights.count
+			state.InFlight[from] = int(c.book.ledgers[from].flights.count)
 		}
 	}
 	return state

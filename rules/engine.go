@@ -54,11 +54,8 @@ func (e *Engine) SetSeed(seed [16]byte) { e.seed.Store(xxh3.Hash(seed[:])) }
 // Open starts a connection. The caller must Close it.
 func (e *Engine) Open(at Moment, info ConnInfo) *Conn {
 	c := &Conn{
-		engine: e, serial: e.opened.Add(1), seed: e.seed.Load(), opened: at, deadline: never,
-		info: &origin{
-			ClientAddr: info.ClientAddr, BrokerAddr: info.BrokerAddr,
-			BrokerName: info.BrokerName, Listener: info.Listener, Subject: info.Subject, Link: info.Link,
-		},
+		engine: e, info: originOf(&info), serial: e.opened.Add(1), seed: e.seed.Load(),
+		opened: at, deadline: never,
 	}
 	for i := range c.streams {
 		s := &c.streams[i]

@@ -77,7 +77,7 @@ type flightTable struct {
 	displaced []*message
 	free      *message
 	// count is the messages held, and room that plus the free ones.
-	count, room int
+	count, room int32
 }
 
 type bucket struct {
@@ -122,7 +122,7 @@ func (t *flightTable) take(budget *sessionTable) *message {
 		t.free = m.sameBucket
 		return m
 	}
-	if !budget.reserve(1, t.room, true) {
+	if !budget.reserve(1, int(t.room), true) {
 		return nil
 	}
 	t.room++
@@ -130,8 +130,8 @@ func (t *flightTable) take(budget *sessionTable) *message {
 }
 
 func (t *flightTable) add(m *message) {
-	if t.count >= len(t.buckets) {
-		t.rehash(max(2, 2*len(t.buckets)))
+	if int(t.count) >= len(t.buckets) {
+		t.rehash(max(1, 2*len(t.buckets)))
 	}
 	t.count++
 	t.link(m)
@@ -250,10 +250,10 @@ func (t *flightTable) all() []*message {
 
 // shrink drops the free messages, and returns how many.
 func (t *flightTable) shrink() int {
-	freed := t.room - t.count
+	freed := int(t.room - t.count)
 	t.free, t.room = nil, t.count
 	size := len(t.buckets)
-	for size > 2 && size/2 >= t.count {
+	for size > 1 && size/2 >= int(t.count) {
 		size /= 2
 	}
 	if t.count == 0 {

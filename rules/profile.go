@@ -159,7 +159,7 @@ func (s *policySet) match(info *origin, names *hello) *profile {
 
 func (o *override) matchesOrigin(info *origin) bool {
 	addr := info.ClientAddr.Addr().Unmap().WithZone("")
-	return (len(o.listeners) == 0 || slices.Contains(o.listeners, info.Listener)) &&
+	return (len(o.listeners) == 0 || slices.Contains(o.listeners, info.venue.Value().listener)) &&
 		(len(o.networks) == 0 || slices.ContainsFunc(o.networks, func(n netip.Prefix) bool { return n.Contains(addr) }))
 }
 
@@ -201,10 +201,10 @@ func (c *Conn) applyPolicy(set *policySet) {
 	if c.hello.readable {
 		names = &c.hello
 	}
-	c.policies, c.claimed = set, set.match(c.info, names)
+	c.policies, c.claimed = set, set.match(&c.info, names)
 	c.profile = c.claimed
 	if c.phase != accepted {
-		c.profile = set.match(c.info, nil)
+		c.profile = set.match(&c.info, nil)
 	}
 }
 
