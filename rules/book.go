@@ -75,7 +75,7 @@ func (b *book) room() (room int) {
 	return room
 }
 
-func (l *ledger) room() int { return int(l.flights.room) + len(l.history.ring) }
+func (l *ledger) room() int { return int(l.flights.room) + l.history.size }
 
 // resume readies the book for a new owner.
 func (b *book) resume(c *Conn) {
@@ -142,7 +142,7 @@ func (b *book) shrink(e *Engine) {
 // trim gives the settled history back to the budget.
 func (b *book) trim(e *Engine) {
 	b.each(func(_ Side, l *ledger) {
-		e.sessions.refund(len(l.history.ring))
+		e.sessions.refund(l.history.size)
 		l.history, l.lost = history{total: l.history.total, cut: l.history.total > 0}, nil
 	})
 }

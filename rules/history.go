@@ -5,6 +5,8 @@ import "time"
 // assumedHistory is the age, in messages, at which no sender is taken to still wait for an ack.
 const assumedHistory = 4096
 
+const pageSize = 128
+
 // settled is a message that has had its ack.
 type settled struct {
 	trace
@@ -15,7 +17,11 @@ type settled struct {
 // history is a ring of settled messages. It has no index: ordinary traffic only ever appends, and a
 // packet that needs a search is rare, or finds its match among the newest.
 type history struct {
-	ring []settled
+	// The ring has size slots: first, and then pages, each made at its first use. So a long history
+	// is never copied, and takes no memory that it does not fill.
+	first []settled
+	pages *[]*[pageSize]settled
+	size  int
 	// next is where the next one goes, and count how many the ring holds.
 	next, count int
 	// total counts all that ever settled, and so gives each a lasting place.
@@ -30,9 +36,26 @@ func (h *history) oldest() uint64 { return h.total - uint64(h.count) }
 func (h *history) at(place uint64) *settled {
 	i := h.next - int(h.total-place)
 	if i < 0 {
-		i += len(h.ring)
+		i += h.size
 	}
-	return &h.ring[i]
+	return h.slot(i)
+}
+
+func (h *history) slot(i int) *settled {
+	if i < pageSize {
+		return &h.first[i]
+	}
+	return &(*h.pages)[i/pageSize-1][i%pageSize]
+}
+
+// extend makes the page that starts at next, on the first lap.
+func (h *history) extend() {
+	if h.pages == nil {
+		h.pages = new([]*[pageSize]settled)
+	}
+	if len(*h.pages) < h.next/pageSize {
+		*h.pages = append(*h.pages, new([pageSize]settled))
+	}
 }
 
 func anyMessage(*settled) bool { return true }
@@ -55,34 +78,40 @@ func (h *history) search(content digest, fits func(*settled) bool) (place uint64
 
 // push returns the slot for one more message, or nil if there is no room at all.
 func (h *history) push(e *Engine) *settled {
-	if h.count == len(h.ring) {
+	if h.count == h.size {
 		// Growth is tried once for each lap, so a spent budget costs little.
-		if h.next == 0 && len(h.ring) < e.limits.History {
+		if h.next == 0 && h.size < e.limits.History {
 			h.grow(e)
 		}
-		if h.count == len(h.ring) && h.count < assumedHistory {
+		if h.count == h.size && h.count < assumedHistory {
 			if !h.cut && h.count >= e.limits.History {
 				e.reached(limitHistory)
 			}
 			h.cut = true
 		}
 	}
-	if len(h.ring) == 0 {
+	if h.size == 0 {
 		return nil
 	}
-	slot := &h.ring[h.next]
-	if h.next++; h.next == len(h.ring) {
+	if h.next > 0 && h.next%pageSize == 0 {
+		h.extend()
+	}
+	slot := h.slot(h.next)
+	if h.next++; h.next == h.size {
 		h.next = 0
 	}
-	h.count = min(h.count+1, len(h.ring))
+	h.count = min(h.count+1, h.size)
 	h.total++
 	return slot
 }
 
 func (h *history) grow(e *Engine) {
-	size := min(max(1, 2*len(h.ring)), e.limits.History)
-	if e.sessions.reserve(size-len(h.ring), len(h.ring), false) {
-		h.ring, h.next = append(make([]settled, 0, size), h.ring...)[:size], h.count
+	size := min(max(1, 2*h.size), e.limits.History)
+	if e.sessions.reserve(size-h.size, h.size, false) {
+		if n := min(size, pageSize); n > len(h.first) {
+			h.first = append(make([]settled, 0, n), h.first...)[:n]
+		}
+		h.size, h.next = size, h.count
 	}
 }
 
