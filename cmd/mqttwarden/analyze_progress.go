@@ -32,13 +32,16 @@ func newProgressBar(w io.Writer) *progressBar {
 
 // show draws the bar. A terminal that fails to take it is no reason to stop.
 func (p *progressBar) show(done, total int64) {
-	if p == nil || done >= total || time.Now().Before(p.due) {
+	if p == nil || done >= total {
 		return
 	}
 	if p.bar == nil {
 		p.bar = progressbar.NewOptions64(total, progressbar.OptionSetWriter(p.w), progressbar.OptionSetDescription("reading"),
 			progressbar.OptionShowBytes(true), progressbar.OptionSetWidth(24))
 		p.bar.StartWithoutRender()
+	}
+	if time.Now().Before(p.due) {
+		return
 	}
 	_ = p.bar.Set64(done)
 	p.due, p.drawn = time.Now().Add(barRefresh), true
