@@ -16,30 +16,32 @@ import (
 
 // analyzeRow has both programs read one capture on one core. Each must count every packet.
 func analyzeRow(t testbed.T, s settings) []line {
-	const rounds, runsInRound, mib = 3, 3, 1 << 20
+	const runs, mib = 4, 1 << 20
 	dir := t.TempDir()
 	capture, summary := filepath.Join(dir, "small.pcap"), filepath.Join(dir, "summary.json")
 	packets, err := writeCapture(capture, s.captureBytes)
 	if err != nil {
 		t.Fatalf("writing the capture: %v", err)
 	}
-	var ours, theirs []float64
-	var ourPeak, theirPeak int
-	for range min(rounds, s.slices) {
-		var runs []float64
-		for range runsInRound {
+	var ours []float64
+	var ourPeak int
+	analyze := func() {
+		for range min(runs, s.slices) {
 			p, peak := s.runToEnd(t, testbed.Binary(t), "analyze", "--format", "json", "--summary", summary, capture)
 			requireCount(t, "analyze", summarisedPackets(t, summary), packets)
-			runs, ourPeak = append(runs, p.CPU().Seconds()), max(ourPeak, peak)
+			ours, ourPeak = append(ours, p.CPU().Seconds()), max(ourPeak, peak)
 		}
-		p, peak := s.runToEnd(t, testbed.Require(t, "tshark"), "-n", "-r", capture, "-Y", "mqtt",
-			"-T", "fields", "-e", "mqtt.msgtype", "-e", "mqtt.msgid", "-e", "mqtt.topic")
-		requireCount(t, "tshark", strings.Count(p.Stdout(), "\n"), packets)
-		ours, theirs, theirPeak = append(ours, median(runs)), append(theirs, p.CPU().Seconds()), max(theirPeak, peak)
 	}
-	speed := median(ratios(theirs, ours))
+	// One run of tshark is long enough to even out the noise. Ours are short, so they stand around it.
+	analyze()
+	tshark, theirPeak := s.runToEnd(t, testbed.Require(t, "tshark"), "-n", "-r", capture, "-Y", "mqtt",
+		"-T", "fields", "-e", "mqtt.msgtype", "-e", "mqtt.msgid", "-e", "mqtt.topic")
+	requireCount(t, "tshark", strings.Count(tshark.Stdout(), "\n"), packets)
+	analyze()
+	theirs := tshark.CPU().Seconds()
+	speed := theirs / median(ours)
 	return []line{{
-		work:  fmt.Sprintf("`analyze` on %.0f MB of small messages; tshark takes %.1f s", float64(s.captureBytes)/1e6, median(theirs)),
+		work:  fmt.Sprintf("`analyze` on %.0f MB of small messages; tshark takes %.1f s", float64(s.captureBytes)/1e6, theirs),
 		cells: [3]string{fmt.Sprintf("%.2f s", median(ours))},
 		ratio: fmt.Sprintf("%.0f × as fast", speed), target: verdict("at least 50", speed >= 50),
 	}, {
