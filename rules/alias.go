@@ -21,8 +21,9 @@ var _ = register(rule{
 		s, alias := &x.conn.streams[x.from], x.packet.Properties.Number(decode.TopicAlias, 0)
 		// An alias out of range has its own rule, which needs CONNACK to know the range.
 		inRange := alias <= uint32(s.aliasMax) || x.early
-		if alias != 0 && inRange && !s.aliasesUnknown {
-			x.certain(citeAliasUnmapped, "Topic Alias %d is used before this connection has mapped it", alias)
+		if alias != 0 && inRange && !s.aliasesUnknown && !x.conn.renewing() {
+			// No standard says what an allowed second CONNECT does to aliases.
+			x.report(sureIf(!x.conn.is(renewed)), citeAliasUnmapped, nil, "Topic Alias %d is used before this connection has mapped it", alias)
 		}
 	}}},
 })
@@ -71,5 +72,8 @@ func (s *stream) mapAlias(e *Engine, alias uint16, topic []byte) {
 	t.topics[alias] = append(old[:0], topic...)
 	t.bytes += len(topic) + aliasOverhead
 }
+
+// resetAliases starts a new conversation's table, which is known to be empty.
+func (s *stream) resetAliases() { s.aliases, s.aliasesUnknown = nil, false }
 
 func (s *stream) forgetAliases() { s.aliases, s.aliasesUnknown = nil, true }

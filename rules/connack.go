@@ -56,6 +56,9 @@ func (x *inspection) brokerInTurn() bool {
 	if c.phase == unseen || c.streams[Client].blind && c.phase == opening || !maySend(Broker, x.kind, c.version()) {
 		return true
 	}
+	if x.kind == decode.Auth && c.renewing() {
+		return true
+	}
 	if x.kind == decode.Disconnect && c.is(clientAtFault) {
 		return true // the answer to a fault
 	}
@@ -115,6 +118,7 @@ func (c *Conn) connackPassed(x *inspection) {
 		c.extra.later = c.extra.later[1:]
 		if x.code != 0 {
 			c.expectVersion(c.version())
+			c.streams[Client].forgetAliases()
 			c.replayEarly()
 			return
 		}
@@ -189,6 +193,7 @@ func (c *Conn) refuse() {
 func (c *Conn) assumeAccepted() {
 	if c.extra != nil && len(c.extra.later) > 0 {
 		c.extra.later = nil
+		c.streams[Client].forgetAliases()
 		if c.phase != awaiting {
 			c.replayEarly()
 		}

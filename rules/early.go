@@ -27,7 +27,9 @@ func (c *Conn) submit(ev *event) {
 		c.blur(ev.from)
 		return
 	}
-	p.early = append(p.early, ev.keep())
+	kept := ev.keep()
+	kept.early = kept.early || c.renewing()
+	p.early = append(p.early, kept)
 	if c.phase == awaiting && !c.is(holding) && c.wouldBeKilled(ev) {
 		c.facts |= holding
 		p.holdUntil = c.now.clock + holdPatience

@@ -197,7 +197,10 @@ func (x *inspection) inTurn() bool {
 	case x.from == Client && x.kind == decode.Connect:
 		return x.connectInTurn()
 	case c.phase == stray:
-		return false
+		// The opening has had its finding. If it could be read, the client speaks MQTT.
+		return x.from == Client && c.streams[Client].packets > 1 && !c.is(blurred)
+	case x.packet.Fault.Code != decode.NoFault && x.answersForbidden():
+		return x.connackInTurn()
 	case x.packet.Fault.Code != decode.NoFault:
 		return true
 	case x.from == Broker && (c.phase != accepted || x.kind == decode.Connack) && !x.brokerInTurn():
@@ -211,6 +214,13 @@ func (x *inspection) inTurn() bool {
 // apply moves the state on, for a packet that passes.
 func (x *inspection) apply() {
 	c := x.conn
+	if c.phase == stray {
+		// There is no conversation yet that the packet could move on.
+		if x.hasID && x.id == 0 {
+			c.judgeZero(&x.event)
+		}
+		return
+	}
 	switch x.kind {
 	case decode.Connect:
 		c.connectPassed()

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -38,6 +39,8 @@ const (
 	maxLaterConnects = 64
 	// cutConnectPatience is how long a second CONNECT may take to arrive whole.
 	cutConnectPatience = 3 * time.Second
+	// connackBytes is how a CONNACK starts in every version: its flags and its code.
+	connackBytes = 2
 )
 
 // judgeSecondConnect reports whether the policy allows the CONNECT in hand.
@@ -55,12 +58,14 @@ func (x *inspection) judgeSecondConnect() bool {
 			c.streams[Broker].decoder.Version = decode.UnknownVersion
 		}
 		c.streams[Client].disconnected, c.streams[Client].toldGoesOn = false, false
-		c.streams[Client].forgetAliases()
+		c.streams[Client].resetAliases()
 		return true
 	}
-	if !told {
+	unreadable := x.packet.Fault.Code != decode.NoFault
+	// A finding on its first bytes must not hide the kill that the rest has earned.
+	if !told || unreadable && c.ruling(malformedPacket, Certain) > max(flagged, c.ruling(secondConnect, Certain)) {
 		ch := c.secondConnectCharge(&x.event, &second)
-		ch.unreadable = x.packet.Fault.Code != decode.NoFault
+		ch.unreadable = unreadable
 		c.accuse(&x.event, ch)
 	}
 	c.awaitLater(nil)
@@ -85,6 +90,11 @@ func (c *Conn) awaitLater(second *hello) {
 	} else {
 		c.blur(Client)
 	}
+}
+
+// renewing reports whether an allowed second CONNECT awaits its answer.
+func (c *Conn) renewing() bool {
+	return c.extra != nil && slices.ContainsFunc(c.extra.later, func(h *hello) bool { return h != nil })
 }
 
 func (h *hello) sameClient(second *hello) bool {
@@ -169,6 +179,14 @@ func (c *Conn) judgeCutConnect() {
 	}
 }
 
+// answersForbidden reports whether the packet is the CONNACK of a forbidden second CONNECT. It may
+// have the layout of that CONNECT's version.
+func (x *inspection) answersForbidden() bool {
+	c := x.conn
+	return x.from == Broker && x.kind == decode.Connack && x.packet.Remaining >= connackBytes &&
+		c.phase != awaiting && c.extra != nil && len(c.extra.later) > 0 && c.extra.later[0] == nil
+}
+
 // forbiddenAnswered judges the broker's answer to a forbidden second CONNECT.
 func (x *inspection) forbiddenAnswered() {
 	if x.code != 0 {
@@ -187,6 +205,9 @@ func (x *inspection) forbiddenAnswered() {
 		c.streams[from].forgetAliases()
 	}
 	c.streams[Client].disconnected = false
+	c.ownTerms().flags |= void
+	// Serving the client, even after refusing its first CONNECT, is the same fault.
+	c.facts |= toldServed
 }
 
 // renew starts the conversation anew, for an allowed second CONNECT that was accepted.
@@ -199,9 +220,9 @@ func (c *Conn) renew(second *hello) {
 	}
 	c.hello, c.serial = *second, c.engine.opened.Load()
 	c.facts = c.facts&(blurred|clientAtFault|holding) | renewed | deferring
-	c.extra.early, c.extra.pings = early, 0
+	c.extra.early, c.extra.pings, c.extra.rival = early, 0, nil
 	c.streams[Broker].quota, c.streams[Broker].aliasMax = second.quota, second.aliasMax
-	c.streams[Broker].forgetAliases()
+	c.streams[Broker].resetAliases()
 	c.expectVersion(second.version)
 	c.announce()
 	if second.flags.Clean() && !c.is(blurred) {

@@ -32,7 +32,7 @@ const (
 	noSubscriptionIDs
 	noSharing
 
-	// void: a second CONNECT was refused, and the terms of the first are forgotten.
+	// void: the answer to a second CONNECT has left the terms in force unknown.
 	void
 	// requestLost: a SUBSCRIBE could not be kept.
 	requestLost
@@ -60,7 +60,7 @@ func (t *terms) has(f termFlags) bool { return t.flags&f != 0 }
 func (x *inspection) terms() *terms {
 	c := x.conn
 	switch {
-	case !c.hello.readable || x.packet.Version != c.version() || c.extra != nil && len(c.extra.later) > 0:
+	case !c.hello.readable || x.packet.Version != c.version() || c.renewing():
 		return nil
 	case c.terms == nil:
 		return &defaultTerms
