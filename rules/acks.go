@@ -18,12 +18,8 @@ var (
 	}
 	citeAckType     = bySender{{"MQTT-3.3.4-1 MQTT-4.5.0-2", "MQTT-3.3.4-1 MQTT-4.5.0-2"}, {"MQTT-3.3.4-1", "MQTT-3.3.4-1"}}
 	citeEarlyPubrel = clause{"MQTT-4.3.3-1", "MQTT-4.3.3-3"}
-	citeAckOrder    = map[decode.Type]clause{
-		decode.Puback: {"MQTT-4.6.0-2", "MQTT-4.6.0-2"},
-		decode.Pubrec: {"MQTT-4.6.0-3", "MQTT-4.6.0-3"},
-		decode.Pubrel: {"MQTT-4.6.0-4", "MQTT-4.6.0-4"},
-	}
-	citeCodeCount = map[decode.Type]clause{
+	citeNoAckAtQoS0 = both("MQTT-3.3.4-1")
+	citeCodeCount   = map[decode.Type]clause{
 		decode.Suback:   {"MQTT-3.8.4-5 MQTT-3.8.4-4", "MQTT-3.8.4-6 MQTT-3.8.4-5"},
 		decode.Unsuback: {v5: "MQTT-3.11.3-2 MQTT-3.10.4-6"},
 	}
@@ -40,12 +36,12 @@ func inTypeOrder(table map[decode.Type]clause) (all []clause) {
 var unexpectedAck = register(rule{
 	Rule: Rule{
 		ID: "unexpected-ack", Severity: Medium,
-		Summary: "An ack or PUBREL answers nothing that was sent in this clean session.",
+		Summary: "An ack or PUBREL answers nothing that was sent.",
 		Why:     "It can settle a later message that takes the identifier, which is then lost.",
-		Cause:   "Acks queued for an earlier connection are sent on the next, or the identifier is not echoed.",
-		Fix:     "Drop queued acks when the connection ends, and copy the identifier from the packet that is answered.",
+		Cause:   "Acks queued for an earlier connection are sent on the next, the identifier is not echoed, or PUBREL is written without waiting for PUBREC.",
+		Fix:     "Drop queued acks when the connection ends. Send an ack only for a packet that has arrived, and copy its identifier.",
 	},
-	cites: inTypeOrder(citeEchoID),
+	cites: append(inTypeOrder(citeEchoID), citeEarlyPubrel, citeNoAckAtQoS0),
 })
 
 var wrongAckType = register(rule{
@@ -54,31 +50,9 @@ var wrongAckType = register(rule{
 		Summary: "A PUBLISH is answered with the wrong kind of ack for its QoS.",
 		Why:     "The exchange never finishes, so the message stays in flight and is re-sent at every reconnect.",
 		Cause:   "The receiver implements only one QoS, or answers by the QoS that it subscribed with.",
-		Fix:     "Answer QoS 1 with PUBACK and QoS 2 with PUBREC, by the packet's own QoS. Send PUBCOMP only for PUBREL.",
+		Fix:     "Answer QoS 1 with PUBACK and QoS 2 with PUBREC, by the packet's own QoS.",
 	},
-	cites: flatten(citeAckType),
-})
-
-var pubrelBeforePubrec = register(rule{
-	Rule: Rule{
-		ID: "pubrel-before-pubrec", Severity: Medium,
-		Summary: "A sender releases a QoS 2 message before the receiver has confirmed it.",
-		Why:     "If the connection fails in between, the message is lost though both sides finish the exchange.",
-		Cause:   "PUBLISH and PUBREL are written together to save a round trip.",
-		Fix:     "Keep the message until PUBREC arrives, and only then send PUBREL.",
-	},
-	cites: []clause{citeEarlyPubrel},
-})
-
-var ackOutOfOrder = register(rule{
-	Rule: Rule{
-		ID: "ack-out-of-order", Severity: Low,
-		Summary: "A client acknowledges in another order than the packets arrived.",
-		Why:     "After a reconnect the broker re-sends an older message behind a newer one.",
-		Cause:   "Messages are handled on several threads, and each acknowledges when it is done.",
-		Fix:     "Queue the acks in arrival order, and send each only when those ahead of it have gone.",
-	},
-	cites: inTypeOrder(citeAckOrder),
+	cites: append(flatten(citeAckType), citeAnswerDue[decode.Puback], citeAnswerDue[decode.Pubrec]),
 })
 
 var codeCount = register(rule{
@@ -154,8 +128,7 @@ func (c *Conn) acknowledge(l *ledger, ev *event) {
 		if m.has(carried) {
 			l.visit.noteRepeat(ev.id)
 		}
-		l.visit.turns++
-		m.wants, m.turn, m.clock, m.marks = decode.Pubrel, l.visit.turns, ev.at.clock, m.marks&^overdue|hadPubrec
+		m.wants, m.turn, m.clock, m.marks = decode.Pubrel, l.visit.nextTurn(decode.Pubrel), ev.at.clock, m.marks&^overdue|hadPubrec
 	default:
 		c.finish(l, m, ev)
 	}
@@ -190,15 +163,17 @@ func (c *Conn) settle(l *ledger, m *message, ev *event) {
 func (c *Conn) judgeStrayAck(l *ledger, m *message, ev *event) {
 	v := &l.visit
 	if v.takeSpare(ev.id, ev.kind) {
+		if ev.kind == decode.Pubrec && ev.code < firstErrorCode {
+			v.expectSpare(ev.id, decode.Pubrel, false)
+		}
 		return
 	}
-	mistyped := m != nil && m.has(owed) && m.kind == decode.Publish && ev.kind <= decode.Pubcomp &&
-		(m.wants != decode.Pubrel || ev.kind != decode.Pubrec)
+	mistyped := m != nil && m.wants <= decode.Pubrec && ev.kind <= decode.Pubcomp
 	switch {
 	case mistyped && !m.has(carried|inDoubt):
 		// Outside a clean session it may be an ack left over for an older message.
 		c.accuse(ev, charge{
-			rule: wrongAckType, confidence: sureIf(c.is(fresh) && !c.is(renewed)), cites: citeAckType[ev.from],
+			rule: wrongAckType, confidence: sureIf(c.is(fresh) && !c.is(renewed)), cites: citeAckType[ev.from].and(citeAnswerDue[m.wants]),
 			message:  fmt.Sprintf("%s answers a PUBLISH that awaits %s", ev.label(), m.wants),
 			original: m.witness(ev.from.Peer(), m.kind),
 		})
@@ -218,8 +193,12 @@ func (c *Conn) judgeStrayAck(l *ledger, m *message, ev *event) {
 }
 
 func (c *Conn) accuseUnexpected(ev *event) {
+	cited := citeEchoID[ev.kind]
+	if ev.id == 0 && ev.kind <= decode.Pubrec {
+		cited = cited.and(citeNoAckAtQoS0) // 0 is what a QoS 0 message leaves in the variable
+	}
 	c.accuse(ev, charge{
-		rule: unexpectedAck, confidence: sureIf(!c.is(renewed)), cites: citeEchoID[ev.kind],
+		rule: unexpectedAck, confidence: sureIf(!c.is(renewed)), cites: cited,
 		message: ev.label() + " answers nothing that was sent in this clean session",
 	})
 }
@@ -235,7 +214,7 @@ func (c *Conn) release(l *ledger, ev *event) {
 	if m.wants == decode.Pubrec {
 		if !m.has(hadPubrec|carried|inDoubt) && !c.streams[ev.from.Peer()].blind {
 			c.accuse(ev, charge{
-				rule: pubrelBeforePubrec, confidence: sureIf(c.is(fresh) && !c.is(renewed)), cites: citeEarlyPubrel,
+				rule: unexpectedAck, confidence: sureIf(c.is(fresh) && !c.is(renewed)), cites: citeEarlyPubrel,
 				message: ev.label() + " was sent before any PUBREC for it", original: m.witness(ev.from, m.kind),
 			})
 		}
@@ -287,29 +266,6 @@ func (h *history) released(id uint16) bool {
 		}
 	}
 	return false
-}
-
-// judgeClientAnswer checks the order of a client's PUBACK, PUBREC or PUBREL. A packet that has been
-// repeated has no one place in that order.
-func (c *Conn) judgeClientAnswer(l *ledger, m *message, ev *event) {
-	v := &l.visit
-	if ev.kind == decode.Pubcomp || m.has(carried|inDoubt) {
-		return
-	}
-	sure := c.is(fresh) && !c.is(renewed)
-	if sure && c.phase == accepted {
-		c.facts |= connackRead
-	}
-	last := &v.lastTurn[ev.kind-decode.Puback]
-	if *last == 0 || precedes(*last, m.turn) {
-		*last = m.turn
-	} else if !v.toldAckOrder && c.version() != decode.V31 {
-		v.toldAckOrder = true
-		c.accuse(ev, charge{
-			rule: ackOutOfOrder, confidence: sureIf(sure), cites: citeAckOrder[ev.kind],
-			message: fmt.Sprintf("%s comes behind the %s for a packet that arrived later", ev.label(), ev.kind),
-		})
-	}
 }
 
 func (c *Conn) judgeCodeCount(l *ledger, m *message, ev *event) {

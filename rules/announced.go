@@ -79,7 +79,7 @@ func judgePacketSize(x *inspection) {
 			cited = cited.and(citeLeaveOut[x.kind][i])
 		}
 	}
-	x.report(x.conn.limitConfidence(x.from), cited, details{"size": size, "limit": limit},
+	x.report(x.conn.limitConfidence(&x.event), cited, details{"size": size, "limit": limit},
 		"%s has %d bytes, against a Maximum Packet Size of %d", x.label(), size, limit)
 }
 
@@ -95,7 +95,7 @@ var _ = register(rule{
 	reasonCode: reasonNoQoS,
 	checks: []check{{on: on(decode.Publish), versions: onlyV5, from: clientOnly, when: framed, run: func(x *inspection) {
 		if t := x.limited(qosLimited); t != nil && x.qos() > t.maxQoS {
-			x.report(x.conn.limitConfidence(Client), citeMaximumQoS, details{"qos": int64(x.qos()), "limit": int64(t.maxQoS)},
+			x.report(x.conn.limitConfidence(&x.event), citeMaximumQoS, details{"qos": int64(x.qos()), "limit": int64(t.maxQoS)},
 				"%s has QoS %d, against a Maximum QoS of %d", x.label(), x.qos(), t.maxQoS)
 		}
 	}}},
@@ -113,7 +113,7 @@ var _ = register(rule{
 	reasonCode: reasonNoRetain,
 	checks: []check{{on: on(decode.Publish), versions: onlyV5, from: clientOnly, when: framed, run: func(x *inspection) {
 		if x.flags.Retain() && x.limited(noRetain) != nil {
-			x.report(x.conn.limitConfidence(Client), citeNoRetain, nil, "%s has RETAIN set, which the broker does not support", x.label())
+			x.report(x.conn.limitConfidence(&x.event), citeNoRetain, nil, "%s has RETAIN set, which the broker does not support", x.label())
 		}
 	}}},
 })
@@ -144,7 +144,7 @@ func judgeAliasRange(x *inspection) {
 		if limit == 0 {
 			cited = citeNoAliases[x.from].and(cited)
 		}
-		x.report(x.conn.limitConfidence(x.from), cited, details{"alias": int64(alias.Number), "limit": int64(limit)},
+		x.report(x.conn.limitConfidence(&x.event), cited, details{"alias": int64(alias.Number), "limit": int64(limit)},
 			"%s has the Topic Alias %d, against a Topic Alias Maximum of %d", x.label(), alias.Number, limit)
 	}
 }
@@ -170,7 +170,7 @@ func judgeAvailability(x *inspection) {
 	uses := func(filter []byte, used bool, feature termFlags, cited clause, name string) {
 		if used && left&feature != 0 {
 			left &^= feature
-			x.reportOn(filter, x.conn.limitConfidence(Client), cited, nil, "SUBSCRIBE %d uses %s, which the broker does not support", x.id, name)
+			x.reportOn(filter, x.conn.limitConfidence(&x.event), cited, nil, "SUBSCRIBE %d uses %s, which the broker does not support", x.id, name)
 		}
 	}
 	uses(x.topic, x.packet.Properties.Has(decode.SubscriptionID), noSubscriptionIDs, citeNoSubscriptionIDs, "a Subscription Identifier")

@@ -40,9 +40,7 @@ type visit struct {
 	reported map[uint32]Confidence
 	// unfinished counts the publishes that use up the peer's Receive Maximum.
 	unfinished int
-	// turns counts arrivals, and lastTurn has the latest that each ordered ack has answered.
-	turns      uint32
-	lastTurn   [decode.Pubrel - decode.Puback + 1]uint32
+	order      [decode.Pubrel - decode.Puback + 1]ackOrder
 	lastResent uint32
 	// hadStrayDup says that the sender has had a dup-without-original.
 	hadStrayDup                            bool

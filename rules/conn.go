@@ -101,7 +101,7 @@ const (
 	// resumed and sessionGone: CONNACK said that a session that was asked for is there, or is not.
 	resumed
 	sessionGone
-	// connackRead: the client has answered something that followed CONNACK, so it knows the limits.
+	// connackRead: the client has shown that it knows the limits in CONNACK.
 	connackRead
 	// serverKeepAlive: CONNACK replaced the Keep Alive.
 	serverKeepAlive

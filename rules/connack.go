@@ -212,9 +212,3 @@ func (c *Conn) unreadableConnack(x *inspection) {
 	}
 	c.assumeAccepted()
 }
-
-// limitConfidence grades a breach of a limit that the peer announced. A client may have sent its
-// packet before CONNACK reached it, until it has answered something that came later.
-func (c *Conn) limitConfidence(from Side) Confidence {
-	return sureIf(!c.is(renewed) && (from == Broker || c.is(connackRead)))
-}

@@ -11,7 +11,7 @@ import (
 // message is a PUBLISH, SUBSCRIBE or UNSUBSCRIBE that is in flight.
 type message struct {
 	trace
-	// turn is its place among this connection's arrivals, for the order of acks.
+	// turn is its place among this connection's packets that await the same ack.
 	turn  uint32
 	items uint32
 	kind  decode.Type

@@ -60,9 +60,17 @@ var _ = register(rule{
 })
 
 func judgeDirection(x *inspection) {
-	if !maySend(x.from, x.kind, x.conn.version()) {
-		x.certain(citePacketTypes, "the %s sent %s, which only a %s may send", x.from, x.kind, x.from.Peer())
+	if maySend(x.from, x.kind, x.conn.version()) {
+		return
 	}
+	// The standard numbers each answer right after its request, and the answer is no new fault.
+	t := x.conn.ownTerms()
+	if x.from == Broker {
+		t.misdirected |= 1 << x.kind
+	} else if t.misdirected&(1<<(x.kind-1)) != 0 {
+		return
+	}
+	x.certain(citePacketTypes, "the %s sent %s, which only a %s may send", x.from, x.kind, x.from.Peer())
 }
 
 var _ = malformedPacket.extend([]clause{citePacketTypes}, check{on: on(decode.Reserved, decode.Auth), when: unreadable, run: func(x *inspection) {

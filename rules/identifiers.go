@@ -187,7 +187,7 @@ func (c *Conn) judgeQuota(l *ledger, ev *event) {
 	} else if !ev.early && !v.toldExcess {
 		v.toldExcess = true
 		c.accuse(ev, charge{
-			rule: receiveMaximum, confidence: c.quotaConfidence(ev.from), cites: citeQuota[ev.from],
+			rule: receiveMaximum, confidence: c.quotaConfidence(ev), cites: citeQuota[ev.from],
 			message: fmt.Sprintf("%s makes %d unfinished messages, against a Receive Maximum of %d", ev.label(), v.unfinished, quota),
 			details: details{"unfinished": int64(v.unfinished), "limit": int64(quota)},
 		})
@@ -195,8 +195,8 @@ func (c *Conn) judgeQuota(l *ledger, ev *event) {
 }
 
 // quotaConfidence allows for a resumed session, where an ack for an older message may cross a new one.
-func (c *Conn) quotaConfidence(from Side) Confidence {
-	return max(c.limitConfidence(from), sureIf(c.is(fresh)))
+func (c *Conn) quotaConfidence(ev *event) Confidence {
+	return max(c.limitConfidence(ev), sureIf(c.is(fresh)))
 }
 
 // admit puts a message in flight. earlier is the message that it is a copy of, if any.
@@ -206,10 +206,9 @@ func (c *Conn) admit(l *ledger, ev *event, earlier *trace) {
 		c.blur(ev.from)
 		return
 	}
-	l.visit.turns++
 	// In place: a literal would be built aside and copied. The table sets the links.
 	m.content, m.clock, m.frame, m.id, m.marks = ev.content, ev.at.clock, ev.at.frame, ev.id, c.firstMarks(l, ev)
-	m.turn, m.items, m.kind, m.wants = l.visit.turns, ev.items, ev.kind, ev.ack()
+	m.turn, m.items, m.kind, m.wants = l.visit.nextTurn(ev.ack()), ev.items, ev.kind, ev.ack()
 	if earlier != nil {
 		m.serial, m.frame = earlier.serial, earlier.frame
 		m.marks = m.marks&^firstDup | earlier.marks&(firstDup|hadPubrec) | resent | inDoubt

@@ -12,7 +12,9 @@ type terms struct {
 	// maxPacket is indexed by the sending Side, and 0 is no limit.
 	maxPacket [2]uint32
 	flags     termFlags
-	auth      authStage
+	// misdirected has a bit for each of the client's packet types that the broker has sent.
+	misdirected uint16
+	auth        authStage
 	// maxQoS counts only with qosLimited.
 	maxQoS uint8
 }
