@@ -212,6 +212,11 @@ func (c *Conn) ruling(r *rule, confidence Confidence) ruling {
 	return max(c.profile.rule(r, confidence), c.claimed.rule(r, confidence))
 }
 
+// hidesKill reports whether naming a packet by one rule would spare it the kill of another that fits too.
+func (c *Conn) hidesKill(named *rule, namedAs Confidence, other *rule, otherAs Confidence) bool {
+	return c.ruling(other, otherAs) > max(flagged, c.ruling(named, namedAs))
+}
+
 func (c *Conn) wait(r *rule) time.Duration {
 	return min(c.profile.waits[r.index], c.claimed.waits[r.index])
 }

@@ -12,8 +12,10 @@ var (
 	citeDupOnResend = clause{"MQTT-3.3.1-1", "MQTT-3.3.1-1"}
 	citeNoRetry     = clause{v5: "MQTT-4.4.0-1"}
 	citeNoRetryLost = clause{v5: "MQTT-4.4.0-1 MQTT-4.4.0-2"}
-	citeAfterPubrel = clause{"MQTT-4.3.3-1", "MQTT-4.3.3-6"}
-	citeResendOrder = bySender{{"MQTT-4.6.0-1", "MQTT-4.6.0-1"}, {"MQTT-4.6.0-6", "4.6"}}
+	// citeNoRetryRequest is for a packet with no DUP, which may as well be a new one under a taken identifier.
+	citeNoRetryRequest = clause{v5: "MQTT-4.4.0-1 MQTT-2.2.1-3"}
+	citeAfterPubrel    = clause{"MQTT-4.3.3-1", "MQTT-4.3.3-6"}
+	citeResendOrder    = bySender{{"MQTT-4.6.0-1", "MQTT-4.6.0-1"}, {"MQTT-4.6.0-6", "4.6"}}
 )
 
 var resendWithoutDup = register(rule{
@@ -35,7 +37,7 @@ var resendInConnection = register(rule{
 		Cause:   "A retry timer from MQTT 3 is still active.",
 		Fix:     "Re-send only after a reconnect. If an ack is overdue, close the connection.",
 	},
-	cites: []clause{citeNoRetry, citeNoRetryLost},
+	cites: []clause{citeNoRetry, citeNoRetryLost, citeNoRetryRequest},
 })
 
 var publishAfterPubrel = register(rule{
@@ -87,18 +89,29 @@ func (c *Conn) resend(l *ledger, m *message, ev *event) {
 }
 
 func (c *Conn) judgeResend(l *ledger, m *message, ev *event) {
-	ch := charge{confidence: c.holderConfidence(m)}
-	switch {
-	case m.wants == decode.Pubcomp:
-		ch.rule, ch.cites, ch.message = publishAfterPubrel, citeAfterPubrel, " was sent again after its PUBREL"
-	case c.version() == decode.V5 && !m.has(carried):
-		ch.rule, ch.cites, ch.message = resendInConnection, citeNoRetry, " was sent again on the same connection"
-		// DUP admits it, unless the first copy left before the sender knew that its session resumed.
-		if ev.dup() {
-			ch.confidence = sureIf(!m.has(sentEarly) || c.is(fresh))
+	var ch charge
+	// The most specific rule names the copy, unless another would kill it.
+	offer := func(r *rule, confidence Confidence, cited clause, message string) {
+		if ch.rule == nil || c.hidesKill(ch.rule, ch.confidence, r, confidence) {
+			ch = charge{rule: r, confidence: confidence, cites: cited, message: message}
 		}
-	case ev.kind == decode.Publish && !ev.dup():
-		ch.rule, ch.cites, ch.message = resendWithoutDup, citeDupOnResend, " was sent again with DUP clear"
+	}
+	held := c.holderConfidence(m)
+	if m.wants == decode.Pubcomp {
+		offer(publishAfterPubrel, held, citeAfterPubrel, " was sent again after its PUBREL")
+	}
+	if c.version() == decode.V5 && !m.has(carried) {
+		confidence, cited := held, citeNoRetry
+		if ev.dup() {
+			// DUP admits it, unless the first copy left before the sender knew that its session resumed.
+			confidence = sureIf(!m.has(sentEarly) || c.is(fresh))
+		} else if ev.kind != decode.Publish {
+			cited = citeNoRetryRequest
+		}
+		offer(resendInConnection, confidence, cited, " was sent again on the same connection")
+	}
+	if ev.kind == decode.Publish && !ev.dup() {
+		offer(resendWithoutDup, held, citeDupOnResend, " was sent again with DUP clear")
 	}
 	if ch.rule != nil {
 		c.accuseCopy(ev, &m.trace, ch)

@@ -63,7 +63,7 @@ func (x *inspection) judgeSecondConnect() bool {
 	}
 	unreadable := x.packet.Fault.Code != decode.NoFault
 	// A finding on its first bytes must not hide the kill that the rest has earned.
-	if !told || unreadable && c.ruling(malformedPacket, Certain) > max(flagged, c.ruling(secondConnect, Certain)) {
+	if !told || unreadable && c.hidesKill(secondConnect, Certain, malformedPacket, Certain) {
 		ch := c.secondConnectCharge(&x.event, &second)
 		ch.unreadable = unreadable
 		c.accuse(&x.event, ch)

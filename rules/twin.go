@@ -75,6 +75,9 @@ func (c *Conn) judgeTwin(l *ledger, holder *message, ev *event) bool {
 		c.explain(l, ev.content)
 		c.judgeStaleState(ev)
 	}
+	if holder != nil && ev.id != 0 && c.hidesInUse(verdict, holder) {
+		return false
+	}
 	switch verdict {
 	case strayDup:
 		l.visit.hadStrayDup = true
@@ -89,6 +92,15 @@ func (c *Conn) judgeTwin(l *ledger, holder *message, ev *event) bool {
 	default:
 	}
 	return verdict != honestRepeat
+}
+
+// hidesInUse reports whether a twin's verdict would spare it the kill for taking an identifier in flight.
+func (c *Conn) hidesInUse(verdict twinVerdict, holder *message) bool {
+	named := resendNewID
+	if verdict == strayDup {
+		named = dupWithoutOriginal
+	}
+	return c.hidesKill(named, sureIf(verdict != suspectCopy), packetIDInUse, c.holderConfidence(holder))
 }
 
 func (c *Conn) findOriginal(l *ledger, holder *message, ev *event) (o original, found bool) {
