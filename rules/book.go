@@ -42,8 +42,11 @@ type visit struct {
 	unfinished int
 	order      [decode.Pubrel - decode.Puback + 1]ackOrder
 	lastResent uint32
+	// nextScan is the earliest time to search for overdue answers again.
+	nextScan time.Duration
 	// hadStrayDup says that the sender has had a dup-without-original.
 	hadStrayDup                            bool
+	resendsJudged                          bool
 	toldAckOrder, toldDisorder, toldExcess bool
 }
 
@@ -80,8 +83,13 @@ func (b *book) resume(c *Conn) {
 	b.each(func(from Side, l *ledger) {
 		// Without Session Present, nothing says that the broker still has its messages.
 		doubted := l.history.cut || from == Broker && !c.is(resumed)
+		// A QoS 1 message of a shared subscription may go to another member.
+		reassigned := from == Broker && b.subscriptions.shares()
 		for _, m := range l.flights.all() {
-			if m.marks |= carried; doubted {
+			if !m.has(carried) {
+				m.marks &^= overdue // that was its answer, and now its re-send is due
+			}
+			if m.marks |= carried; doubted || reassigned && !m.has(exactlyOnce) {
 				m.marks |= inDoubt
 			}
 			if m.kind != decode.Publish {
@@ -103,7 +111,7 @@ func (b *book) resume(c *Conn) {
 
 func (b *book) doubt() {
 	b.each(func(_ Side, l *ledger) {
-		for _, m := range l.flights.all() {
+		for m := range l.flights.holders {
 			m.marks |= inDoubt
 		}
 	})

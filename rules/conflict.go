@@ -54,13 +54,19 @@ type takeover struct {
 // noteRival runs at CONNECT, since a broker may drop the old connection before it answers the new.
 func (c *Conn) noteRival() {
 	old := c.session.owner
-	if old == nil || old.ended() || old.streams[Client].disconnected || old.streams[Broker].disconnected || old.unreachable(Client) {
+	if old == nil || old.ended() || old.streams[Client].disconnected || old.streams[Broker].disconnected || old.linkDead(c.now.wall) {
 		return
 	}
 	c.pending().rival = &rival{serial: old.serial, addr: old.info.ClientAddr, sameUser: old.hello.username == c.hello.username}
 	if c.session.takeovers == nil {
 		c.session.takeovers = new(takeovers)
 	}
+}
+
+// linkDead reports whether bytes to the client are stuck. One that has just been heard may only be delaying its ACK.
+func (c *Conn) linkDead(wall int64) bool {
+	silence := time.Duration(wall-c.now.wall) + c.now.clock - c.heard
+	return silence > ackDelay && c.unreachable(Client)
 }
 
 func (c *Conn) noteTakeover(connack *event) {

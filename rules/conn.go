@@ -147,6 +147,7 @@ type pending struct {
 	rival *rival
 	// carriers are the WebSocket faults that came before the version was known.
 	carriers   []carrierFault
+	probes     *[2]linkProbe
 	holdUntil  time.Duration
 	cutConnect instant
 	pings      int

@@ -244,9 +244,11 @@ func (t *flightTable) all() []*message {
 		return nil
 	}
 	all := slices.AppendSeq(append(make([]*message, 0, t.count), t.displaced...), t.holders)
-	slices.SortFunc(all, func(a, b *message) int { return cmp.Compare(int32(a.serial-b.serial), 0) })
+	slices.SortFunc(all, oldestFirst)
 	return all
 }
+
+func oldestFirst(a, b *message) int { return cmp.Compare(int32(a.serial-b.serial), 0) }
 
 // shrink drops the free messages, and returns how many.
 func (t *flightTable) shrink() int {

@@ -171,7 +171,9 @@ func (c *Conn) inUseCharge(holder *message, ev *event) charge {
 
 // holderConfidence grades a fault that rests on the holder of an identifier being unfinished.
 func (c *Conn) holderConfidence(holder *message) Confidence {
-	return sureIf(!holder.has(carried|inDoubt) && c.phase != refused)
+	// On Session Present=0 an MQTT 5 client discards its state, with what it sent ahead of CONNACK.
+	discarded := holder.has(sentEarly) && c.is(sessionGone) && c.version() == decode.V5
+	return sureIf(!holder.has(carried|inDoubt) && c.phase != refused && !discarded)
 }
 
 // judgeQuota counts a PUBLISH against Receive Maximum. We see each ack before the sender does, so our

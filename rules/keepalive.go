@@ -51,8 +51,9 @@ var _ = register(rule{
 	checks: []check{{on: []decode.Type{decode.Disconnect}, versions: onlyV5, from: brokerOnly, run: func(x *inspection) {
 		c := x.conn
 		silence := x.at.clock - c.heard
-		// A packet that has just passed may have crossed the DISCONNECT.
-		inTime := c.keepAlive() == 0 || silence < c.keepAlive() && silence > time.Second
+		// A packet that has just passed may have crossed the DISCONNECT, unless the connection is too young for any timeout.
+		young := x.at.clock-c.answered < c.keepAlive()
+		inTime := c.keepAlive() == 0 || silence < c.keepAlive() && (silence > time.Second || young)
 		if x.code == reasonKeepAliveTimeout && c.phase == accepted && inTime && !c.is(blurred|serverKeepAlive) {
 			x.suspect(citeClientKeepAlive, "the broker claims a Keep Alive timeout after %s of silence, with a Keep Alive of %s",
 				silence.Round(time.Millisecond), c.keepAlive())

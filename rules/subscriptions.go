@@ -19,6 +19,11 @@ type subscriptionTable struct {
 
 func (t *subscriptionTable) spoil() { *t = subscriptionTable{spoiled: true} }
 
+// shares reports whether the session is known to have had a shared subscription.
+func (t *subscriptionTable) shares() bool {
+	return t != nil && slices.ContainsFunc(t.list, func(s subscription) bool { return s.start > 0 })
+}
+
 // requestQueue holds the requests of a connection that await their ack.
 type requestQueue struct {
 	list  []request

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/decode"
@@ -43,54 +44,78 @@ var resendMissing = register(rule{
 	cites: []clause{citeResendDue},
 })
 
+// scanRest is the least time between two searches for overdue answers, for each message in flight.
+// Without it, messages that fall due one by one would each cost a search of all.
+const scanRest = 50 * time.Microsecond
+
 // awaitAnswers reports the oldest packet that has waited too long in each direction. Those that are
 // overdue with it share its cause.
 func (c *Conn) awaitAnswers() {
 	wait := c.wait(answerMissing)
 	if p := c.extra; p != nil && p.pings > 0 && c.reached(max(p.pinged.clock, c.answered)+wait) {
-		p.pings = 0
-		c.accuseUnanswered(&event{at: c.backdated(p.pinged.clock+wait, p.pinged.frame), from: Broker, kind: decode.Pingreq}, decode.Pingresp, 1)
-	}
-	if c.book == nil {
-		return
-	}
-	c.book.each(func(sender Side, l *ledger) {
-		oldest, count := l.overdue(func(m *message) bool {
-			return !m.has(carried) && c.reached(max(m.clock, c.answered)+wait)
-		})
-		// A message that has a twin, or whose sender may be done with it, has had its finding or needs none.
-		if oldest == nil || oldest.wants == decode.Pubrel && oldest.has(inDoubt|renumbered) {
-			return
+		if reach := c.probe(Broker); reach != undecided {
+			p.pings = 0
+			if reach == reachable {
+				c.accuseUnanswered(&event{at: c.backdated(p.pinged.clock+wait, p.pinged.frame), from: Broker, kind: decode.Pingreq}, decode.Pingresp, 1)
+			}
 		}
-		ev := event{at: c.backdated(oldest.clock+wait, oldest.frame), from: sender.Peer(), kind: oldest.kind, id: oldest.id, hasID: true}
-		switch oldest.wants {
-		case decode.Pubrel:
-			ev.from, ev.kind = sender, decode.Pubrec
-		case decode.Pubcomp:
-			ev.kind = decode.Pubrel
-		default:
-		}
-		c.accuseUnanswered(&ev, oldest.wants, count)
-	})
+	}
+	if c.book != nil {
+		c.book.each(c.awaitAcks)
+	}
 }
 
-// overdue marks the messages that are newly late, and returns the oldest and their number.
-func (l *ledger) overdue(late func(*message) bool) (oldest *message, count int) {
+func (c *Conn) awaitAcks(sender Side, l *ledger) {
+	if l.flights.count == 0 || !c.reached(l.visit.nextScan) {
+		return
+	}
+	l.visit.nextScan = c.now.clock + time.Duration(l.flights.count)*scanRest
+	wait := c.wait(answerMissing)
+	late := l.newlyLate(func(m *message) bool { return !m.has(carried) && c.reached(max(m.clock, c.answered)+wait) })
+	if len(late) == 0 {
+		return
+	}
+	oldest := late[0]
+	ev := event{at: c.backdated(oldest.clock+wait, oldest.frame), from: sender.Peer(), kind: oldest.kind, id: oldest.id, hasID: true}
+	switch oldest.wants {
+	case decode.Pubrel:
+		ev.from, ev.kind = sender, decode.Pubrec
+	case decode.Pubcomp:
+		ev.kind = decode.Pubrel
+	default:
+	}
+	// A message that has a twin, or whose sender may be done with it, has had its finding or needs none.
+	excused := oldest.wants == decode.Pubrel && oldest.has(inDoubt|renumbered)
+	if c.markOverdue(late, ev.from) == reachable && !excused {
+		c.accuseUnanswered(&ev, oldest.wants, len(late))
+	}
+}
+
+// newlyLate returns the late messages that are not yet marked overdue, oldest first.
+func (l *ledger) newlyLate(late func(*message) bool) (all []*message) {
 	for m := range l.flights.holders {
-		if m.has(overdue) || !late(m) {
-			continue
-		}
-		m.marks |= overdue
-		if count++; oldest == nil || precedes(m.serial, oldest.serial) {
-			oldest = m
+		if !m.has(overdue) && late(m) {
+			all = append(all, m)
 		}
 	}
-	return oldest, count
+	slices.SortFunc(all, oldestFirst)
+	return all
+}
+
+// markOverdue marks late messages once it is known whether the side that owes them can be reached.
+func (c *Conn) markOverdue(late []*message, debtor Side) reach {
+	reach := c.probe(debtor)
+	if reach != undecided {
+		for _, m := range late {
+			m.marks |= overdue
+		}
+	}
+	return reach
 }
 
 // accuseUnanswered charges ev.from, who owes the answer to the packet that ev describes.
 func (c *Conn) accuseUnanswered(ev *event, wanted decode.Type, count int) {
-	if c.streams[ev.from].blind || c.unreachable(ev.from) {
+	if c.streams[ev.from].blind {
 		return
 	}
 	ev.hasKind = true
@@ -103,12 +128,6 @@ func (c *Conn) accuseUnanswered(ev *event, wanted decode.Type, count int) {
 		message: fmt.Sprintf("%s has had no %s for %s", ev.label(), wanted, c.wait(answerMissing)),
 		details: details{"awaiting": wanted.String(), "unanswered": int64(count)},
 	})
-}
-
-// unreachable reports whether bytes on their way to a side have not arrived, which excuses its silence.
-func (c *Conn) unreachable(to Side) bool {
-	delivered, known := c.delivered(to)
-	return known && delivered < c.streams[to.Peer()].offset
 }
 
 func (c *Conn) pingPassed(ev *event) {
@@ -131,7 +150,7 @@ func (c *Conn) awaitResends() {
 		return
 	}
 	c.book.each(func(sender Side, l *ledger) {
-		if l.flights.count == 0 || !c.reached(c.answered+wait) {
+		if l.flights.count == 0 || l.visit.resendsJudged || !c.reached(c.answered+wait) {
 			return
 		}
 		// Receive Maximum may be what holds a re-send back.
@@ -139,10 +158,15 @@ func (c *Conn) awaitResends() {
 			c.arm(c.now.clock + max(wait, time.Second))
 			return
 		}
-		oldest, count := l.overdue(func(m *message) bool { return m.has(carried) && !m.has(inDoubt|renumbered) })
-		if oldest == nil || c.unreachable(sender) {
+		late := l.newlyLate(func(m *message) bool { return m.has(carried) && !m.has(inDoubt|renumbered) })
+		reach := unreached
+		if len(late) > 0 {
+			reach = c.markOverdue(late, sender)
+		}
+		if l.visit.resendsJudged = reach != undecided; reach != reachable {
 			return
 		}
+		oldest := late[0]
 		ev := event{at: c.backdated(c.answered+wait, oldest.frame), from: sender, kind: decode.Publish, id: oldest.id, hasKind: true, hasID: true}
 		if !oldest.has(owed) {
 			ev.kind = decode.Pubrel
@@ -150,7 +174,7 @@ func (c *Conn) awaitResends() {
 		c.accuse(&ev, charge{
 			rule: resendMissing, confidence: Suspected, cites: citeResendDue, original: oldest.witness(sender, decode.Publish),
 			message: fmt.Sprintf("%s was unfinished when the last connection ended, and is not back %s after the session resumed", ev.label(), wait),
-			details: details{"missing": int64(count)},
+			details: details{"missing": int64(len(late))},
 		})
 	})
 }
