@@ -16,7 +16,6 @@ var (
 		decode.Suback:   {"MQTT-2.3.1-7 MQTT-3.8.4-2", "MQTT-2.2.1-6 MQTT-3.8.4-2"},
 		decode.Unsuback: {"MQTT-2.3.1-7 MQTT-3.10.4-4 MQTT-3.10.4-6", "MQTT-2.2.1-6 MQTT-3.10.4-5"},
 	}
-	citeAckType     = bySender{{"MQTT-3.3.4-1 MQTT-4.5.0-2", "MQTT-3.3.4-1 MQTT-4.5.0-2"}, {"MQTT-3.3.4-1", "MQTT-3.3.4-1"}}
 	citeEarlyPubrel = clause{"MQTT-4.3.3-1", "MQTT-4.3.3-3"}
 	citeNoAckAtQoS0 = both("MQTT-3.3.4-1")
 	citeCodeCount   = map[decode.Type]clause{
@@ -52,7 +51,7 @@ var wrongAckType = register(rule{
 		Cause:   "The receiver implements only one QoS, or answers by the QoS that it subscribed with.",
 		Fix:     "Answer QoS 1 with PUBACK and QoS 2 with PUBREC, by the packet's own QoS.",
 	},
-	cites: append(flatten(citeAckType), citeAnswerDue[decode.Puback], citeAnswerDue[decode.Pubrec]),
+	cites: []clause{citeAnswerDue[decode.Puback], citeAnswerDue[decode.Pubrec], citeClientAck},
 })
 
 var codeCount = register(rule{
@@ -173,7 +172,7 @@ func (c *Conn) judgeStrayAck(l *ledger, m *message, ev *event) {
 	case mistyped && !m.has(carried|inDoubt):
 		// Outside a clean session it may be an ack left over for an older message.
 		c.accuse(ev, charge{
-			rule: wrongAckType, confidence: sureIf(c.is(fresh) && !c.is(renewed)), cites: citeAckType[ev.from].and(citeAnswerDue[m.wants]),
+			rule: wrongAckType, confidence: sureIf(c.is(fresh) && !c.is(renewed)), cites: citeAnswer(ev.from, m.wants),
 			message:  fmt.Sprintf("%s answers a PUBLISH that awaits %s", ev.label(), m.wants),
 			original: m.witness(ev.from.Peer(), m.kind),
 		})

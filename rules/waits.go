@@ -22,6 +22,14 @@ var (
 	citeResendDue = clause{"MQTT-4.4.0-1", "MQTT-4.4.0-1"}
 )
 
+// citeAnswer cites a side's duty to send an answer.
+func citeAnswer(from Side, answer decode.Type) clause {
+	if from == Client && answer <= decode.Pubrec {
+		return citeAnswerDue[answer].and(citeClientAck)
+	}
+	return citeAnswerDue[answer]
+}
+
 var answerMissing = register(rule{
 	Rule: Rule{
 		ID: "answer-missing", Severity: Medium, After: 30 * time.Second,
@@ -119,12 +127,8 @@ func (c *Conn) accuseUnanswered(ev *event, wanted decode.Type, count int) {
 		return
 	}
 	ev.hasKind = true
-	cited := citeAnswerDue[wanted]
-	if ev.from == Client && ev.kind == decode.Publish {
-		cited = cited.and(citeClientAck)
-	}
 	c.accuse(ev, charge{
-		rule: answerMissing, confidence: Suspected, cites: cited,
+		rule: answerMissing, confidence: Suspected, cites: citeAnswer(ev.from, wanted),
 		message: fmt.Sprintf("%s has had no %s for %s", ev.label(), wanted, c.wait(answerMissing)),
 		details: details{"awaiting": wanted.String(), "unanswered": int64(count)},
 	})
