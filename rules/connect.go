@@ -155,7 +155,8 @@ func (x *inspection) connectInTurn() bool {
 // connectSeen reports whether a CONNECT would be a second one. inHand is 1 if it has been counted.
 func (c *Conn) connectSeen(inHand uint64) bool {
 	if c.phase == unseen {
-		return c.streams[Client].packets > inHand
+		// A broker sends nothing before it has had a CONNECT.
+		return c.streams[Client].packets+c.streams[Broker].packets > inHand
 	}
 	return c.phase != opening && c.phase != stray
 }
