@@ -113,6 +113,10 @@ func (c *Conn) send(l *ledger, ev *event) {
 	if holder != nil || !l.plainlyNew(ev) {
 		earlier = c.judgeNew(l, holder, ev)
 	}
+	// A sender that reuses an identifier takes its holder for finished, so the excess has that one cause.
+	if holder != nil && !c.hidesKill(packetIDInUse, c.holderConfidence(holder), receiveMaximum, c.quotaConfidence(ev)) {
+		l.visit.toldExcess = true
+	}
 	if c.judgeQuota(l, ev); c.stopped() {
 		return
 	}
