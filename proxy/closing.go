@@ -72,6 +72,16 @@ func (r *relay) ended(from rules.Side, err error) {
 	r.advance(at.Time)
 }
 
+// checkPaused starts the deadline for a sender that has left while it was not being read. Otherwise a
+// reader that never reads would keep the connection for ever.
+func (r *relay) checkPaused() {
+	for side := range r.flows {
+		if r.flows[side].paused && r.wires.hungUp(rules.Side(side)) {
+			r.startClosing()
+		}
+	}
+}
+
 func (r *relay) breakTowards(side rules.Side) {
 	f := &r.flows[side.Peer()]
 	f.closed, f.broken = true, true

@@ -110,10 +110,13 @@ func (l *lab) checkInspected(warden *testbed.Proxy, keepsSource bool) {
 	assert.Len(l.t, warden.Finish(), len(families))
 }
 
-func (l *lab) checkFailsOpen() {
+func (l *lab) checkFailsOpen() (uninspected []*testbed.Client) {
 	for _, family := range families {
-		l.dial(family.broker).Connect(connectAs("uninspected"))
+		device := l.dial(family.broker)
+		device.Connect(connectAs("uninspected-" + family.device))
+		uninspected = append(uninspected, device)
 	}
+	return uninspected
 }
 
 func (l *lab) checkFailsClosed() {
@@ -145,10 +148,15 @@ func TestTProxyRecipes(t *testing.T) {
 			}
 			l.gateway.Nft(t, recipe(t, "nft", "tproxy", failing))
 			l.checkInspected(l.startProxy(recipe(t, "yaml", "tproxy"), p), true)
-			if failing == "Failing open" {
-				l.checkFailsOpen()
-			} else {
+			if failing == "Failing closed" {
 				l.checkFailsClosed()
+				continue
+			}
+			uninspected := l.checkFailsOpen()
+			l.startProxy(recipe(t, "yaml", "tproxy"), p)
+			for _, device := range uninspected {
+				device.Send(ping)
+				assert.Empty(t, device.ExpectClose(), "the proxy's return resets it")
 			}
 		}
 	})

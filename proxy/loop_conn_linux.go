@@ -272,6 +272,8 @@ func (c *loopConn) acked(to rules.Side) (uint64, bool) {
 	return uint64(max(end.written.Load()-int64(queued), 0)), err == nil
 }
 
+func (c *loopConn) hungUp(side rules.Side) bool { return peerHasLeft(int(c.ends[side].fd)) }
+
 func (c *loopConn) release() {
 	c.loop.connectedMu.Lock()
 	c.ends[rules.Client].connected, c.ends[rules.Broker].connected = false, false

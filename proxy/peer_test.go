@@ -125,9 +125,17 @@ type framed struct {
 	pongs   []string
 }
 
+func readFrame(from io.Reader) (frame ws.Frame, err error) {
+	if frame.Header, err = ws.ReadHeader(from); err == nil {
+		frame.Payload = make([]byte, frame.Header.Length)
+		_, err = io.ReadFull(from, frame.Payload)
+	}
+	return frame, err
+}
+
 func (f *framed) Read(p []byte) (int, error) {
 	for len(f.pending) == 0 {
-		frame, err := ws.ReadFrame(f.under)
+		frame, err := readFrame(f.under)
 		if err != nil {
 			return 0, err
 		}

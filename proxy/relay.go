@@ -30,6 +30,8 @@ type transport interface {
 	enqueue(to rules.Side, data []byte, last bool)
 	// schedule arranges a call to relay.tick at relay.due.
 	schedule()
+	// hungUp reports whether a side has closed or reset, behind input that is still unread.
+	hungUp(side rules.Side) bool
 	// release closes the sockets.
 	release()
 
@@ -140,7 +142,9 @@ func (r *relay) begin(from rules.Side, n int) {
 func (r *relay) stalled(to rules.Side) {
 	if f := &r.flows[to.Peer()]; f.busy && !f.paused && !f.closed && !r.done {
 		f.paused = true
-		r.inspector.Pause(to.Peer(), r.moment())
+		at := r.moment()
+		r.inspector.Pause(to.Peer(), at)
+		r.arm(at.Time)
 	}
 }
 
@@ -192,6 +196,7 @@ func (r *relay) tick() {
 	if r.inspector != nil && !r.killed && r.inspector.Tick(at) {
 		r.kill()
 	}
+	r.checkPaused()
 	if r.closing != nil && now >= r.closing.nextCheck {
 		r.checkClosing(now)
 	}
@@ -241,6 +246,8 @@ func (r *relay) arm(now time.Time) {
 	}
 	if r.closing != nil {
 		r.wakeBy(r.closing.nextCheck)
+	} else if r.flows[rules.Client].paused || r.flows[rules.Broker].paused {
+		r.wakeBy(r.server().since(now) + r.server().limits.CloseTimeout)
 	}
 	if r.inspector == nil || r.killed {
 		return

@@ -93,7 +93,7 @@ func (w *route) usable() bool {
 	case l.upstream.sourceCount() > 0:
 		w.err = fmt.Errorf("no source address is of the same IP version as %s", w.addr().Addr())
 		return false
-	case l.intercept == TProxy && familyOf(device) == familyOf(w.addr().Addr()):
+	case l.intercept == TProxy && !device.IsLoopback() && familyOf(device) == familyOf(w.addr().Addr()):
 		w.source, w.transparent = device, true
 	}
 	return true

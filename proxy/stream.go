@@ -172,6 +172,11 @@ func (s *stream) acked(to rules.Side) (uint64, bool) {
 	return 0, false
 }
 
+func (s *stream) hungUp(side rules.Side) (left bool) {
+	_ = s.sockets[side].Load().raw.Control(func(fd uintptr) { left = peerHasLeft(int(fd)) })
+	return left
+}
+
 func (s *stream) release() {
 	if s.timer != nil {
 		s.timer.Stop()

@@ -107,6 +107,11 @@ func unacknowledged(fd int) (int, error) {
 	return int(queued), syscallError("ioctl", errno)
 }
 
+func peerHasLeft(fd int) bool {
+	n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, 0)
+	return err == nil && n > 0
+}
+
 func setTransparent(fd int, v6 bool) error {
 	if v6 {
 		return descriptor(fd).setOption(unix.SOL_IPV6, unix.IPV6_TRANSPARENT)

@@ -141,6 +141,21 @@ func TestLostAckIsFound(t *testing.T) {
 	})
 }
 
+func TestReaderThatNeverReadsDoesNotOutliveItsSender(t *testing.T) {
+	onPaths(t, allPaths, func(t *testing.T, p path) {
+		r := newRig(t, p, rules.Monitor)
+		r.config.Limits.CloseTimeout = 10 * time.Millisecond
+		device, broker := r.start().session()
+		stop := r.stall(rules.Broker, broker, bulk(0, 50_000))
+		time.Sleep(2 * backlogPatience * r.config.Limits.CloseTimeout)
+		pass(device, broker, ping) // a slow reader alone has no deadline
+		broker.reset()
+		<-stop()
+		r.awaitOpen(0)
+		assert.EqualValues(t, 1, r.server.Stats().LimitsReached["close_timeout"])
+	})
+}
+
 func TestSourceAddressesTakeTurns(t *testing.T) {
 	onPaths(t, plainPaths, func(t *testing.T, p path) {
 		r := newRig(t, p, rules.Monitor)

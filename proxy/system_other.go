@@ -39,6 +39,7 @@ func (w *inputWaiter) await(s *socket) (data []byte, borrowed *[streamBuffer]byt
 }
 
 func unacknowledged(int) (int, error)              { return 0, errors.ErrUnsupported }
+func peerHasLeft(int) bool                         { return false }
 func setTransparent(int, bool) error               { return errors.ErrUnsupported }
 func originalDestination(int, bool) netip.AddrPort { return netip.AddrPort{} }
 func prepareSource(int, bool, bool) error          { return nil }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io"
 	"slices"
+	"strings"
 	"testing"
 	"testing/iotest"
 
@@ -43,6 +44,20 @@ func TestDeframingAtEverySplit(t *testing.T) {
 			require.Equal(t, (&framed{}).frame(ws.OpPong, true, []byte("there?")), under.output.Bytes())
 		}
 	}
+}
+
+func TestLongRequestComesByteByByte(t *testing.T) {
+	upgrade := func(padding int) (*recorded, error) {
+		under := &recorded{Reader: iotest.OneByteReader(strings.NewReader(strings.Repeat("A: b\r\n", padding) +
+			"Upgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n\r\n"))}
+		_, _, err := acceptUpgrade(under, slices.Clone(upgradeStart), "")
+		return under, err
+	}
+	under, err := upgrade(500)
+	require.NoError(t, err)
+	assert.Contains(t, under.output.String(), "s3pPLMBiTxaQ9kYGzzhZRbK+xOo=", "the example of RFC 6455")
+	_, err = upgrade(11_000)
+	assert.ErrorContains(t, err, "larger than 64 KiB")
 }
 
 func (p *peer) sendFrame(op ws.OpCode, payload []byte) {

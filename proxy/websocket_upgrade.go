@@ -38,17 +38,25 @@ type headParser func([]byte) (websocket.Handshake, int, error)
 
 // readHead reads on from data to the end of an HTTP head, and returns it and the bytes behind it.
 func readHead(from io.Reader, data []byte, parse headParser) (h websocket.Handshake, head *bufio.Reader, rest []byte, err error) {
-	for {
-		h, size, err := parse(data)
-		if err != nil || size > 0 {
-			return h, bufio.NewReader(bytes.NewReader(data[:size])), data[size:], err
+	for seen := 0; ; {
+		if worthParsing(data, seen) {
+			if h, size, err := parse(data); err != nil || size > 0 {
+				return h, bufio.NewReader(bytes.NewReader(data[:size])), data[size:], err
+			}
 		}
-		data = slices.Grow(data, handshakeRead)
-		n, err := from.Read(data[len(data):cap(data)])
-		if data = data[:len(data)+n]; n == 0 && err != nil {
+		seen, data = len(data), slices.Grow(data, handshakeRead)
+		n, err := from.Read(data[seen:cap(data)])
+		if data = data[:seen+n]; n == 0 && err != nil {
 			return h, nil, nil, err
 		}
 	}
+}
+
+// worthParsing keeps a long head that comes byte by byte from being parsed anew for each.
+func worthParsing(data []byte, seen int) bool {
+	tail := data[max(seen-2, 0):]
+	return seen < handshakeRead || len(data) >= websocket.MaxHandshake ||
+		bytes.Contains(tail, []byte("\n\r\n")) || bytes.Contains(tail, []byte("\n\n"))
 }
 
 func acceptKey(key string) string {
