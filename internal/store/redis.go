@@ -174,7 +174,7 @@ func (r *redis) apply(ctx context.Context, ops []handover.Op) ([]handover.Row, e
 func (r *redis) beat(ctx context.Context, beat handover.Beat) (handover.Roster, error) {
 	args := append([]string{
 		beat.Node, decimal(beat.Mark), strconv.FormatBool(beat.Broken), strconv.FormatBool(beat.Leave),
-		decimal(beat.Ask), string(r.seed[:]), r.ttl,
+		decimal(beat.Ask), string(r.seed[:]), r.ttl, decimal(beat.Highest),
 	}, beat.Evict...)
 	values := readArray(r.client.Do(ctx, r.eval(rosterScript, r.rosterKey(), args)))
 	roster := handover.Roster{Now: values.stamp(), Since: values.stamp()}

@@ -103,7 +103,7 @@ func TestTheScriptsAgreeWithMemory(t *testing.T) {
 			beat.Evict = []string{fmt.Sprint(dice.IntN(4))}
 		}
 		if i > 1400 {
-			beat.Mark += 1e9
+			beat.Mark, beat.Highest = beat.Mark+1e9, beat.Mark+2e9*handover.Stamp(i%2)
 		}
 		reply, err := s.server.exchange(t.Context(), handover.Request{Ops: []handover.Op{op}, Beat: beat})
 		require.NoError(t, err)

@@ -1,8 +1,8 @@
 -- One node's beat, as handover.Memory.Beat defines it. A node's field holds its mark or, once it
 -- has left, the time of that as a negative number.
--- KEYS: the roster. ARGV: node, mark, broken, leave, ask, seed, time to live in milliseconds, and
--- the nodes to evict.
-local FIRST_EVICTED, REMEMBER_LEFT = 8, 3600e6
+-- KEYS: the roster. ARGV: node, mark, broken, leave, ask, seed, time to live in milliseconds, the
+-- highest mark, and the nodes to evict.
+local FIRST_EVICTED, REMEMBER_LEFT = 9, 3600e6
 local key, self = KEYS[1], 'node:' .. ARGV[1]
 
 local function set(field, number)
@@ -25,7 +25,7 @@ local since = tonumber(redis.call('HGET', key, 'since')) or 0
 local presumedDead = (tonumber(redis.call('HGET', key, self)) or 0) < 0
 
 if ARGV[3] == 'true' or presumedDead or #ARGV >= FIRST_EVICTED or since == 0 then
-  since = math.max(since, now)
+  since = math.max(since, now, tonumber(ARGV[8]))
   for _, mark in pairs(members()) do
     since = math.max(since, mark)
   end

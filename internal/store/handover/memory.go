@@ -58,7 +58,7 @@ func (r *Row) release(op Op) {
 func (m *Memory) Beat(beat Beat, now Stamp) Roster {
 	presumedDead := m.member(beat.Node).Left
 	if beat.Broken || presumedDead || len(beat.Evict) > 0 || m.since == 0 {
-		m.since = max(m.since, now)
+		m.since = max(m.since, now, beat.Highest)
 		// Marks lie ahead if the clock has been set back.
 		for _, member := range m.members {
 			m.since = max(m.since, member.Mark)

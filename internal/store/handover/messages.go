@@ -58,6 +58,8 @@ type Row struct {
 type Beat struct {
 	Node string
 	Mark Stamp
+	// Highest is the highest Mark that the node has ever had. It lies ahead if the clock was set back.
+	Highest Stamp
 	// Broken says that claims or writes may have been lost.
 	Broken bool
 	// Leave signs the node off.

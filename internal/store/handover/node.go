@@ -46,6 +46,7 @@ type Node struct {
 	limit int
 
 	clock   clock
+	highest Stamp
 	peers   peers
 	broken  bool
 	leaving bool
@@ -172,6 +173,8 @@ func (n *Node) Begin(now time.Time) Request {
 		beat.Leave = n.leaving && len(n.tickets)+n.queued() == 0
 	}
 	beat.Node, beat.Mark = n.id, n.mark(now)
+	n.highest = max(n.highest, beat.Mark)
+	beat.Highest = n.highest
 	beat.Broken, n.broken = n.broken, false
 	// An ask from before a step of the clock might never be met.
 	if n.asked > beat.Mark+Stamp(Patience.Microseconds()) {

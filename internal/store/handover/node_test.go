@@ -275,3 +275,19 @@ func TestALaterClaimLeavesAnEarlierOneCurrent(t *testing.T) {
 	c.run(Interval)
 	second.expect(t, "one", true)
 }
+
+// The server forgets the break, and the old connection seems to have begun after the next one.
+func TestAClockSetBackAndThenLostDataLeaveARecordStale(t *testing.T) {
+	c, a, b := newCluster()
+	first := a.open()
+	c.offset = -5 * time.Second
+	c.run(2 * Interval)
+	c.server, a.cut, b.cut = Memory{}, true, true
+	c.run(Interval)
+	b.open()
+	a.cut, b.cut = false, false
+	c.run(2 * Interval)
+	first.end("one")
+	c.run(6 * time.Second)
+	a.open().expect(t, "one", false)
+}
