@@ -40,6 +40,11 @@ type piece struct {
 	at      moment
 }
 
+// covers reports whether another piece with the same start adds nothing.
+func (p *piece) covers(other *piece) bool {
+	return len(p.data) >= len(other.data) && len(p.data)+p.missing >= len(other.data)+other.missing && (p.fin || !other.fin)
+}
+
 func (h *half) anchor(base uint32) { h.anchored, h.base = true, base }
 
 func (h *half) nextSeq() uint32 { return h.base + uint32(h.next) }
@@ -171,7 +176,7 @@ func (f *flow) pass(from direction, p piece) {
 func (f *flow) park(from direction, p piece) {
 	h := &f.half[from]
 	at, found := slices.BinarySearchFunc(h.parked, p.start, func(q piece, start int64) int { return cmp.Compare(q.start, start) })
-	if found && len(h.parked[at].data) >= len(p.data) && (h.parked[at].fin || !p.fin) {
+	if found && h.parked[at].covers(&p) {
 		return
 	}
 	p.data = bytes.Clone(p.data)
