@@ -33,6 +33,8 @@ var breaches = []breach{
 	{"pahogo3-", "publish-after-pubrel", "q2keep"},
 	// It writes 0x01 in an MQTT 5 PUBACK that has properties, and 0x91 in an MQTT 3 SUBACK.
 	{"mochi broker", "reason-code", ""},
+	// It re-sends out of order. Among equal payloads that breach can be taken for renumbering.
+	{"mochi broker", "resend-new-id", "keep"},
 }
 
 func (b breach) explains(broker string, f testbed.Finding) bool {
