@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"encoding/binary"
 	"net"
+	"sync"
 
 	"github.com/mqttwarden/mqttwarden/decode"
 	"github.com/mqttwarden/mqttwarden/internal/testbed"
@@ -11,18 +12,20 @@ import (
 
 // serveBroker acknowledges what arrives, until the listener closes.
 func serveBroker(listener net.Listener, work workload) {
+	// sessions is keyed by the whole CONNECT, in which only the client identifier varies.
+	var sessions sync.Map
 	for {
 		conn, err := listener.Accept()
 		if err != nil {
 			return
 		}
-		go acknowledge(conn, work)
+		go acknowledge(conn, work, &sessions)
 	}
 }
 
 // acknowledge answers all that one read brought with one write. On any trouble it closes the
 // connection, which the device reports.
-func acknowledge(conn net.Conn, work workload) {
+func acknowledge(conn net.Conn, work workload, sessions *sync.Map) {
 	defer func() { _ = conn.Close() }()
 	const overhead = 64
 	reader := bufio.NewReaderSize(conn, work.window*(work.payload+overhead))
@@ -36,6 +39,11 @@ func acknowledge(conn net.Conn, work workload) {
 		switch decode.Type(packet[0] >> 4) {
 		case decode.Connect:
 			replies = append(replies, connack...)
+			if work.lasting {
+				if _, present := sessions.LoadOrStore(string(packet), true); present {
+					replies[connackFlags] = 1
+				}
+			}
 		case decode.Publish:
 			owed = append(owed, binary.BigEndian.Uint16(packet[len(packet)-work.payload-2:]))
 			if len(owed) > work.withheld {

@@ -16,6 +16,8 @@ import (
 
 const (
 	ackSize = 4
+	// connackFlags is the offset of the byte that holds Session Present.
+	connackFlags = 2
 	// identifiers is how many Packet Identifiers there are: 0 is none.
 	identifiers = 65535
 )
@@ -85,7 +87,7 @@ func (d *device) connect() (err error) {
 	if _, err := io.ReadFull(d.conn, d.acks[:ackSize]); err != nil {
 		return fmt.Errorf("awaiting CONNACK: %w", err)
 	}
-	if !bytes.Equal(d.acks[:ackSize], connack) {
+	if d.acks[connackFlags] = 0; !bytes.Equal(d.acks[:ackSize], connack) {
 		return fmt.Errorf("expected CONNACK, got % x", d.acks[:ackSize])
 	}
 	return nil
