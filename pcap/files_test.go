@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -231,4 +232,36 @@ func TestProgressReachesTheSizeOfTheFiles(t *testing.T) {
 	analyzeWith(t, Options{Progress: func(done, total int64) { last = [2]int64{done, total} }},
 		func(a *Analyzer) error { return a.ReadFiles(t.Context(), folder) })
 	assert.Equal(t, [2]int64{2 * int64(len(file)), 2 * int64(len(file))}, last)
+}
+
+func TestDamagedHeadersOfAnyFormAreSurvived(t *testing.T) {
+	segments := record(t, faultyTalk)[3:4]
+	random := rand.New(rand.NewPCG(5, 6))
+	nextIP, nextTunnel, nextLink := deck(random, ipForms), deck(random, tunnelForms), deck(random, linkForms)
+	damage := func(data []byte) []byte {
+		data = bytes.Clone(data)
+		for range random.IntN(4) {
+			data[random.IntN(len(data))] = []byte{0, 1, 0xff, byte(random.Uint32())}[random.IntN(4)]
+		}
+		return slices.Clip(data[:min(len(data), random.IntN(2*len(data)))])
+	}
+	var frames uint64
+	o := analyzeWith(t, Options{}, func(a *Analyzer) error {
+		for range 60 * rounds {
+			f := form{ip: nextIP(), tunnel: nextTunnel(), link: nextLink()}
+			for _, whole := range f.frames(segments) {
+				for range 100 {
+					frames++
+					a.frame(&frame{data: damage(whole.data), missing: random.IntN(2) * 10, link: whole.link}, frames)
+				}
+			}
+			f.file = []string{"", "pcapng"}[random.IntN(2)]
+			if o := analyzeFile(t, Options{}, damage(f.encode(segments))); o.err == nil {
+				assert.NotEmpty(t, o.Files)
+			}
+		}
+		return nil
+	})
+	assert.Equal(t, frames, o.Frames)
+	assert.NotZero(t, o.omitted()["unreadable_frames"])
 }
