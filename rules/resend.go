@@ -133,6 +133,10 @@ func (c *Conn) accuseCopy(ev *event, first *trace, ch charge) {
 
 func (c *Conn) judgeResendOrder(l *ledger, m *message, ev *event) {
 	v := &l.visit
+	// An equal message that was passed over could be taken for the original of the next re-send.
+	if older := l.flights.oldestOwed(m.content); older != nil && older != m && older.has(carried) && !older.has(inDoubt|hadPubrec) {
+		l.disordered = true
+	}
 	if v.lastResent == 0 || precedes(v.lastResent, m.serial) {
 		v.lastResent = m.serial
 		return
