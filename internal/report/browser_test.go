@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -192,5 +193,6 @@ func TestLiveTrafficHasNoFrameFilterInChromium(t *testing.T) {
 }
 
 func TestTheScriptsTypesHold(t *testing.T) {
-	assert.Empty(t, testbed.Run(t, "tsc", "--project", "assets/jsconfig.json"))
+	output, err := exec.Command(testbed.Require(t, "tsc"), "--project", "assets/jsconfig.json").CombinedOutput()
+	assert.NoError(t, err, "%s", output)
 }
