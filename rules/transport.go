@@ -8,7 +8,7 @@ import (
 // Moment is when something happened and, in a capture, where.
 type Moment struct {
 	Time time.Time
-	// Frame counts from 1 through all the files of a capture. It is 0 in a proxy.
+	// Frame identifies a frame of a capture, in any way that Options.Locate can read. It is 0 in a proxy.
 	Frame uint64
 }
 
