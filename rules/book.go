@@ -38,12 +38,12 @@ type visit struct {
 	explained map[digest]struct{}
 	// reported holds the originals that have had their finding, by serial.
 	reported map[uint32]Confidence
-	// unfinished counts the publishes that use up the peer's Receive Maximum.
-	unfinished int
-	order      [decode.Pubrel - decode.Puback + 1]ackOrder
-	lastResent uint32
 	// nextScan is the earliest time to search for overdue answers again.
 	nextScan time.Duration
+	// unfinished counts the publishes that use up the peer's Receive Maximum.
+	unfinished int32
+	order      [decode.Pubrel - decode.Puback + 1]ackOrder
+	lastResent uint32
 	// hadStrayDup says that the sender has had a dup-without-original.
 	hadStrayDup                            bool
 	resendsJudged                          bool
@@ -76,7 +76,7 @@ func (b *book) room() (room int) {
 	return room
 }
 
-func (l *ledger) room() int { return int(l.flights.room) + l.history.size }
+func (l *ledger) room() int { return int(l.flights.room) + int(l.history.size) }
 
 // resume readies the book for a new owner.
 func (b *book) resume(c *Conn) {
@@ -148,7 +148,7 @@ func (b *book) shrink(e *Engine) {
 // trim gives the settled history back to the budget.
 func (b *book) trim(e *Engine) {
 	b.each(func(_ Side, l *ledger) {
-		e.sessions.refund(l.history.size)
+		e.sessions.refund(int(l.history.size))
 		l.history, l.lost = history{total: l.history.total, cut: l.history.total > 0}, nil
 	})
 }

@@ -1,6 +1,9 @@
 package rules
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 // assumedHistory is the age, in messages, at which no sender is taken to still wait for an ack.
 const assumedHistory = 4096
@@ -21,27 +24,27 @@ type history struct {
 	// is never copied, and takes no memory that it does not fill.
 	first []settled
 	pages *[]*[pageSize]settled
-	size  int
+	size  int32
 	// next is where the next one goes, and count how many the ring holds.
-	next, count int
-	// total counts all that ever settled, and so gives each a lasting place.
-	total uint64
+	next, count int32
 	// cut says that a limit made us forget a message whose ack may still be awaited.
 	cut bool
+	// total counts all that ever settled, and so gives each a lasting place.
+	total uint64
 }
 
 func (h *history) oldest() uint64 { return h.total - uint64(h.count) }
 
 // at returns the message at a place from oldest up to total.
 func (h *history) at(place uint64) *settled {
-	i := h.next - int(h.total-place)
+	i := h.next - int32(h.total-place)
 	if i < 0 {
 		i += h.size
 	}
 	return h.slot(i)
 }
 
-func (h *history) slot(i int) *settled {
+func (h *history) slot(i int32) *settled {
 	if i < pageSize {
 		return &h.first[i]
 	}
@@ -53,7 +56,7 @@ func (h *history) extend() {
 	if h.pages == nil {
 		h.pages = new([]*[pageSize]settled)
 	}
-	if len(*h.pages) < h.next/pageSize {
+	if len(*h.pages) < int(h.next/pageSize) {
 		*h.pages = append(*h.pages, new([pageSize]settled))
 	}
 }
@@ -80,11 +83,11 @@ func (h *history) search(content digest, fits func(*settled) bool) (place uint64
 func (h *history) push(e *Engine) *settled {
 	if h.count == h.size {
 		// Growth is tried once for each lap, so a spent budget costs little.
-		if h.next == 0 && h.size < e.limits.History {
+		if h.next == 0 && int(h.size) < e.limits.History {
 			h.grow(e)
 		}
 		if h.count == h.size && h.count < assumedHistory {
-			if !h.cut && h.count >= e.limits.History {
+			if !h.cut && int(h.count) >= e.limits.History {
 				e.reached(limitHistory)
 			}
 			h.cut = true
@@ -106,12 +109,13 @@ func (h *history) push(e *Engine) *settled {
 }
 
 func (h *history) grow(e *Engine) {
-	size := min(max(1, 2*h.size), e.limits.History)
-	if e.sessions.reserve(size-h.size, h.size, false) {
+	held := int(h.size)
+	size := min(max(1, 2*min(held, math.MaxInt32/2)), e.limits.History)
+	if e.sessions.reserve(size-held, held, false) {
 		if n := min(size, pageSize); n > len(h.first) {
 			h.first = append(make([]settled, 0, n), h.first...)[:n]
 		}
-		h.size, h.next = size, h.count
+		h.size, h.next = int32(size), h.count
 	}
 }
 

@@ -183,7 +183,7 @@ func (c *Conn) holderConfidence(holder *message) Confidence {
 // judgeQuota counts a PUBLISH against Receive Maximum. We see each ack before the sender does, so our
 // count is never the higher. A run over the limit is one fault.
 func (c *Conn) judgeQuota(l *ledger, ev *event) {
-	quota, v := int(c.streams[ev.from].quota), &l.visit
+	quota, v := int32(c.streams[ev.from].quota), &l.visit
 	if ev.kind != decode.Publish || c.streams[ev.from.Peer()].blind {
 		return
 	}

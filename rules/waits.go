@@ -158,7 +158,7 @@ func (c *Conn) awaitResends() {
 			return
 		}
 		// Receive Maximum may be what holds a re-send back.
-		if quota := int(c.streams[sender].quota); quota > 0 && l.visit.unfinished >= quota {
+		if quota := int(c.streams[sender].quota); quota > 0 && int(l.visit.unfinished) >= quota {
 			c.arm(c.now.clock + max(wait, time.Second))
 			return
 		}
