@@ -33,6 +33,8 @@ var breaches = []breach{
 	{"pahogo3-", "publish-after-pubrel", "q2keep"},
 	// It writes 0x01 in an MQTT 5 PUBACK that has properties, and 0x91 in an MQTT 3 SUBACK.
 	{"mochi broker", "reason-code", ""},
+	// It sends MQTT 5's DISCONNECT to an older client whose session is taken over.
+	{"mochi broker", "wrong-direction", ""},
 	// It re-sends out of order. If a lost message with an equal payload comes first, that looks like renumbering.
 	{"mochi broker", "resend-new-id", "keep"},
 }

@@ -108,6 +108,13 @@ func TestFailingLinksKillNoCorrectClientAndShowTheRenumberingOne(t *testing.T) {
 		group.Go(func() { (&renumberer{profile: profile{ID: id, place: n.devices}.via(siteAddr), dup: dup}).run(ctx) })
 		broker.AwaitLog(" as " + id + " ")
 	}
+	// Paho Go re-sends in any order, so it is safe only once each repeating reading has settled:
+	// see paho-go-resends-out-of-order.mqtt in the transcripts of package rules.
+	for id, d := range fleet {
+		testbed.Await(t, id+" to get a whole cycle of readings back", func() bool {
+			return d.received("level-0") > 1 && d.received("level-1") > 1 && d.received("level-2") > 1
+		})
+	}
 	for round := 0; (len(n.cut) < cuts || round < len(fates)) && round < mostRounds; round++ {
 		n.cutAll(t, fates[round%len(fates)])
 	}
