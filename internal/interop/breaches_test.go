@@ -29,6 +29,7 @@ var breaches = []breach{
 	{"mqttjs-", "dup-without-original", "clean"},
 	{"mosquitto-", "unexpected-ack", "q2clean"},
 	{"mqttjs-", "unexpected-ack", "q2clean"},
+	{"pahogo3-", "unexpected-ack", "q2clean"},
 	// On resuming, it answers a repeated PUBREC with PUBREL, and then still re-sends the PUBLISH.
 	{"pahogo3-", "publish-after-pubrel", "q2keep"},
 	// It writes 0x01 in an MQTT 5 PUBACK that has properties, and 0x91 in an MQTT 3 SUBACK.
@@ -47,13 +48,18 @@ func (b breach) explains(broker string, f testbed.Finding) bool {
 	return strings.HasPrefix(culprit, b.program) && f.Rule == b.rule && strings.Contains(f.ClientID, b.clientID)
 }
 
+// pingRacesDisconnect is a breach of Paho Go v5, whose pinger starts with a PINGREQ from a goroutine of its own.
+func pingRacesDisconnect(f testbed.Finding) bool {
+	return f.Rule == "packet-after-disconnect" && f.PacketType == "PINGREQ" && f.Protocol == "5.0"
+}
+
 // assertSpared wants no kill, and no certain finding that is not a known breach.
 func assertSpared(t *testing.T, broker string, findings []testbed.Finding) {
 	t.Helper()
 	counts := map[string]int{}
 	for _, f := range findings {
 		assert.NotEqual(t, "kill", f.Action, f.Line)
-		known := slices.ContainsFunc(breaches, func(b breach) bool { return b.explains(broker, f) })
+		known := pingRacesDisconnect(f) || slices.ContainsFunc(breaches, func(b breach) bool { return b.explains(broker, f) })
 		kind := strings.Join([]string{f.Confidence, f.Rule, "by the", f.Sender}, " ")
 		if counts[kind]++; f.Confidence == "certain" && !known {
 			t.Errorf("%s", f.Line)
