@@ -48,9 +48,9 @@ func (b breach) explains(broker string, f testbed.Finding) bool {
 	return strings.HasPrefix(culprit, b.program) && f.Rule == b.rule && strings.Contains(f.ClientID, b.clientID)
 }
 
-// pingRacesDisconnect is a breach of Paho Go v5, whose pinger starts with a PINGREQ from a goroutine of its own.
-func pingRacesDisconnect(f testbed.Finding) bool {
-	return f.Rule == "packet-after-disconnect" && f.PacketType == "PINGREQ" && f.Protocol == "5.0"
+// racesDisconnect is a breach of Paho Go v5, which sends pings and acks from goroutines of their own.
+func racesDisconnect(f testbed.Finding) bool {
+	return f.Rule == "packet-after-disconnect" && f.Sender == "client" && f.Protocol == "5.0" && f.PacketType != "PUBLISH"
 }
 
 // assertSpared wants no kill, and no certain finding that is not a known breach.
@@ -59,7 +59,7 @@ func assertSpared(t *testing.T, broker string, findings []testbed.Finding) {
 	counts := map[string]int{}
 	for _, f := range findings {
 		assert.NotEqual(t, "kill", f.Action, f.Line)
-		known := pingRacesDisconnect(f) || slices.ContainsFunc(breaches, func(b breach) bool { return b.explains(broker, f) })
+		known := racesDisconnect(f) || slices.ContainsFunc(breaches, func(b breach) bool { return b.explains(broker, f) })
 		kind := strings.Join([]string{f.Confidence, f.Rule, "by the", f.Sender}, " ")
 		if counts[kind]++; f.Confidence == "certain" && !known {
 			t.Errorf("%s", f.Line)

@@ -4,6 +4,7 @@ package interop
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/url"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"github.com/eclipse/paho.golang/autopaho"
 	"github.com/eclipse/paho.golang/packets"
 	"github.com/eclipse/paho.golang/paho"
+	"github.com/eclipse/paho.golang/paho/session"
 	mqtt "github.com/eclipse/paho.mqtt.golang"
 	"github.com/stretchr/testify/require"
 )
@@ -99,7 +101,15 @@ func startPaho5(t *testing.T, p profile) *device {
 	t.Cleanup(func() { <-client.Done() })
 	return newDevice(func(payload string) {
 		message := &paho.Publish{Topic: p.Topic, QoS: p.QoS, Payload: []byte(payload)}
-		// A failure shows as a message that never comes back.
-		go func() { _, _ = client.Publish(ctx, message) }()
+		// The library takes no message between connections. Any other failure shows as one that never comes back.
+		go func() {
+			for client.AwaitConnection(ctx) == nil && ctx.Err() == nil {
+				_, err := client.Publish(ctx, message)
+				if !errors.Is(err, autopaho.ConnectionDownError) && !errors.Is(err, session.ErrNoConnection) {
+					return
+				}
+				time.Sleep(reconnectDelay)
+			}
+		}()
 	}, log.String)
 }
