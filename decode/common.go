@@ -53,9 +53,14 @@ func (d *Decoder) barePublish(data []byte, p *Packet) int {
 	return size
 }
 
-// start clears p in place. A literal with fields would be built aside and copied, at twice the cost.
+// start clears p field by field, since half of it is for CONNECT and seldom needs clearing.
 func (p *Packet) start(first byte, version Version) {
-	*p = Packet{}
+	if p.Type == Connect {
+		p.Connect = ConnectFields{}
+	}
+	p.ReasonCode, p.AckFlags, p.Oversize, p.LongVarint, p.ID = 0, 0, false, false, 0
+	p.Size, p.Remaining, p.PayloadSize, p.Fault = 0, 0, 0, Fault{}
+	p.Topic, p.Payload, p.Codes, p.Properties, p.Filters = nil, nil, nil, Properties{}, Filters{}
 	p.Type, p.Flags, p.Version = Type(first>>4), Flags(first&0x0f), version
 }
 

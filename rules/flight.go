@@ -129,8 +129,11 @@ func (t *flightTable) take(budget *sessionTable) *message {
 	return new(message)
 }
 
+const sparseness = 4
+
 func (t *flightTable) add(m *message) {
-	if int(t.count) >= len(t.buckets) {
+	// A busy table is kept sparse, since each step along a chain is a cache miss.
+	if count := int(t.count); count >= len(t.buckets) || count >= assuredRoom && count*sparseness > len(t.buckets) {
 		t.rehash(max(1, 2*len(t.buckets)))
 	}
 	t.count++

@@ -45,7 +45,7 @@ func seedCheck(seed uint64) uint64 { return xxh3.HashStringSeed("mqttwarden sess
 func (s *session) export(seed uint64) []byte {
 	header := recordHeader{Version: recordVersion, SeedCheck: seedCheck(seed), User: s.user, Left: s.left, Expiry: s.expiry}
 	var ledgers [2]*ledger
-	if header.HasBook = s.book != nil && s.seed == seed; header.HasBook {
+	if header.HasBook = s.book != nil; header.HasBook {
 		ledgers = s.book.ledgers
 	}
 	// Appending a struct of fixed size cannot fail.
@@ -111,9 +111,9 @@ func parseRecord(data []byte) (*record, error) {
 }
 
 // restore replaces a session that has no owner with a record.
-func (s *session) restore(e *Engine, r *record, seed uint64) {
+func (s *session) restore(e *Engine, r *record) {
 	s.book.release(e)
-	s.book, s.user, s.seed, s.left, s.expiry = nil, r.User, seed, r.Left, r.Expiry
+	s.book, s.user, s.left, s.expiry = nil, r.User, r.Left, r.Expiry
 	if !r.HasBook {
 		return
 	}

@@ -18,8 +18,8 @@ type session struct {
 	// founder is the serial of the connection on which the book began.
 	founder uint64
 	book    *book
-	// user is a hash of the user name that the book belongs to, under seed.
-	user, seed uint64
+	// user is a hash of the user name that the book belongs to, under the seed of its contents.
+	user uint64
 	// left is when the last owner closed, in Unix nanoseconds, and expiry its Session Expiry Interval.
 	left   int64
 	expiry uint32
@@ -28,9 +28,11 @@ type session struct {
 	// certain says that all that happened since the last owner was accepted has been seen.
 	certain bool
 	// endSeen says that the broker closed the last owner's connection, so its expiry runs from left.
-	endSeen   bool
-	takeovers *takeovers
-	trail     *pastTrail
+	endSeen bool
+	// connections counts those that refer to it, under the sessionTable's lock.
+	connections int32
+	takeovers   *takeovers
+	trail       *pastTrail
 
 	place // in the sessionTable, under its lock
 }
@@ -111,7 +113,7 @@ func (c *Conn) takeOver(s *session) {
 	c.inheritTrail(s.trail)
 	// MQTT 3.1 has no Session Present to say that a clean session ended with the takeover.
 	lasted := c.is(resumed) || !c.is(sessionGone) && s.expiry != 0
-	carried := s.book != nil && !c.hello.flags.Clean() && lasted && s.user == c.user() && s.seed == c.seed
+	carried := s.book != nil && !c.hello.flags.Clean() && lasted && s.user == c.user()
 	if carried {
 		c.dropBook()
 		c.book = s.book
@@ -127,7 +129,7 @@ func (c *Conn) takeOver(s *session) {
 		c.facts |= newSession
 	}
 	s.owner, s.ownerSerial, s.book = c, c.serial, c.book
-	s.user, s.seed, s.expiry, s.certain = c.user(), c.seed, c.hello.expiry, !c.is(blurred)
+	s.user, s.expiry, s.certain = c.user(), c.hello.expiry, !c.is(blurred)
 }
 
 // handOver ends a connection's ownership, as it closes or is taken over. The session's lock guards it.

@@ -32,7 +32,6 @@ const (
 
 type place struct {
 	key          digest
-	connections  int
 	shelf        *shelf
 	older, newer *session
 }

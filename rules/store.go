@@ -134,7 +134,7 @@ func (c *Conn) applyStore() bool {
 	record, err := parseRecord(data)
 	usable := err == nil && record.SeedCheck == seedCheck(c.seed)
 	if usable && (current || s.book == nil || record.Left > s.left) {
-		s.restore(c.engine, record, c.seed)
+		s.restore(c.engine, record)
 	}
 	if !current || !usable {
 		s.doubt()

@@ -10,7 +10,7 @@ func (c *Conn) noteStraggler(ev *event) {
 	if ev.from != Client || ev.kind != decode.Publish || ev.dup() || !ev.content.known() || c.phase != accepted {
 		return
 	}
-	if s == nil || s.book == nil || c.serial < s.founder || s.user != c.user() || s.seed != c.seed {
+	if s == nil || s.book == nil || c.serial < s.founder || s.user != c.user() {
 		return
 	}
 	l := s.book.ledger(Client)
