@@ -7,6 +7,12 @@ DIST ?= dist
 TARGETS ?= linux/amd64 linux/arm64 linux/armv7 darwin/amd64 darwin/arm64 windows/amd64
 GO_LDFLAGS = -s -w -X main.version=$(VERSION)
 
+# A user's own settings must not reach the demo, the tests or the measurements.
+unexport $(filter MQTTWARDEN_%,$(.VARIABLES))
+
+# By default the race detector sleeps for a second as each package's tests end.
+export GORACE ?= atexit_sleep_ms=0
+
 # The race detector needs cgo, and cgo needs a C compiler.
 RACE = $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v $$(go env CC | cut -d' ' -f1) >/dev/null && echo -race)
 
