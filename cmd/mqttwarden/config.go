@@ -53,7 +53,7 @@ func checkConfig(c *cli.Context) error {
 		if err != nil {
 			return err
 		}
-		if _, err := io.WriteString(c.App.Writer, describeConfig(path, cfg, warnings)); err != nil {
+		if _, err := io.WriteString(c.App.Writer, describeConfig(path, cfg, append(warnings, strayVariables(cfg)...))); err != nil {
 			return err
 		}
 	}

@@ -10,7 +10,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/mqttwarden/mqttwarden/internal/config"
 	"github.com/mqttwarden/mqttwarden/internal/hint"
 	"github.com/mqttwarden/mqttwarden/internal/node"
 )
@@ -38,7 +37,7 @@ func runProxy(c *cli.Context) error {
 	defer signal.Stop(stops)
 
 	running, err := node.Start(node.Options{
-		Load:    func() (*config.Config, error) { return loadConfig(c) },
+		Load:    proxyLoader(c),
 		Version: c.App.Version, Stdout: c.App.Writer, Stderr: c.App.ErrWriter,
 	})
 	if err != nil {

@@ -109,7 +109,7 @@ func allSettings() []setting {
 }
 
 func (s setting) variable() string {
-	return "MQTTWARDEN_" + strings.ToUpper(strings.ReplaceAll(s.flag, "-", "_"))
+	return config.VariablePrefix + strings.ToUpper(strings.ReplaceAll(s.flag, "-", "_"))
 }
 
 // settingFlags returns the flags of some groups. The library is not told of the variables: it would
@@ -172,9 +172,18 @@ func assignments(c *cli.Context) []config.Assignment {
 	return slices.DeleteFunc(all, func(a config.Assignment) bool { return len(a.Values) == 0 })
 }
 
-// loadConfig returns the settings of a command. A flag beats its variable, which beats the file.
-func loadConfig(c *cli.Context) (*config.Config, error) {
+// readConfig returns the settings of a command. A flag beats its variable, which beats the file.
+func readConfig(c *cli.Context) (*config.Config, error) {
 	return config.Load(configPath(c), assignments(c)...)
+}
+
+// loadConfig is readConfig that also warns of mistyped variables.
+func loadConfig(c *cli.Context) (*config.Config, error) {
+	cfg, err := readConfig(c)
+	if err == nil {
+		warnOfStrayVariables(newLogger(c, cfg), cfg)
+	}
+	return cfg, err
 }
 
 // newLogger returns the log of a command that can wait for standard error.

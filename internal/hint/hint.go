@@ -41,6 +41,14 @@ func Of(err error) []string {
 
 // Closest returns a hint that names the candidate most like name, or "" if none is like it.
 func Closest(name string, candidates []string) string {
+	if best := MostLike(name, candidates); best != "" {
+		return fmt.Sprintf("the closest name is %q", best)
+	}
+	return ""
+}
+
+// MostLike returns the candidate most like name, or "" if none is like it.
+func MostLike(name string, candidates []string) string {
 	name = strings.ToLower(name)
 	best, bestDistance := "", len(name)/2+1
 	for _, candidate := range candidates {
@@ -48,10 +56,7 @@ func Closest(name string, candidates []string) string {
 			best, bestDistance = candidate, d
 		}
 	}
-	if best == "" {
-		return ""
-	}
-	return fmt.Sprintf("the closest name is %q", best)
+	return best
 }
 
 // distance counts edits, but takes a name that was cut short or padded for a near miss.

@@ -66,6 +66,15 @@ func (c Config) Validate() error {
 	return err
 }
 
+// Variables returns the names of those that hold the sink's secrets.
+func (c Config) Variables() []string {
+	t, err := resolve(c)
+	if err != nil {
+		return nil
+	}
+	return strings.Fields(t.TokenEnv + " " + t.PasswordEnv)
+}
+
 // check reports the first setting that is wrong, before the defaults are filled in.
 func (t *target) check() error {
 	if err := t.checkKeys(); err != nil {
