@@ -5,6 +5,9 @@ import (
 	"io"
 	"time"
 
+	"github.com/mqttwarden/mqttwarden/internal/capture"
+	"github.com/mqttwarden/mqttwarden/internal/dissect"
+	"github.com/mqttwarden/mqttwarden/internal/tlskeys"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -61,10 +64,14 @@ type Analyzer struct {
 	patience patience
 	engine   *rules.Engine
 
-	dissector dissector
-	window    window
-	flows     flowTable
-	keys      keyLog
+	dissector dissect.Dissector
+	// segment is reused for each frame.
+	segment segment
+	window  window
+	flows   flowTable
+	keys    *tlskeys.Log
+	// trialBytes is how much may still be decrypted in vain.
+	trialBytes int
 	// brokers holds the endpoints known to speak MQTT, and clients the latest flow of each client.
 	brokers    map[service]struct{}
 	clients    map[session]*flow
@@ -89,8 +96,8 @@ func New(options Options) (*Analyzer, error) {
 	limits.OtherFlows = cmp.Or(max(limits.OtherFlows, 0), defaults.OtherFlows)
 	limits.HeldBytes = cmp.Or(max(limits.HeldBytes, 0), defaults.HeldBytes)
 	a := &Analyzer{options: options, patience: filePatience, tally: newTally()}
-	a.keys = keyLog{source: options.KeyLog, warn: a.warn, trials: initialTrialBytes}
-	a.flows.byPath, a.window.chains = map[path]*flow{}, map[path]*chain{}
+	a.keys, a.trialBytes = tlskeys.NewLog(options.KeyLog, a.warn), initialTrialBytes
+	a.flows.byPath, a.window.chains = map[dissect.Path]*flow{}, map[dissect.Path]*chain{}
 	a.brokers, a.clients = map[service]struct{}{}, map[session]*flow{}
 
 	engine := &a.options.Rules
@@ -120,8 +127,7 @@ func (a *Analyzer) Close() Summary {
 func (a *Analyzer) endCapture() {
 	a.drain(true)
 	a.closeFlows()
-	a.dissector.fragments.clear()
-	a.omitted[unjoinedFragments].count = a.dissector.fragments.abandoned
+	a.omitted[unjoinedFragments].count = a.dissector.Flush()
 	a.addEngine(a.engine.Stats())
 }
 
@@ -146,24 +152,25 @@ func (a *Analyzer) pause(until int64) {
 	}
 }
 
-func (a *Analyzer) frame(f *frame, number uint64) {
-	a.now = f.time
+func (a *Analyzer) frame(f *capture.Frame, number uint64) {
+	a.now = f.Time
 	a.countFrame(f)
-	found := a.dissector.frame(f)
+	found := a.dissector.Dissect(f, &a.segment.Segment)
 	a.contents[found]++
 	switch {
-	case found == isTCP:
-		s := &a.dissector.segment
-		if s.at.frame = number; s.missing > 0 {
-			a.omitBytes(truncatedFrames, uint64(s.missing))
+	case found == dissect.TCP:
+		s := &a.segment
+		s.at = moment{f.Time, number}
+		if s.Missing > 0 {
+			a.omitBytes(truncatedFrames, uint64(s.Missing))
 		}
 		a.offer(s)
 		return
-	case found == isUnknownLink:
-		a.countLink(f.link)
-	case found == isUnreadable && f.missing > 0:
-		a.omitBytes(truncatedFrames, uint64(f.missing))
-	case found == isUnreadable:
+	case found == dissect.UnknownLink:
+		a.countLink(f.Link)
+	case found == dissect.Unreadable && f.Missing > 0:
+		a.omitBytes(truncatedFrames, uint64(f.Missing))
+	case found == dissect.Unreadable:
 		a.omit(unreadableFrames, 1)
 	}
 	a.passTime()
@@ -191,10 +198,6 @@ func (a *Analyzer) warn(message string) {
 		a.options.Warn(message)
 	}
 }
-
-func (a *Analyzer) secrets(keyLog []byte) { a.keys.addLines(keyLog) }
-
-func (a *Analyzer) dropped(frames uint64) { a.omit(droppedFrames, frames) }
 
 // overBudget reports whether more bytes wait than may.
 func (a *Analyzer) overBudget() bool {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/mqttwarden/mqttwarden/internal/capture"
 	"github.com/mqttwarden/mqttwarden/internal/synth"
 )
 
@@ -33,7 +34,7 @@ type discard struct{}
 func (d discard) handle(event) stream { return d }
 
 // reassemble dissects frames and puts their streams in order, and inspects nothing.
-func reassemble(a *Analyzer, frames []frame) {
+func reassemble(a *Analyzer, frames []capture.Frame) {
 	for i := range frames {
 		if a.frame(&frames[i], uint64(i+1)); a.flows.other.newest != nil {
 			a.flows.other.newest.stream = discard{}

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/mqttwarden/mqttwarden/internal/capture"
 )
 
 const (
@@ -23,6 +25,9 @@ const (
 	frameBits = 40
 )
 
+// ErrNotCapture is wrapped by the error for input that is neither pcap nor pcapng.
+var ErrNotCapture = capture.ErrNotCapture
+
 // file is one input, and the frame that it offers next.
 type file struct {
 	name string
@@ -33,8 +38,9 @@ type file struct {
 	size  int64
 	first int64
 
-	source *source
-	frame  frame
+	handle *os.File
+	source *capture.Reader
+	frame  capture.Frame
 	// index is its place in Summary.Files, and count the frames read so far.
 	index, count uint64
 }
@@ -91,24 +97,6 @@ func listFiles(path string) ([]*file, error) {
 		err = fmt.Errorf("%s: the folder is empty", path)
 	}
 	return files, err
-}
-
-// pipe opens a named pipe at the first read, since opening one blocks too.
-type pipe struct {
-	path string
-	file *os.File
-}
-
-func (p *pipe) Read(data []byte) (n int, err error) {
-	if p.file == nil {
-		if p.file, err = os.Open(p.path); err != nil {
-			return 0, err
-		}
-	}
-	if n, err = p.file.Read(data); err != nil {
-		_ = p.file.Close()
-	}
-	return n, err
 }
 
 func withoutPath(err error) error {
@@ -173,18 +161,18 @@ func (a *Analyzer) readAll(ctx context.Context, files []*file) error {
 func (r *reading) survey(files []*file) ([]*file, error) {
 	var usable []*file
 	for _, f := range files {
-		var notes annotations = r.Analyzer
+		var notes capture.Annotations = annotations{r.Analyzer}
 		if f.stream == nil {
-			notes = secretsOnly{r.Analyzer}
+			notes = secretsOnly{notes}
 		}
 		err := f.start(r.ctx, notes, func(int) {})
-		if f.first = f.frame.time; f.stream == nil || err != nil {
+		if f.first = f.frame.Time; f.stream == nil || err != nil {
 			f.close()
 		}
 		switch {
 		case err == nil:
 			usable, r.total = append(usable, f), r.total+f.size
-		case errors.Is(err, ErrNotCapture) && (f.found || errors.Is(err, errEmpty) && len(files) > 1):
+		case errors.Is(err, ErrNotCapture) && (f.found || errors.Is(err, capture.ErrEmpty) && len(files) > 1):
 			r.omit(skippedFiles, 1)
 			r.warn(fmt.Sprintf("%s was skipped: %v", f.name, err))
 		case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
@@ -200,10 +188,17 @@ func (r *reading) survey(files []*file) ([]*file, error) {
 	return usable, nil
 }
 
-// secretsOnly keeps a first look at a file from counting anything that the reading will count.
-type secretsOnly struct{ annotations }
+// annotations passes on what a pcapng holds beside frames.
+type annotations struct{ a *Analyzer }
 
-func (secretsOnly) dropped(uint64) {}
+func (n annotations) Secrets(keyLog []byte) { n.a.keys.Add(keyLog) }
+
+func (n annotations) Dropped(frames uint64) { n.a.omit(droppedFrames, frames) }
+
+// secretsOnly keeps a first look at a file from counting anything that the reading will count.
+type secretsOnly struct{ capture.Annotations }
+
+func (secretsOnly) Dropped(uint64) {}
 
 // due reports whether a file's first frame precedes what the open ones offer. Files that start at
 // the very same instant are not parts of one capture, and are read in turn.
@@ -211,13 +206,13 @@ func (r *reading) due(f *file) bool {
 	if len(r.open) == 0 {
 		return true
 	}
-	return f.first < r.earliest().frame.time && f.first != r.open[len(r.open)-1].first && len(r.open) < maxMerged
+	return f.first < r.earliest().frame.Time && f.first != r.open[len(r.open)-1].first && len(r.open) < maxMerged
 }
 
 func (r *reading) earliest() *file {
 	best := r.open[0]
 	for _, f := range r.open[1:] {
-		if f.frame.time < best.frame.time {
+		if f.frame.Time < best.frame.Time {
 			best = f
 		}
 	}
@@ -237,7 +232,7 @@ func (r *reading) begin(f *file) {
 	r.summary.Files = append(r.summary.Files, f.name)
 	r.open = append(r.open, f)
 	if f.source == nil {
-		if err := f.start(r.ctx, r.Analyzer, r.progress); err != nil {
+		if err := f.start(r.ctx, annotations{r.Analyzer}, r.progress); err != nil {
 			r.finish(f, err)
 		}
 	}
@@ -255,7 +250,7 @@ func (r *reading) finish(f *file, err error) {
 	r.open = slices.DeleteFunc(r.open, func(other *file) bool { return other == f })
 	switch {
 	case errors.Is(err, io.EOF), r.ctx.Err() != nil:
-	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, errZeros) && f.count > 0:
+	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, capture.ErrZeros) && f.count > 0:
 		r.omit(cutFiles, 1)
 		r.warn(fmt.Sprintf("%s is cut short after frame %d", f.name, f.count))
 	default:
@@ -265,29 +260,23 @@ func (r *reading) finish(f *file, err error) {
 }
 
 // start opens the file and reads its first frame.
-func (f *file) start(ctx context.Context, notes annotations, read func(int)) (err error) {
+func (f *file) start(ctx context.Context, notes capture.Annotations, read func(int)) (err error) {
 	f.count = 0
-	if f.stream != nil {
-		if f.source, err = openSource(&interruptible{ctx: ctx, r: f.stream}, notes); err != nil {
+	var input io.Reader = &interruptible{ctx: ctx, r: f.stream}
+	if f.stream == nil {
+		if f.handle, err = os.Open(f.name); err != nil {
 			return err
 		}
-		return f.advance()
+		input = &watched{ctx: ctx, r: f.handle, read: read}
 	}
-	handle, err := os.Open(f.name)
-	if err != nil {
+	if f.source, err = capture.NewReader(input, notes); err != nil {
 		return err
 	}
-	release := func() { _ = handle.Close() }
-	if f.source, err = openSource(&watched{ctx: ctx, r: handle, read: read}, notes); err != nil {
-		release()
-		return err
-	}
-	f.source.release = append(f.source.release, release)
 	return f.advance()
 }
 
 func (f *file) advance() error {
-	err := f.source.next(&f.frame)
+	err := f.source.Next(&f.frame)
 	if err == nil {
 		f.count++
 	}
@@ -296,7 +285,10 @@ func (f *file) advance() error {
 
 func (f *file) close() {
 	if f.source != nil {
-		f.source.close()
+		f.source.Close()
 	}
-	f.source, f.frame.data = nil, nil
+	if f.handle != nil {
+		_ = f.handle.Close()
+	}
+	f.handle, f.source, f.frame.Data = nil, nil, nil
 }

@@ -16,6 +16,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/mqttwarden/mqttwarden/internal/capture"
+	"github.com/mqttwarden/mqttwarden/internal/dissect"
 	"github.com/mqttwarden/mqttwarden/internal/synth"
 )
 
@@ -168,9 +170,9 @@ func TestPcapngTimesDropsAndOlderBlocks(t *testing.T) {
 	frames := form{}.frames(record(t, faultyTalk))
 	// An interface that counts 1/1024 s from 100 s on.
 	file := slices.Concat(ngSection(le), ngBlock(le, interfaceBlock, words(le, 1, 0, 1<<16|9, 0x8a, 8<<16|14, 100, 0)),
-		ngBlock(le, obsoletePacketBlock, words(le, 0, 0, 1536, int64(len(frames[0].data)), 0), frames[0].data))
+		ngBlock(le, obsoletePacketBlock, words(le, 0, 0, 1536, int64(len(frames[0].Data)), 0), frames[0].Data))
 	for _, f := range frames[1:] {
-		file = append(file, ngBlock(le, simplePacketBlock, words(le, int64(len(f.data))), f.data)...)
+		file = append(file, ngBlock(le, simplePacketBlock, words(le, int64(len(f.Data))), f.Data)...)
 	}
 	for _, total := range []int64{3, 5} {
 		file = append(file, ngBlock(le, statisticsBlock, words(le, 0, 0, 0, 8<<16|5, total, 0))...)
@@ -183,20 +185,20 @@ func TestPcapngTimesDropsAndOlderBlocks(t *testing.T) {
 
 func TestAnOffloadedSegmentMayExceed64KiB(t *testing.T) {
 	segments := record(t, func(c *synth.Capture) { c.Dial(deviceAddr, brokerAddr).Push(client, []byte{0}) })
-	segments[3].data = slices.Concat(connect("a"), publish(1, string(make([]byte, 400<<10))), connect("a"))
+	segments[3].Data = slices.Concat(connect("a"), publish(1, string(make([]byte, 400<<10))), connect("a"))
 	assert.Equal(t, secondConnect, analyzeFile(t, Options{}, form{ip: "offloaded"}.encode(segments)).verdicts())
 }
 
 func TestWhatCannotBeDissectedIsCounted(t *testing.T) {
 	segments := record(t, faultyTalk)
 	whole := form{}.frames(segments)[0]
-	o := analyzeFile(t, Options{}, ngFile(le, []frame{
-		{data: whole.data, link: 147},
-		{data: whole.data[:40], missing: 26, link: linkEthernet},
-		{data: whole.data[:10], link: linkEthernet},
+	o := analyzeFile(t, Options{}, ngFile(le, []capture.Frame{
+		{Data: whole.Data, Link: 147},
+		{Data: whole.Data[:40], Missing: 26, Link: capture.LinkEthernet},
+		{Data: whole.Data[:10], Link: capture.LinkEthernet},
 		form{ip: "fragments"}.frames(segments)[0],
-		{data: ipv4Bytes(path{}, 50, 0, 0, nil), link: linkRaw},
-		{data: ipv4Bytes(path{}, 17, 0, 0, make([]byte, 8)), link: linkRaw},
+		{Data: ipv4Bytes(dissect.Path{}, 50, 0, 0, nil), Link: capture.LinkRaw},
+		{Data: ipv4Bytes(dissect.Path{}, 17, 0, 0, make([]byte, 8)), Link: capture.LinkRaw},
 	}))
 	assert.Equal(t, map[string]uint64{
 		"unknown_link_frames": 1, "truncated_frames": 1, "unreadable_frames": 1, "incomplete_datagrams": 1, "encrypted_frames": 1,
@@ -252,7 +254,7 @@ func TestDamagedHeadersOfAnyFormAreSurvived(t *testing.T) {
 			for _, whole := range f.frames(segments) {
 				for range 100 {
 					frames++
-					a.frame(&frame{data: damage(whole.data), missing: random.IntN(2) * 10, link: whole.link}, frames)
+					a.frame(&capture.Frame{Data: damage(whole.Data), Missing: random.IntN(2) * 10, Link: whole.Link}, frames)
 				}
 			}
 			f.file = []string{"", "pcapng"}[random.IntN(2)]

@@ -1,6 +1,10 @@
 package pcap
 
-import "time"
+import (
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/internal/dissect"
+)
 
 const (
 	// A sequence number within nearby of the expected one is surely of the same connection, and one
@@ -17,7 +21,7 @@ const (
 // flow is one TCP connection.
 type flow struct {
 	a   *Analyzer
-	key path
+	key dissect.Path
 	// handshake says that a SYN was seen, and opener is then the client's direction.
 	handshake bool
 	opener    direction
@@ -44,11 +48,11 @@ type flow struct {
 	older, newer *flow
 }
 
-func (f *flow) path(from direction) path {
+func (f *flow) path(from direction) dissect.Path {
 	if from == 0 {
 		return f.key
 	}
-	return f.key.reverse()
+	return f.key.Reverse()
 }
 
 // relation is what a segment is to the flow that has its ports.
@@ -63,33 +67,33 @@ const (
 // relation may be called on no flow.
 func (f *flow) relation(from direction, s *segment) relation {
 	switch {
-	case s.syn && s.rst:
+	case s.SYN && s.RST:
 		return stray
-	case f == nil && (s.syn || s.size() > 0):
+	case f == nil && (s.SYN || s.Size() > 0):
 		return opens
 	case f == nil:
 		return stray
-	case s.syn:
+	case s.SYN:
 		return f.synRelation(from, s)
 	}
 	h := &f.half[from]
-	start := h.offset(s.seq)
+	start := h.offset(s.Seq)
 	if h.anchored && start == h.next && !f.closed {
 		return belongs
 	}
 	away := max(start-h.next, h.next-start)
 	switch {
-	case (away > nearby || !h.anchored) && f.reused && s.at.time-f.began < afterlife && s.seq-f.before[from]+nearby <= 2*nearby:
+	case (away > nearby || !h.anchored) && f.reused && s.at.time-f.began < afterlife && s.Seq-f.before[from]+nearby <= 2*nearby:
 		return stray
 	case !h.anchored:
 		return belongs
-	case s.size() == 0 && away > distant:
+	case s.Size() == 0 && away > distant:
 		return stray
-	case away > distant, (start > h.sent+nearby || start < -nearby) && namesConnect(s.data):
+	case away > distant, (start > h.sent+nearby || start < -nearby) && namesConnect(s.Data):
 		return opens
-	case f.closed && s.size() > 0 && start >= h.sent:
+	case f.closed && s.Size() > 0 && start >= h.sent:
 		return opens
-	case start+int64(s.size()) < 0:
+	case start+int64(s.Size()) < 0:
 		return stray
 	}
 	return belongs
@@ -97,13 +101,13 @@ func (f *flow) relation(from direction, s *segment) relation {
 
 func (f *flow) synRelation(from direction, s *segment) relation {
 	h, peer := &f.half[from], &f.half[from^1]
-	if h.anchored && h.base == s.seq+1 {
+	if h.anchored && h.base == s.Seq+1 {
 		if f.over || h.next > 0 && s.at.time-f.began > synEcho {
 			return opens
 		}
 		return belongs
 	}
-	answers := s.acks && peer.anchored && s.ack-peer.base <= uint32(peer.sent)
+	answers := s.ACK && peer.anchored && s.Ack-peer.base <= uint32(peer.sent)
 	if answers && h.sent == 0 && !f.over {
 		return belongs
 	}
@@ -113,17 +117,17 @@ func (f *flow) synRelation(from direction, s *segment) relation {
 // lacksPeers reports whether a segment acknowledges bytes that have not shown up.
 func (f *flow) lacksPeers(from direction, s *segment) bool {
 	peer := &f.half[from^1]
-	if !s.acks || f.oneWay && !peer.seen || f.closed || f.ignored {
+	if !s.ACK || f.oneWay && !peer.seen || f.closed || f.ignored {
 		return false
 	}
-	acked := peer.offset(s.ack)
+	acked := peer.offset(s.Ack)
 	return !peer.anchored || acked > peer.next && acked > peer.acked && acked-peer.next <= distant
 }
 
 // lacksOwn reports whether a segment lies behind a hole on which no ACK will rule.
 func (f *flow) lacksOwn(from direction, s *segment) bool {
 	h := &f.half[from]
-	return !f.half[from^1].seen && !s.syn && s.size() > 0 && !f.closed && !f.ignored && h.offset(s.seq) > h.next
+	return !f.half[from^1].seen && !s.SYN && s.Size() > 0 && !f.closed && !f.ignored && h.offset(s.Seq) > h.next
 }
 
 // emit passes an event to the layers above TCP.
@@ -188,9 +192,9 @@ func (f *flow) abandon(from direction, s *segment) {
 	f.flush()
 	switch {
 	case f.mqtt == nil || f.over:
-	case s.syn:
+	case s.SYN:
 		f.tickSilent(s.at.time)
-		if s.acks {
+		if s.ACK {
 			from ^= 1
 		}
 		f.end(from, s.at)

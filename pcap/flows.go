@@ -3,6 +3,8 @@ package pcap
 import (
 	"bytes"
 	"time"
+
+	"github.com/mqttwarden/mqttwarden/internal/dissect"
 )
 
 const (
@@ -56,7 +58,7 @@ func (f *flow) unlink() {
 
 // flowTable holds the flows. Those with MQTT are listed apart, so that no flood of others evicts one.
 type flowTable struct {
-	byPath      map[path]*flow
+	byPath      map[dissect.Path]*flow
 	mqtt, other flowList
 	// cache saves most lookups in byPath. A collision costs only one more.
 	cache [1 << cacheBits]*flow
@@ -69,36 +71,36 @@ type flowTable struct {
 	sinceSweep int
 }
 
-// direction returns 0 for the path from the higher port.
-func (p *path) direction() direction {
-	if p.src.port > p.dst.port || p.src.port == p.dst.port && bytes.Compare(p.src.ip[:], p.dst.ip[:]) >= 0 {
+// directionOf returns 0 for the path from the higher port.
+func directionOf(p *dissect.Path) direction {
+	if p.Src.Port > p.Dst.Port || p.Src.Port == p.Dst.Port && bytes.Compare(p.Src.IP[:], p.Dst.IP[:]) >= 0 {
 		return 0
 	}
 	return 1
 }
 
-// key returns the path of direction 0.
-func (p *path) key() path {
-	if p.direction() == 0 {
+// keyOf returns the path of direction 0.
+func keyOf(p *dissect.Path) dissect.Path {
+	if directionOf(p) == 0 {
 		return *p
 	}
-	return p.reverse()
+	return p.Reverse()
 }
 
 // slot returns a flow's place in the cache, by either of its paths.
-func (t *flowTable) slot(p *path) **flow {
-	mixed := (be.Uint32(p.src.ip[12:]) ^ be.Uint32(p.dst.ip[12:]) ^ uint32(p.src.port^p.dst.port)<<16) * 0x9e3779b1
+func (t *flowTable) slot(p *dissect.Path) **flow {
+	mixed := (be.Uint32(p.Src.IP[12:]) ^ be.Uint32(p.Dst.IP[12:]) ^ uint32(p.Src.Port^p.Dst.Port)<<16) * 0x9e3779b1
 	return &t.cache[mixed>>(32-cacheBits)]
 }
 
-func (t *flowTable) find(p *path) (*flow, direction) {
-	from, slot := p.direction(), t.slot(p)
-	high, low := &p.src, &p.dst
+func (t *flowTable) find(p *dissect.Path) (*flow, direction) {
+	from, slot := directionOf(p), t.slot(p)
+	high, low := &p.Src, &p.Dst
 	if from == 1 {
 		high, low = low, high
 	}
-	if f := *slot; f == nil || f.key.src != *high || f.key.dst != *low {
-		*slot = t.byPath[p.key()]
+	if f := *slot; f == nil || f.key.Src != *high || f.key.Dst != *low {
+		*slot = t.byPath[keyOf(p)]
 	}
 	return *slot, from
 }
@@ -117,23 +119,23 @@ func (t *flowTable) touch(f *flow) {
 
 // openFlow starts a flow at its first segment, in place of any that used the same ports.
 func (a *Analyzer) openFlow(old *flow, from direction, s *segment) *flow {
-	f := &flow{a: a, key: s.key(), began: s.at.time, last: s.at}
+	f := &flow{a: a, key: keyOf(&s.Path), began: s.at.time, last: s.at}
 	if old != nil {
 		f.reused, f.before = true, [2]uint32{old.half[0].nextSeq(), old.half[1].nextSeq()}
 		old.abandon(from, s)
 		a.forget(old)
 	}
-	own, peer := s.seq+1, s.ack
-	if s.syn {
+	own, peer := s.Seq+1, s.Ack
+	if s.SYN {
 		f.handshake, f.opener = true, from
-		if s.acks {
+		if s.ACK {
 			f.opener ^= 1
 		}
 	} else {
-		own, peer = a.window.earliest(s.path, s.seq), a.window.earliest(s.reverse(), s.ack)
+		own, peer = a.window.earliest(s.Path, s.Seq), a.window.earliest(s.Reverse(), s.Ack)
 	}
 	f.half[from].anchor(own)
-	if s.acks {
+	if s.ACK {
 		f.half[from^1].anchor(peer)
 	}
 	a.flows.byPath[f.key] = f

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/mqttwarden/mqttwarden/internal/dissect"
 	"github.com/mqttwarden/mqttwarden/internal/synth"
 	"github.com/mqttwarden/mqttwarden/internal/transcript"
 	"github.com/mqttwarden/mqttwarden/internal/websocket"
@@ -22,7 +23,7 @@ import (
 
 // part returns some of a segment's bytes as a segment.
 func part(s segment, start, end int) segment {
-	s.seq, s.data = s.seq+uint32(start), s.data[start:end]
+	s.Seq, s.Data = s.Seq+uint32(start), s.Data[start:end]
 	return s
 }
 
@@ -30,7 +31,7 @@ func part(s segment, start, end int) segment {
 func eachData(replace func(segment) []segment) func([]segment) []segment {
 	return func(segments []segment) (out []segment) {
 		for _, s := range segments {
-			if len(s.data) == 0 {
+			if len(s.Data) == 0 {
 				out = append(out, s)
 			} else {
 				out = append(out, replace(s)...)
@@ -57,19 +58,19 @@ func lagging(clients bool, lag time.Duration) func([]segment) []segment {
 var tcpForms = map[string]func([]segment) []segment{
 	"": slices.Clone[[]segment],
 	"bytewise": eachData(func(s segment) (out []segment) {
-		n := min(len(s.data), 40)
+		n := min(len(s.Data), 40)
 		for i := range n - 1 {
 			out = append(out, part(s, i, i+1))
 		}
-		return append(out, part(s, n-1, len(s.data)))
+		return append(out, part(s, n-1, len(s.Data)))
 	}),
 	"reordered": eachData(func(s segment) []segment {
-		return []segment{part(s, len(s.data)/2, len(s.data)), part(s, 0, len(s.data)/2)}
+		return []segment{part(s, len(s.Data)/2, len(s.Data)), part(s, 0, len(s.Data)/2)}
 	}),
 	"retransmitted": eachData(func(s segment) []segment { return []segment{part(s, 0, 1), s, s} }),
 	"keep-alive-probes": eachData(func(s segment) []segment {
-		probe := part(s, len(s.data)-1, len(s.data))
-		probe.data = []byte{0}
+		probe := part(s, len(s.Data)-1, len(s.Data))
+		probe.Data = []byte{0}
 		return []segment{s, probe}
 	}),
 	"mirrored": func(segments []segment) (out []segment) {
@@ -81,12 +82,12 @@ var tcpForms = map[string]func([]segment) []segment{
 	"client-lags": lagging(true, 25*time.Microsecond),
 	"broker-lags": lagging(false, 25*time.Microsecond),
 	"sequence-wraps": func(segments []segment) []segment {
-		out, shift := slices.Clone(segments), map[path]uint32{}
+		out, shift := slices.Clone(segments), map[dissect.Path]uint32{}
 		for i, s := range out {
-			if s.syn {
-				shift[s.path] = -s.seq - 20
+			if s.SYN {
+				shift[s.Path] = -s.Seq - 20
 			}
-			out[i].seq, out[i].ack = s.seq+shift[s.path], s.ack+shift[s.reverse()]
+			out[i].Seq, out[i].Ack = s.Seq+shift[s.Path], s.Ack+shift[s.Reverse()]
 		}
 		return out
 	},

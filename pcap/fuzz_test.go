@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/mqttwarden/mqttwarden/internal/dissect"
 	"github.com/mqttwarden/mqttwarden/internal/synth"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -60,21 +61,21 @@ func FuzzReassembly(f *testing.F) {
 	f.Add(uint32(1<<32-9), []byte{0, 4, 8, 0, 1, 0, 9, 12, 0, 0, 6, 9, 2, 40, 9, 0})
 	sent := make([]byte, 600)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(sent)
-	forward := record(f, faultyTalk)[0].path
+	forward := record(f, faultyTalk)[0].Path
 	f.Fuzz(func(t *testing.T, first uint32, steps []byte) {
 		check, captured, now := &checker{t: t, sent: sent}, [2]int{}, int64(0)
 		analyzeWith(t, Options{Limits: Limits{HeldBytes: 2000}}, func(a *Analyzer) error {
-			a.offer(&segment{path: forward.reverse(), syn: true, acks: true, seq: first - 1, ack: first})
+			a.offer(&segment{Segment: dissect.Segment{Path: forward.Reverse(), SYN: true, ACK: true, Seq: first - 1, Ack: first}})
 			a.flows.other.newest.stream = check
 			for ; len(steps) >= 4; steps = steps[4:] {
 				from, start, size := steps[0]&1, int(steps[1]), int(steps[2])
 				now += int64(steps[0]>>6) * 1e9
-				s := segment{path: forward, at: moment{time: now}, seq: first + uint32(start), acks: steps[0]&2 == 0, ack: first + uint32(steps[3])}
-				if s.data = sent[start : start+size]; steps[0]&4 != 0 {
-					s.data, s.missing = s.data[:size/2], size-size/2
+				s := segment{dissect.Segment{Path: forward, Seq: first + uint32(start), ACK: steps[0]&2 == 0, Ack: first + uint32(steps[3])}, moment{time: now}}
+				if s.Data = sent[start : start+size]; steps[0]&4 != 0 {
+					s.Data, s.Missing = s.Data[:size/2], size-size/2
 				}
 				if from == 1 {
-					s.path = forward.reverse()
+					s.Path = forward.Reverse()
 				}
 				if size > 0 {
 					captured[from] = max(captured[from], start+size)
@@ -158,9 +159,9 @@ func FuzzTLS(f *testing.F) {
 			at := 4 + int(edits[0])%(len(segments)-4)
 			if s := &segments[at]; edits[3] == 0 {
 				segments = slices.Delete(segments, at, at+1)
-			} else if len(s.data) > 0 {
-				s.data = bytes.Clone(s.data)
-				s.data[int(be.Uint16(edits[1:]))%len(s.data)] ^= edits[3]
+			} else if len(s.Data) > 0 {
+				s.Data = bytes.Clone(s.Data)
+				s.Data[int(be.Uint16(edits[1:]))%len(s.Data)] ^= edits[3]
 			}
 		}
 		for _, finding := range feed(t, withKeys(keyLog), segments).findings {

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/dissect"
 	"github.com/mqttwarden/mqttwarden/internal/encode"
 	"github.com/mqttwarden/mqttwarden/internal/synth"
 	"github.com/mqttwarden/mqttwarden/rules"
@@ -79,15 +80,17 @@ func record(t testing.TB, talk func(c *synth.Capture)) []segment {
 			return segments
 		}
 		require.NoError(t, errors.Join(err, parser.DecodeLayers(data, new([]gopacket.LayerType))))
-		segments = append(segments, segment{
-			path: path{endpoint{[16]byte(ip.SrcIP.To16()), uint16(tcp.SrcPort)}, endpoint{[16]byte(ip.DstIP.To16()), uint16(tcp.DstPort)}},
-			at:   moment{time: info.Timestamp.UnixNano()}, seq: tcp.Seq, ack: tcp.Ack,
-			syn: tcp.SYN, acks: tcp.ACK, fin: tcp.FIN, rst: tcp.RST, data: tcp.Payload,
-		})
+		segments = append(segments, segment{at: moment{time: info.Timestamp.UnixNano()}, Segment: dissect.Segment{
+			Path: dissect.Path{
+				Src: dissect.Endpoint{IP: [16]byte(ip.SrcIP.To16()), Port: uint16(tcp.SrcPort)},
+				Dst: dissect.Endpoint{IP: [16]byte(ip.DstIP.To16()), Port: uint16(tcp.DstPort)},
+			},
+			Seq: tcp.Seq, Ack: tcp.Ack, SYN: tcp.SYN, ACK: tcp.ACK, FIN: tcp.FIN, RST: tcp.RST, Data: tcp.Payload,
+		}})
 	}
 }
 
-func sentByClient(s segment) bool { return s.src.addrPort().Addr() == deviceAddr.Addr() }
+func sentByClient(s segment) bool { return s.Src.AddrPort().Addr() == deviceAddr.Addr() }
 
 func only(segments []segment, keep func(segment) bool) []segment {
 	return slices.DeleteFunc(slices.Clone(segments), func(s segment) bool { return !keep(s) })

@@ -83,13 +83,13 @@ func legalTalk(random *rand.Rand, k carrier, port int) func(*synth.Capture) {
 // damages spare the FINs: a connection whose whole end is lost leaves no trace of the loss.
 var damages = map[string]func(*rand.Rand, []segment) []segment{
 	"drops": func(random *rand.Rand, segments []segment) []segment {
-		return only(segments, func(s segment) bool { return s.fin || random.IntN(12) > 0 })
+		return only(segments, func(s segment) bool { return s.FIN || random.IntN(12) > 0 })
 	},
 	"bursts": func(random *rand.Rand, segments []segment) []segment {
 		for range 4 {
 			at := random.IntN(len(segments) - 20)
 			end := at + random.IntN(20)
-			segments = slices.Replace(segments, at, end, only(segments[at:end], func(s segment) bool { return s.fin })...)
+			segments = slices.Replace(segments, at, end, only(segments[at:end], func(s segment) bool { return s.FIN })...)
 		}
 		return segments
 	},
@@ -100,7 +100,7 @@ var damages = map[string]func(*rand.Rand, []segment) []segment{
 	"snap length": func(random *rand.Rand, segments []segment) []segment {
 		snap := []int{2, 14, 30, 200, 1000}[random.IntN(5)]
 		for i, s := range segments {
-			segments[i].data, segments[i].missing = s.data[:min(snap, len(s.data))], s.missing+max(0, len(s.data)-snap)
+			segments[i].Data, segments[i].Missing = s.Data[:min(snap, len(s.Data))], s.Missing+max(0, len(s.Data)-snap)
 		}
 		return segments
 	},
@@ -109,7 +109,7 @@ var damages = map[string]func(*rand.Rand, []segment) []segment{
 		return only(segments, func(s segment) bool { return sentByClient(s) == clients })
 	},
 	"no bare acks": func(_ *rand.Rand, segments []segment) []segment {
-		return only(segments, func(s segment) bool { return s.size() > 0 })
+		return only(segments, func(s segment) bool { return s.Size() > 0 })
 	},
 	"skew": func(random *rand.Rand, segments []segment) []segment {
 		return lagging(random.IntN(2) == 0, time.Duration(random.IntN(3000))*time.Microsecond)(segments)
@@ -331,7 +331,7 @@ func TestALostAckIsClaimedOnlyWhereTheCaptureProvesIt(t *testing.T) {
 	assert.Equal(t, []string{"resend-new-id suspected"}, verdicts(talk(true, client)))
 	assert.Equal(t, []string{"resend-new-id suspected"}, verdicts(talk(true, broker)))
 	assert.Empty(t, verdicts(talk(false, client)))
-	assert.Empty(t, verdicts(only(talk(false, client), func(s segment) bool { return s.size() > 0 })), "an export of the MQTT frames")
+	assert.Empty(t, verdicts(only(talk(false, client), func(s segment) bool { return s.Size() > 0 })), "an export of the MQTT frames")
 	assert.Empty(t, verdicts(lagging(true, time.Millisecond)(talk(false, broker))), "the reset is recorded ahead of the ACK")
 }
 

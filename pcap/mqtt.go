@@ -4,12 +4,13 @@ import (
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/dissect"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
 // session names a client of a broker.
 type session struct {
-	broker   endpoint
+	broker   dissect.Endpoint
 	clientID string
 }
 
@@ -52,7 +53,7 @@ func openMQTT(r route, midStream bool) *mqttStream {
 func (m *mqttStream) open(at moment) {
 	ends := m.flow.path(m.client)
 	info := rules.ConnInfo{
-		ClientAddr: ends.src.addrPort(), BrokerAddr: ends.dst.addrPort(),
+		ClientAddr: ends.Src.AddrPort(), BrokerAddr: ends.Dst.AddrPort(),
 		Subject: m.subject, MidStream: !m.fromStart, Link: m,
 	}
 	if m.relayed.IsValid() {
@@ -167,7 +168,7 @@ func (m *mqttStream) identify() {
 		return
 	}
 	a := m.flow.a
-	m.session = session{m.flow.path(m.client).dst, state.ClientID}
+	m.session = session{m.flow.path(m.client).Dst, state.ClientID}
 	if before := a.clients[m.session]; before != nil {
 		a.superseded = append(a.superseded, before)
 	}
@@ -176,7 +177,7 @@ func (m *mqttStream) identify() {
 
 func (m *mqttStream) rememberBroker() {
 	if brokers := m.flow.a.brokers; len(brokers) < maxBrokers {
-		brokers[service{m.flow.path(m.client).dst, m.carriers}] = struct{}{}
+		brokers[service{m.flow.path(m.client).Dst, m.carriers}] = struct{}{}
 	}
 }
 

@@ -190,6 +190,9 @@ func (o *opening) tryConnect(request, reply *run) (stream, guess) {
 	return nil, no
 }
 
+// after returns what follows a header, or nothing if data ends inside it.
+func after(data []byte, size int) []byte { return data[min(size, len(data)):] }
+
 // afterLength returns what follows a packet's fixed header.
 func afterLength(packet []byte) []byte {
 	size := 2

@@ -57,26 +57,26 @@ func (h *half) hasHole() bool { return h.sent > h.next+1 || len(h.parked) > 0 }
 // receive takes a segment that belongs to the flow, once those that it depends on have had their turn.
 func (f *flow) receive(from direction, s *segment) {
 	h := &f.half[from]
-	first := s.seq
-	if s.syn {
+	first := s.Seq
+	if s.SYN {
 		first++
 	}
-	if !h.anchored || s.syn {
-		f.anchorLate(from, first, s.syn)
+	if !h.anchored || s.SYN {
+		f.anchorLate(from, first, s.SYN)
 	}
 	h.seen, h.lastHeard, f.lastFrom = true, max(h.lastHeard, s.at.time), from
-	if s.acks {
-		h.bareAcks = h.bareAcks || s.size() == 0
-		f.acknowledge(from^1, s.ack)
+	if s.ACK {
+		h.bareAcks = h.bareAcks || s.Size() == 0
+		f.acknowledge(from^1, s.Ack)
 	}
-	p := piece{start: h.offset(first), data: s.data, missing: s.missing, fin: s.fin, at: s.at}
-	if !s.rst || p.start-h.sent <= nearby {
-		h.sent = max(h.sent, p.start+int64(s.size()))
+	p := piece{start: h.offset(first), data: s.Data, missing: s.Missing, fin: s.FIN, at: s.at}
+	if !s.RST || p.start-h.sent <= nearby {
+		h.sent = max(h.sent, p.start+int64(s.Size()))
 	}
 	switch {
 	case f.closed || f.ignored:
-		h.next, h.ended = max(h.next, h.sent), h.ended || s.fin
-	case s.size() == 0 && !s.fin:
+		h.next, h.ended = max(h.next, h.sent), h.ended || s.FIN
+	case s.Size() == 0 && !s.FIN:
 	case p.start <= h.next:
 		f.pass(from, p)
 		f.unpark(from, s.at.time)
@@ -96,13 +96,13 @@ func (f *flow) anchorLate(from direction, first uint32, syn bool) {
 
 // conclude acts on the time and the flags of a segment whose bytes are dealt with.
 func (f *flow) conclude(from direction, s *segment) {
-	if s.rst && !f.closed {
+	if s.RST && !f.closed {
 		f.flush()
 		f.end(from, s.at)
 	}
 	f.last = s.at
 	finished := f.half[0].ended && f.half[1].ended
-	if (s.rst || finished) && !f.over {
+	if (s.RST || finished) && !f.over {
 		f.over = true
 		if f.stream != nil {
 			f.a.flows.ending = append(f.a.flows.ending, f)

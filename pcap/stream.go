@@ -2,9 +2,11 @@ package pcap
 
 import (
 	"bytes"
+	"encoding/binary"
 	"net/netip"
 	"slices"
 
+	"github.com/mqttwarden/mqttwarden/internal/dissect"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -16,6 +18,8 @@ const (
 	maxQueuedBytes  = 256 << 10
 	maxBrokers      = 65_536
 )
+
+var be = binary.BigEndian
 
 type eventKind uint8
 
@@ -74,7 +78,7 @@ const (
 
 // service is a broker's endpoint and the way that MQTT reaches it. The same port may serve web pages.
 type service struct {
-	endpoint
+	dissect.Endpoint
 	carriers carriers
 }
 
@@ -96,11 +100,11 @@ type route struct {
 
 // serves reports whether the receiver of a direction is taken for a broker before a byte is read.
 func (r *route) serves(from direction) bool {
-	to := r.flow.path(from).dst
+	to := r.flow.path(from).Dst
 	if _, known := r.flow.a.brokers[service{to, r.carriers}]; known {
 		return true
 	}
-	return r.carriers&overWebSocket == 0 && to.port == portMQTT || r.carriers == overTLS && to.port == portMQTTTLS
+	return r.carriers&overWebSocket == 0 && to.Port == portMQTT || r.carriers == overTLS && to.Port == portMQTTTLS
 }
 
 // expectsMQTT reports whether the flow should be MQTT, whatever it turns out to hold.

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/capture"
+	"github.com/mqttwarden/mqttwarden/internal/dissect"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -76,17 +78,17 @@ var omissions = [omissionKinds]Omission{
 	heldBytesLimit:    {Kind: "limit_held_bytes", Text: "%s wait(s) for missing bytes cut short at the limit on held bytes"},
 }
 
-var contentNames = map[content]string{
-	isUDP: "UDP frames", isICMP: "ICMP frames", isARP: "ARP frames", isOtherIP: "other IP frames", isNotIP: "non-IP frames",
+var contentNames = map[dissect.Content]string{
+	dissect.UDP: "UDP frames", dissect.ICMP: "ICMP frames", dissect.ARP: "ARP frames", dissect.OtherIP: "other IP frames", dissect.NotIP: "non-IP frames",
 }
 
 // tally counts what goes into a Summary.
 type tally struct {
 	summary      Summary
 	first, last  int64
-	contents     [contentKinds]uint64
+	contents     [dissect.Contents]uint64
 	omitted      [omissionKinds]struct{ count, bytes uint64 }
-	unknownLinks []linkType
+	unknownLinks []capture.LinkType
 	engineLimits map[rules.Limit]uint64
 }
 
@@ -104,16 +106,16 @@ func (t *tally) omitBytes(kind omissionKind, size uint64) {
 	t.omitted[kind].bytes += size
 }
 
-func (t *tally) countFrame(f *frame) {
+func (t *tally) countFrame(f *capture.Frame) {
 	if t.summary.Frames == 0 {
-		t.first, t.last = f.time, f.time
+		t.first, t.last = f.Time, f.Time
 	}
-	t.first, t.last = min(t.first, f.time), max(t.last, f.time)
+	t.first, t.last = min(t.first, f.Time), max(t.last, f.Time)
 	t.summary.Frames++
-	t.summary.Bytes += uint64(len(f.data))
+	t.summary.Bytes += uint64(len(f.Data))
 }
 
-func (t *tally) countLink(link linkType) {
+func (t *tally) countLink(link capture.LinkType) {
 	t.omit(unknownLinkFrames, 1)
 	if len(t.unknownLinks) < maxNames && !slices.Contains(t.unknownLinks, link) {
 		t.unknownLinks = append(t.unknownLinks, link)
@@ -126,9 +128,9 @@ var httpStarts = []string{"GET ", "POST ", "PUT ", "HEAD ", "DELETE ", "OPTIONS 
 func (t *tally) countOther(r route, start []byte) {
 	starts := func(prefix string) bool { return bytes.HasPrefix(start, []byte(prefix)) }
 	name := "other TCP connections"
-	port := min(r.flow.key.src.port, r.flow.key.dst.port)
+	port := min(r.flow.key.Src.Port, r.flow.key.Dst.Port)
 	if r.hasRoles {
-		port = r.flow.path(r.client).dst.port
+		port = r.flow.path(r.client).Dst.Port
 	}
 	switch byPort := "TCP connections to port " + strconv.Itoa(int(port)); {
 	case r.carriers&overWebSocket != 0:
@@ -167,7 +169,7 @@ func (t *tally) summarize() Summary {
 			s.Other[name] = t.contents[kind]
 		}
 	}
-	t.omitted[encryptedFrames].count = t.contents[isEncrypted]
+	t.omitted[encryptedFrames].count = t.contents[dissect.Encrypted]
 	s.NotInspected = []Omission{}
 	for kind := range omissionKinds {
 		if t.omitted[kind].count > 0 {

@@ -1,14 +1,15 @@
 package pcap
 
 import (
-	"bytes"
-	"crypto/tls"
+	"errors"
 
 	"golang.org/x/crypto/cryptobyte"
+
+	"github.com/mqttwarden/mqttwarden/internal/tlskeys"
 )
 
 const (
-	recordHeader = 5
+	recordHeader = tlskeys.RecordHeader
 	// maxRecordBody is that of TLS 1.2, and minRecord the size of the smallest encrypted record.
 	maxRecordBody = 16384 + 2048
 	minRecord     = 14
@@ -16,6 +17,10 @@ const (
 	// handshake fails too, since only the keys of the application data are used.
 	maxFailures = 64
 	maxSlack    = 1 << 16
+	// After a gap, a record's number is found by trial. Each byte of a record earns trialsPerByte
+	// bytes of trials, so that no capture can make them take long.
+	initialTrialBytes = 256 << 20
+	trialsPerByte     = 32
 )
 
 // The record types.
@@ -36,20 +41,13 @@ const (
 type tlsStream struct {
 	route
 	inner stream
-	hello hello
+	hello tlskeys.Hello
 	half  [2]tlsHalf
 	// greeted says that a ClientHello was read, and answered that the ServerHello to it was.
 	greeted, answered bool
 	// obstacle says why nothing is decrypted, unless opened.
 	obstacle omissionKind
 	opened   bool
-}
-
-// hello is what the two hellos settle.
-type hello struct {
-	clientRandom, serverRandom [32]byte
-	version, suite             uint16
-	encryptThenMAC             bool
 }
 
 type tlsHalf struct {
@@ -60,7 +58,7 @@ type tlsHalf struct {
 	lost bool
 	// encrypted says that TLS 1.2 has switched to its keys, and proven that they have fitted.
 	encrypted, proven bool
-	keys              *recordKeys
+	keys              *tlskeys.Keys
 	// The next record has the number seq, or one up to slack higher.
 	seq, slack uint64
 	failures   int
@@ -202,7 +200,7 @@ func (h *tlsHalf) assemble(data []byte) (record, rest []byte) {
 }
 
 func (t *tlsStream) record(e event, record []byte) {
-	h, kind, modern := &t.half[e.from], record[0], t.hello.version == tls.VersionTLS13
+	h, kind, modern := &t.half[e.from], record[0], t.hello.TLS13()
 	switch {
 	case kind == recordChangeCipher:
 		if !modern && t.answered {
@@ -223,21 +221,21 @@ func (t *tlsStream) record(e event, record []byte) {
 func (t *tlsStream) decrypt(e event, record []byte) {
 	h := &t.half[e.from]
 	if h.keys == nil && h.failures <= maxFailures {
-		h.keys, t.obstacle = t.flow.a.keys.derive(&t.hello, e.from == t.client)
+		t.derive(e.from)
 	}
 	kind, plain, ok := t.open(h, record)
 	if !ok {
 		h.failures++
-		if h.proven || h.keys == nil || t.hello.version != tls.VersionTLS13 || t.opened && h.failures > maxFailures {
+		if h.proven || h.keys == nil || !t.hello.TLS13() || t.opened && h.failures > maxFailures {
 			t.miss(e, 1)
 		}
-		if t.hello.version != tls.VersionTLS13 && record[0] == recordData {
+		if !t.hello.TLS13() && record[0] == recordData {
 			t.admitLosses(e.at)
 		}
 		return
 	}
 	first := uint64(1)
-	if t.hello.version != tls.VersionTLS13 {
+	if !t.hello.TLS13() {
 		first++ // Its Finished is the first.
 	}
 	if !h.proven && h.seq > first {
@@ -252,6 +250,20 @@ func (t *tlsStream) decrypt(e event, record []byte) {
 	}
 }
 
+// derive looks for a direction's keys, and notes what to blame if they open nothing.
+func (t *tlsStream) derive(from direction) {
+	keys, err := t.flow.a.keys.Derive(&t.hello, from == t.client)
+	t.half[from].keys = keys
+	switch {
+	case err == nil:
+		t.obstacle = wrongKeyFlows
+	case errors.Is(err, tlskeys.ErrNoSecret):
+		t.obstacle = encryptedFlows
+	default:
+		t.obstacle = unsupportedFlows
+	}
+}
+
 // open decrypts a record under the first number that fits.
 func (t *tlsStream) open(h *tlsHalf, record []byte) (kind byte, plain []byte, ok bool) {
 	if h.keys == nil || h.failures > maxFailures {
@@ -261,13 +273,13 @@ func (t *tlsStream) open(h *tlsHalf, record []byte) (kind byte, plain []byte, ok
 	if a.decrypted == nil {
 		a.decrypted = make([]byte, 0, maxRecordBody)
 	}
-	a.keys.trials = min(a.keys.trials+trialsPerByte*len(record), initialTrialBytes)
-	for seq := h.seq; seq <= h.seq+h.slack && (seq == h.seq || a.keys.trials > 0); seq++ {
-		if kind, plain, ok = h.keys.open(a.decrypted, seq, record); ok {
+	a.trialBytes = min(a.trialBytes+trialsPerByte*len(record), initialTrialBytes)
+	for seq := h.seq; seq <= h.seq+h.slack && (seq == h.seq || a.trialBytes > 0); seq++ {
+		if kind, plain, ok = h.keys.Open(a.decrypted, seq, record); ok {
 			h.seq, h.slack = seq+1, 0
 			return kind, plain, true
 		}
-		a.keys.trials -= len(record)
+		a.trialBytes -= len(record)
 	}
 	return 0, nil, false
 }
@@ -277,7 +289,7 @@ func (t *tlsStream) handshake(from direction, messages cryptobyte.String) {
 	const randomAt = 6
 	h := &t.half[from]
 	if from == t.client && len(messages) >= randomAt+32 && messages[0] == clientHello && (!t.greeted || h.encrypted) {
-		t.hello.clientRandom, t.greeted, t.answered = [32]byte(messages[randomAt:]), true, false
+		t.hello.ClientRandom, t.greeted, t.answered = [32]byte(messages[randomAt:]), true, false
 		return
 	}
 	var kind uint8
@@ -285,27 +297,9 @@ func (t *tlsStream) handshake(from direction, messages cryptobyte.String) {
 	for messages.ReadUint8(&kind) && messages.ReadUint24LengthPrefixed(&body) {
 		switch {
 		case kind == serverHello && from != t.client && t.greeted && !t.answered:
-			t.answered = t.hello.readServerHello(body)
-		case kind == keyUpdate && h.proven && t.hello.version == tls.VersionTLS13:
-			h.keys, h.seq = h.keys.updated(), 0
+			t.answered = t.hello.ReadServerHello(body)
+		case kind == keyUpdate && h.proven && t.hello.TLS13():
+			h.keys, h.seq = h.keys.Updated(), 0
 		}
 	}
-}
-
-func (h *hello) readServerHello(body cryptobyte.String) bool {
-	const encryptThenMAC, supportedVersions = 22, 43
-	var sessionID, extensions, value cryptobyte.String
-	if !body.ReadUint16(&h.version) || !body.CopyBytes(h.serverRandom[:]) ||
-		!body.ReadUint8LengthPrefixed(&sessionID) || !body.ReadUint16(&h.suite) || !body.Skip(1) {
-		return false
-	}
-	h.encryptThenMAC = false
-	body.ReadUint16LengthPrefixed(&extensions)
-	for kind := uint16(0); extensions.ReadUint16(&kind) && extensions.ReadUint16LengthPrefixed(&value); {
-		h.encryptThenMAC = h.encryptThenMAC || kind == encryptThenMAC
-		if kind == supportedVersions && bytes.Equal(value, []byte{3, 4}) {
-			h.version = tls.VersionTLS13
-		}
-	}
-	return true
 }

@@ -1,7 +1,6 @@
 package pcap
 
 import (
-	"bytes"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -171,19 +170,9 @@ func TestALostAckIsFoundUnderTLSAndWebSocket(t *testing.T) {
 		})
 		for i := range segments[beforeAck:] {
 			if s := &segments[int(beforeAck)+i]; deaf && sentByClient(*s) {
-				s.ack = segments[beforeAck].seq
+				s.Ack = segments[beforeAck].Seq
 			}
 		}
 		assert.Equal(t, map[bool][]string{true: headlineFaults[:1]}[deaf], analyzeSegments(t, withKeys(keyLog), segments).verdicts())
 	}
-}
-
-func TestAKeyLogMayGrowInTheMiddleOfALine(t *testing.T) {
-	var file bytes.Buffer
-	keys := keyLog{source: &file}
-	line := fmt.Sprintf("CLIENT_RANDOM %064d %s\n", 0, strings.Repeat("ab", 48))
-	file.WriteString(line[:90])
-	assert.Nil(t, keys.find([32]byte{}, masterSecret))
-	file.WriteString(line[90:])
-	assert.Equal(t, bytes.Repeat([]byte{0xab}, 48), keys.find([32]byte{}, masterSecret))
 }

@@ -8,17 +8,18 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/mqttwarden/mqttwarden/internal/capture"
 	"github.com/mqttwarden/mqttwarden/internal/synth"
 )
 
 // replayed is a tap that has some frames, and then stays silent until the watch ends.
 type replayed struct {
-	frames  []frame
+	frames  []capture.Frame
 	dropped uint64
 	silent  func()
 }
 
-func (r *replayed) next(f *frame) (bool, error) {
+func (r *replayed) Next(f *capture.Frame) (bool, error) {
 	if len(r.frames) == 0 {
 		r.silent()
 		return false, nil
@@ -27,12 +28,12 @@ func (r *replayed) next(f *frame) (bool, error) {
 	return true, nil
 }
 
-func (r *replayed) drops() (n uint64) {
+func (r *replayed) Drops() (n uint64) {
 	n, r.dropped = r.dropped, 0
 	return n
 }
 
-func (r *replayed) close() {}
+func (r *replayed) Close() {}
 
 func TestALiveWaitEndsInSilenceUnlessFramesWereDropped(t *testing.T) {
 	for dropped, want := range map[uint64]uint64{0: 1, 3: 0} {

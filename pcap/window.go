@@ -1,6 +1,10 @@
 package pcap
 
-import "bytes"
+import (
+	"bytes"
+
+	"github.com/mqttwarden/mqttwarden/internal/dissect"
+)
 
 const (
 	maxWindowSegments = 32_768
@@ -9,13 +13,25 @@ const (
 	maxScan = 256
 )
 
+// moment is a rules.Moment with its time in nanoseconds.
+type moment struct {
+	time  int64
+	frame uint64
+}
+
+// segment is a TCP segment and its place in the capture.
+type segment struct {
+	dissect.Segment
+	at moment
+}
+
 // window puts segments into causal order. A tap with a queue for each direction can record a reply
 // ahead of its request. Then the reply acknowledges bytes that have not shown up, and it waits, with
 // all later traffic behind it, until they do or patience ends. That keeps the order between
 // connections too, on which the verdict on a reconnect rests.
 type window struct {
 	head, tail *waiting
-	chains     map[path]*chain
+	chains     map[dissect.Path]*chain
 	count      int
 	bytes      int
 }
@@ -32,36 +48,36 @@ type waiting struct {
 
 func (w *window) push(s *segment) {
 	entry := &waiting{segment: *s}
-	entry.data = bytes.Clone(s.data)
+	entry.Data = bytes.Clone(s.Data)
 	if w.head == nil {
 		w.head = entry
 	} else {
 		w.tail.next = entry
 	}
-	w.tail, w.count, w.bytes = entry, w.count+1, w.bytes+len(s.data)
-	if c := w.chains[s.path]; c != nil {
+	w.tail, w.count, w.bytes = entry, w.count+1, w.bytes+len(s.Data)
+	if c := w.chains[s.Path]; c != nil {
 		c.last.nextOnPath, c.last = entry, entry
 	} else {
-		w.chains[s.path] = &chain{entry, entry}
+		w.chains[s.Path] = &chain{entry, entry}
 	}
 }
 
 func (w *window) pop() {
 	entry := w.head
-	w.head, w.count, w.bytes = entry.next, w.count-1, w.bytes-len(entry.data)
+	w.head, w.count, w.bytes = entry.next, w.count-1, w.bytes-len(entry.Data)
 	if w.head == nil {
 		w.tail = nil
 	}
-	switch c := w.chains[entry.path]; entry {
+	switch c := w.chains[entry.Path]; entry {
 	case c.last:
-		delete(w.chains, entry.path)
+		delete(w.chains, entry.Path)
 	case c.first:
 		c.first = entry.nextOnPath
 	}
 }
 
 // first returns the earliest segment on a path that has not been taken, or else the last.
-func (w *window) first(p path) *waiting {
+func (w *window) first(p dissect.Path) *waiting {
 	c := w.chains[p]
 	if c == nil {
 		return nil
@@ -73,11 +89,11 @@ func (w *window) first(p path) *waiting {
 }
 
 // earliest returns the lowest sequence number, at or shortly before seq, at which data waits on a path.
-func (w *window) earliest(p path, seq uint32) uint32 {
+func (w *window) earliest(p dissect.Path, seq uint32) uint32 {
 	lowest := seq
 	for entry, n := w.first(p), 0; entry != nil && n < maxScan; entry, n = entry.nextOnPath, n+1 {
-		if back := seq - entry.seq; !entry.syn && entry.size() > 0 && back <= nearby && back > seq-lowest {
-			lowest = entry.seq
+		if back := seq - entry.Seq; !entry.SYN && entry.Size() > 0 && back <= nearby && back > seq-lowest {
+			lowest = entry.Seq
 		}
 	}
 	return lowest
@@ -93,7 +109,7 @@ func (a *Analyzer) offer(s *segment) {
 		return
 	}
 	a.window.push(s)
-	if s.path == head.path || s.path == head.reverse() || a.overdue() {
+	if s.Path == head.Path || s.Path == head.Reverse() || a.overdue() {
 		a.drain(false)
 	}
 }
@@ -116,7 +132,7 @@ func (a *Analyzer) drain(all bool) {
 // admit gives a segment to its flow, unless it should wait and need not go now.
 func (a *Analyzer) admit(s *segment, now bool) bool {
 	a.flows.now = s.at.time
-	f, from := a.flows.find(&s.path)
+	f, from := a.flows.find(&s.Path)
 	switch f.relation(from, s) {
 	case stray:
 		a.housekeep(s.at.time)
@@ -125,7 +141,7 @@ func (a *Analyzer) admit(s *segment, now bool) bool {
 		// With no SYN, only the segments that follow can show where the streams start. And the last
 		// of the connection that had the ports before may be recorded late.
 		replaces := f != nil && !f.closed && !f.ignored && f.stream != nil
-		if !now && (replaces || !s.syn && !namesConnect(s.data)) {
+		if !now && (replaces || !s.SYN && !namesConnect(s.Data)) {
 			return false
 		}
 		if replaces {
@@ -135,17 +151,17 @@ func (a *Analyzer) admit(s *segment, now bool) bool {
 	case belongs:
 	}
 	// A reset acknowledges nothing, so only its time shows what it may have overtaken.
-	if s.rst && f.skew > 0 && !f.over {
+	if s.RST && f.skew > 0 && !f.over {
 		if !now && a.now-s.at.time <= 2*f.skew {
 			return false
 		}
 		a.pull(f, from^1, s, f.half[from^1].nextSeq()+nearby, true)
 	}
 	if f.lacksOwn(from, s) {
-		a.pull(f, from, s, s.seq, now)
+		a.pull(f, from, s, s.Seq, now)
 	}
 	if f.lacksPeers(from, s) {
-		a.pull(f, from^1, s, s.ack, now)
+		a.pull(f, from^1, s, s.Ack, now)
 	}
 	if lacksPeers := f.lacksPeers(from, s); lacksPeers || f.lacksOwn(from, s) {
 		if !now {
@@ -165,20 +181,20 @@ func (a *Analyzer) pull(f *flow, from direction, behalf *segment, before uint32,
 	along := f.path(from)
 	for entry, vain := a.window.first(along), 0; entry != nil && vain < maxScan; entry = entry.nextOnPath {
 		relation := f.relation(from, &entry.segment)
-		if relation == opens && entry.syn {
+		if relation == opens && entry.SYN {
 			return
 		}
-		if entry.taken || relation != belongs || int32(entry.seq-before) >= 0 {
+		if entry.taken || relation != belongs || int32(entry.Seq-before) >= 0 {
 			vain++
 			continue
 		}
 		early := entry.segment
 		early.at.time = min(early.at.time, behalf.at.time)
-		if along != behalf.path && !a.precede(f, from, &early, behalf, now) {
+		if along != behalf.Path && !a.precede(f, from, &early, behalf, now) {
 			return
 		}
 		f.skew = max(f.skew, entry.at.time-behalf.at.time)
-		entry.taken, entry.spent = true, early.ack == entry.ack || entry.syn
+		entry.taken, entry.spent = true, early.Ack == entry.Ack || entry.SYN
 		f.receive(from, &early)
 	}
 }
@@ -186,11 +202,11 @@ func (a *Analyzer) pull(f *flow, from direction, behalf *segment, before uint32,
 // precede prepares a segment to go ahead of its peer's, and reports whether it can.
 func (a *Analyzer) precede(f *flow, from direction, early, behalf *segment, now bool) bool {
 	// A late retransmission acknowledges what has yet to happen. That part waits for its own turn.
-	if early.acks && f.relation(from^1, behalf) == belongs && int32(early.ack-behalf.seq) > 0 {
-		early.ack = behalf.seq
+	if early.ACK && f.relation(from^1, behalf) == belongs && int32(early.Ack-behalf.Seq) > 0 {
+		early.Ack = behalf.Seq
 	}
 	if f.lacksPeers(from, early) {
-		a.pull(f, from^1, behalf, early.ack, now)
+		a.pull(f, from^1, behalf, early.Ack, now)
 	}
 	return now || !f.lacksPeers(from, early)
 }

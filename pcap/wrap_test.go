@@ -8,10 +8,21 @@ import (
 	"slices"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/mqttwarden/mqttwarden/internal/capture"
+	"github.com/mqttwarden/mqttwarden/internal/dissect"
 )
 
 // form is one way to write segments as a file. Its zero value is IPv4 on Ethernet, in a pcap.
 type form struct{ ip, tunnel, link, file string }
+
+// The numbers of the file formats.
+const (
+	magicMicros, magicNanos, magicModified                      = 0xa1b2c3d4, 0xa1b23c4d, 0xa1b2cd34
+	sectionBlock, byteOrderMagic                                = 0x0a0d0d0a, 0x1a2b3c4d
+	interfaceBlock, statisticsBlock, secretsBlock               = 1, 5, 10
+	obsoletePacketBlock, simplePacketBlock, enhancedPacketBlock = 2, 3, 6
+)
 
 var le = binary.LittleEndian
 
@@ -27,47 +38,47 @@ func u16(n int) []byte { return be.AppendUint16(nil, uint16(n)) }
 
 func tcpBytes(s segment) []byte {
 	flags := byte(0)
-	for bit, set := range []bool{s.fin, s.syn, s.rst, false, s.acks} {
+	for bit, set := range []bool{s.FIN, s.SYN, s.RST, false, s.ACK} {
 		if set {
 			flags |= 1 << bit
 		}
 	}
-	head := be.AppendUint32(be.AppendUint32(slices.Concat(u16(int(s.src.port)), u16(int(s.dst.port))), s.seq), s.ack)
-	return slices.Concat(head, []byte{8 << 4, flags, 0xff, 0xff, 0, 0, 0, 0}, unhex("0101080a0000000100000002"), s.data)
+	head := be.AppendUint32(be.AppendUint32(slices.Concat(u16(int(s.Src.Port)), u16(int(s.Dst.Port))), s.Seq), s.Ack)
+	return slices.Concat(head, []byte{8 << 4, flags, 0xff, 0xff, 0, 0, 0, 0}, unhex("0101080a0000000100000002"), s.Data)
 }
 
-func ipv4Bytes(p path, protocol byte, id, place int, body []byte) []byte {
-	return slices.Concat([]byte{0x45, 0}, u16(20+len(body)), u16(id), u16(place), []byte{64, protocol, 0, 0}, p.src.ip[12:], p.dst.ip[12:], body)
+func ipv4Bytes(p dissect.Path, protocol byte, id, place int, body []byte) []byte {
+	return slices.Concat([]byte{0x45, 0}, u16(20+len(body)), u16(id), u16(place), []byte{64, protocol, 0, 0}, p.Src.IP[12:], p.Dst.IP[12:], body)
 }
 
-func ipv6Bytes(p path, protocol byte, body []byte) []byte {
-	p.src.ip[0], p.dst.ip[0] = 0xfd, 0xfd
-	return slices.Concat([]byte{0x60, 0, 0, 0}, u16(len(body)), []byte{protocol, 64}, p.src.ip[:], p.dst.ip[:], body)
+func ipv6Bytes(p dissect.Path, protocol byte, body []byte) []byte {
+	p.Src.IP[0], p.Dst.IP[0] = 0xfd, 0xfd
+	return slices.Concat([]byte{0x60, 0, 0, 0}, u16(len(body)), []byte{protocol, 64}, p.Src.IP[:], p.Dst.IP[:], body)
 }
 
-var ipForms = map[string]func(p path, id int, tcp []byte) [][]byte{
-	"":   func(p path, id int, tcp []byte) [][]byte { return [][]byte{ipv4Bytes(p, 6, id, 0, tcp)} },
-	"v6": func(p path, _ int, tcp []byte) [][]byte { return [][]byte{ipv6Bytes(p, 6, tcp)} },
-	"v6-options": func(p path, _ int, tcp []byte) [][]byte {
+var ipForms = map[string]func(p dissect.Path, id int, tcp []byte) [][]byte{
+	"":   func(p dissect.Path, id int, tcp []byte) [][]byte { return [][]byte{ipv4Bytes(p, 6, id, 0, tcp)} },
+	"v6": func(p dissect.Path, _ int, tcp []byte) [][]byte { return [][]byte{ipv6Bytes(p, 6, tcp)} },
+	"v6-options": func(p dissect.Path, _ int, tcp []byte) [][]byte {
 		return [][]byte{ipv6Bytes(p, 0, slices.Concat(unhex("3c00010400000000"+"0600010400000000"), tcp))}
 	},
-	"authenticated": func(p path, id int, tcp []byte) [][]byte {
+	"authenticated": func(p dissect.Path, id int, tcp []byte) [][]byte {
 		return [][]byte{ipv4Bytes(p, 51, id, 0, slices.Concat(unhex("060100000000000100000001"), tcp))}
 	},
-	"fragments": func(p path, id int, tcp []byte) [][]byte {
+	"fragments": func(p dissect.Path, id int, tcp []byte) [][]byte {
 		first, last := ipv4Bytes(p, 6, id, 0x2000, tcp[:24]), ipv4Bytes(p, 6, id, 3, tcp[24:])
 		return [][]byte{last, last, first, first}
 	},
-	"v6-fragments": func(p path, id int, tcp []byte) [][]byte {
+	"v6-fragments": func(p dissect.Path, id int, tcp []byte) [][]byte {
 		piece := func(place int, data []byte) []byte {
 			return ipv6Bytes(p, 44, slices.Concat([]byte{6, 0}, u16(place), u16(0), u16(id), data))
 		}
 		return [][]byte{piece(1, tcp[:24]), piece(16, tcp[16:])}
 	},
-	"offloaded": func(p path, id int, tcp []byte) [][]byte {
+	"offloaded": func(p dissect.Path, id int, tcp []byte) [][]byte {
 		return [][]byte{slices.Replace(ipv4Bytes(p, 6, id, 0, tcp), 2, 4, 0, 0)}
 	},
-	"v6-offloaded": func(p path, _ int, tcp []byte) [][]byte {
+	"v6-offloaded": func(p dissect.Path, _ int, tcp []byte) [][]byte {
 		return [][]byte{slices.Replace(ipv6Bytes(p, 6, tcp), 4, 6, 0, 0)}
 	},
 }
@@ -96,7 +107,7 @@ var tunnelForms = map[string]struct {
 const wifiHeader = "8801" + "0000" + macs + "020000000003" + "0000" + "0000" + "aaaa030000000800"
 
 var linkForms = map[string]struct {
-	link            linkType
+	link            capture.LinkType
 	header, trailer string
 }{
 	"":           {1, macs + "0800", ""},
@@ -120,17 +131,19 @@ var linkForms = map[string]struct {
 	"pktap":      {258, "0c000000" + "01000000" + "01000000" + macs + "0800", ""},
 }
 
-var fileForms = map[string]func([]frame) []byte{
-	"":            func(frames []frame) []byte { return classicFile(le, magicMicros, frames) },
-	"big-endian":  func(frames []frame) []byte { return classicFile(be, magicMicros, frames) },
-	"nanoseconds": func(frames []frame) []byte { return classicFile(le, magicNanos, frames) },
-	"modified":    func(frames []frame) []byte { return classicFile(le, magicModified, frames) },
-	"pcapng":      func(frames []frame) []byte { return ngFile(le, frames) },
-	"pcapng-sections": func(frames []frame) []byte {
+var fileForms = map[string]func([]capture.Frame) []byte{
+	"":            func(frames []capture.Frame) []byte { return classicFile(le, magicMicros, frames) },
+	"big-endian":  func(frames []capture.Frame) []byte { return classicFile(be, magicMicros, frames) },
+	"nanoseconds": func(frames []capture.Frame) []byte { return classicFile(le, magicNanos, frames) },
+	"modified":    func(frames []capture.Frame) []byte { return classicFile(le, magicModified, frames) },
+	"pcapng":      func(frames []capture.Frame) []byte { return ngFile(le, frames) },
+	"pcapng-sections": func(frames []capture.Frame) []byte {
 		return append(ngFile(be, frames[:len(frames)/2]), ngFile(le, frames[len(frames)/2:])...)
 	},
-	"gzip": func(frames []frame) []byte { return gzipped(ngFile(le, frames)) },
-	"zstd": func(frames []frame) []byte { return zstdEncoder.EncodeAll(classicFile(le, magicMicros, frames), nil) },
+	"gzip": func(frames []capture.Frame) []byte { return gzipped(ngFile(le, frames)) },
+	"zstd": func(frames []capture.Frame) []byte {
+		return zstdEncoder.EncodeAll(classicFile(le, magicMicros, frames), nil)
+	},
 }
 
 var zstdEncoder, _ = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderLevel(zstd.SpeedFastest))
@@ -143,21 +156,21 @@ func gzipped(data []byte) []byte {
 	return out.Bytes()
 }
 
-func (f form) frames(segments []segment) []frame {
+func (f form) frames(segments []segment) []capture.Frame {
 	tunnel, link := tunnelForms[f.tunnel], linkForms[f.link]
 	inner, header, trailer := unhex(tunnel.header), unhex(link.header), unhex(link.trailer)
-	var frames []frame
+	var frames []capture.Frame
 	for id, s := range segments {
-		s.data = append(s.data[:len(s.data):len(s.data)], make([]byte, s.missing)...)
-		for _, packet := range ipForms[f.ip](s.path, id, tcpBytes(s)) {
+		s.Data = append(s.Data[:len(s.Data):len(s.Data)], make([]byte, s.Missing)...)
+		for _, packet := range ipForms[f.ip](s.Path, id, tcpBytes(s)) {
 			if tunnel.protocol != 0 {
 				if packet = slices.Concat(inner, packet); tunnel.port != 0 {
 					packet = slices.Concat(u16(50000), u16(tunnel.port), u16(8+len(packet)), u16(0), packet)
 				}
-				packet = ipv4Bytes(path{}, byte(tunnel.protocol), 0, 0, packet)
+				packet = ipv4Bytes(dissect.Path{}, byte(tunnel.protocol), 0, 0, packet)
 			}
 			data := slices.Concat(header, packet, trailer)
-			frames = append(frames, frame{data: data[:len(data)-s.missing], missing: s.missing, link: link.link, time: s.at.time})
+			frames = append(frames, capture.Frame{Data: data[:len(data)-s.Missing], Missing: s.Missing, Link: link.link, Time: s.at.time})
 		}
 	}
 	return frames
@@ -173,21 +186,21 @@ func words(order binary.AppendByteOrder, values ...int64) []byte {
 	return data
 }
 
-func classicFile(order binary.AppendByteOrder, magic int64, frames []frame) []byte {
-	link, unit := linkEthernet, int64(1000)
+func classicFile(order binary.AppendByteOrder, magic int64, frames []capture.Frame) []byte {
+	link, unit := capture.LinkEthernet, int64(1000)
 	if len(frames) > 0 {
-		link = frames[0].link
+		link = frames[0].Link
 	}
 	if magic == magicNanos {
 		unit = 1
 	}
 	file := append(order.AppendUint16(order.AppendUint16(words(order, magic), 2), 4), words(order, 0, 0, 0, int64(link))...)
 	for _, f := range frames {
-		file = append(file, words(order, f.time/1e9, f.time%1e9/unit, int64(len(f.data)), int64(len(f.data)+f.missing))...)
+		file = append(file, words(order, f.Time/1e9, f.Time%1e9/unit, int64(len(f.Data)), int64(len(f.Data)+f.Missing))...)
 		if magic == magicModified {
 			file = append(file, make([]byte, 8)...)
 		}
-		file = append(file, f.data...)
+		file = append(file, f.Data...)
 	}
 	return file
 }
@@ -203,12 +216,12 @@ func ngSection(order binary.AppendByteOrder) []byte {
 }
 
 // ngFile gives each frame an interface of its own.
-func ngFile(order binary.AppendByteOrder, frames []frame) []byte {
+func ngFile(order binary.AppendByteOrder, frames []capture.Frame) []byte {
 	file := ngSection(order)
 	for i, f := range frames {
-		file = append(file, ngBlock(order, interfaceBlock, order.AppendUint16(nil, uint16(f.link)), make([]byte, 6))...)
-		micros := f.time / 1000
-		file = append(file, ngBlock(order, enhancedPacketBlock, words(order, int64(i), micros>>32, micros, int64(len(f.data)), int64(len(f.data)+f.missing)), f.data)...)
+		file = append(file, ngBlock(order, interfaceBlock, order.AppendUint16(nil, uint16(f.Link)), make([]byte, 6))...)
+		micros := f.Time / 1000
+		file = append(file, ngBlock(order, enhancedPacketBlock, words(order, int64(i), micros>>32, micros, int64(len(f.Data)), int64(len(f.Data)+f.Missing)), f.Data)...)
 	}
 	return file
 }

@@ -65,7 +65,8 @@ func within(path string, packages ...string) bool {
 
 func TestImportRules(t *testing.T) {
 	transports := []string{"./decode", "./rules", "./internal/websocket", "./internal/proxyheader"}
-	for dir, allowed := range map[string][]string{"decode": nil, "rules": {"./decode"}, "proxy": transports, "pcap": transports} {
+	offline := slices.Concat(transports, []string{"./internal/capture", "./internal/dissect", "./internal/tlskeys"})
+	for dir, allowed := range map[string][]string{"decode": nil, "rules": {"./decode"}, "proxy": transports, "pcap": offline} {
 		for _, path := range imports(t, dir) {
 			assert.False(t, isOurs(path) && !within(path, append(allowed, "./"+dir)...), "%s imports %s", dir, path)
 		}

@@ -1,10 +1,9 @@
-package pcap
+package capture
 
 import (
 	"bufio"
 	"bytes"
 	"compress/bzip2"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -22,80 +21,75 @@ const (
 	readSize      = 256 << 10
 )
 
-// ErrNotCapture is wrapped by the error for input that is neither pcap nor pcapng.
-var ErrNotCapture = errors.New("not a pcap or pcapng capture")
-
 var (
-	errEmpty = fmt.Errorf("%w: it is empty", ErrNotCapture)
-	errZeros = errors.New("only zeros stand where a record should be")
+	// ErrNotCapture is wrapped by the error for input that is neither pcap nor pcapng.
+	ErrNotCapture = errors.New("not a pcap or pcapng capture")
+	// ErrEmpty is the ErrNotCapture for no input at all.
+	ErrEmpty = fmt.Errorf("%w: it is empty", ErrNotCapture)
+	// ErrZeros marks the end of a file whose writer crashed.
+	ErrZeros = errors.New("only zeros stand where a record should be")
 )
 
-// frame is one captured frame. Its data expires at the next read.
-type frame struct {
-	data []byte
-	// missing counts the bytes that the snap length cut off.
-	missing int
-	link    linkType
-	// time is in nanoseconds since 1970.
-	time int64
-}
-
-// format reads the frames of one file. It returns io.ErrUnexpectedEOF if the file is cut short.
+// format reads the frames of one file.
 type format interface {
-	next(f *frame) error
+	next(f *Frame) error
 }
 
-// annotations receives what a pcapng holds beside frames.
-type annotations interface {
-	secrets(keyLog []byte)
-	dropped(frames uint64)
+// Annotations receives what a pcapng holds beside frames.
+type Annotations interface {
+	Secrets(keyLog []byte)
+	Dropped(frames uint64)
 }
 
-// source is an open capture.
-type source struct {
-	format
+// Reader reads one capture file.
+type Reader struct {
+	format  format
 	release []func()
 }
 
-func (s *source) close() {
-	for _, release := range s.release {
+// Next reads a frame. It returns io.EOF at the end, and io.ErrUnexpectedEOF if the file is cut short.
+func (r *Reader) Next(f *Frame) error { return r.format.next(f) }
+
+// Close releases the decompressors. It leaves the input open.
+func (r *Reader) Close() {
+	for _, release := range r.release {
 		release()
 	}
-	s.release = nil
+	r.release = nil
 }
 
-// openSource takes any compression off r, and reads the file's header.
-func openSource(r io.Reader, notes annotations) (*source, error) {
-	s := &source{}
+// NewReader takes any compression off its input, and reads the file's header.
+func NewReader(from io.Reader, notes Annotations) (*Reader, error) {
+	r := &Reader{}
 	for depth := 0; ; depth++ {
-		in := &input{Reader: bufio.NewReaderSize(r, readSize)}
+		in := &input{Reader: bufio.NewReaderSize(from, readSize)}
 		magic, err := in.Peek(4)
 		switch {
 		case len(magic) == 0 && errors.Is(err, io.EOF):
-			err = errEmpty
+			err = ErrEmpty
 		case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 			err = fmt.Errorf("%w: it ends before its header does", ErrNotCapture)
 		case err != nil:
 		case string(magic) == sectionMagic:
-			s.format = &pcapng{in: in, notes: notes}
+			r.format = &pcapng{in: in, notes: notes}
 		case isClassic(magic):
-			s.format, err = newClassic(in)
+			r.format, err = newClassic(in)
 		case depth == maxWrappings:
 			err = notCapture(magic)
 		default:
-			r, err = s.unwrap(in, magic)
+			from, err = r.unwrap(in, magic)
 		}
 		if err != nil {
-			s.close()
+			r.Close()
 			return nil, err
 		}
-		if s.format != nil {
-			return s, nil
+		if r.format != nil {
+			return r, nil
 		}
 	}
 }
 
-func (s *source) unwrap(in io.Reader, magic []byte) (io.Reader, error) {
+func (r *Reader) unwrap(in io.Reader, magic []byte) (io.Reader, error) {
 	skippableZstd := magic[0]&0xf0 == 0x50 && string(magic[1:]) == "\x2a\x4d\x18"
 	switch {
 	case bytes.HasPrefix(magic, []byte("\x1f\x8b")):
@@ -107,7 +101,7 @@ func (s *source) unwrap(in io.Reader, magic []byte) (io.Reader, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.release = append(s.release, decoder.Close)
+		r.release = append(r.release, decoder.Close)
 		return decoder, nil
 	}
 	return nil, notCapture(magic)
@@ -169,51 +163,4 @@ func inRecord(err error) error {
 
 func tooLarge(what string, size uint32) error {
 	return fmt.Errorf("%s claims %d bytes, and no real one exceeds %d MiB", what, size, maxRecord>>20)
-}
-
-// interruptible lets a read from a pipe end with its context. The read itself then stays behind,
-// with a buffer of its own, until the pipe yields.
-type interruptible struct {
-	ctx    context.Context
-	r      io.Reader
-	buffer []byte
-}
-
-func (i *interruptible) Read(p []byte) (int, error) {
-	if err := i.ctx.Err(); err != nil {
-		return 0, err
-	}
-	if i.buffer == nil {
-		i.buffer = make([]byte, readSize)
-	}
-	var n int
-	done := make(chan error, 1)
-	go func(buffer []byte) {
-		var err error
-		n, err = i.r.Read(buffer)
-		done <- err
-	}(i.buffer[:min(len(p), readSize)])
-	select {
-	case err := <-done:
-		return copy(p, i.buffer[:n]), err
-	case <-i.ctx.Done():
-		return 0, i.ctx.Err()
-	}
-}
-
-// watched reports each read, and fails once its context has ended. Without that, a file that
-// unpacks to no frames could not be interrupted.
-type watched struct {
-	ctx  context.Context
-	r    io.Reader
-	read func(n int)
-}
-
-func (w *watched) Read(p []byte) (int, error) {
-	if err := w.ctx.Err(); err != nil {
-		return 0, err
-	}
-	n, err := w.r.Read(p)
-	w.read(n)
-	return n, err
 }

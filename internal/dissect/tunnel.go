@@ -1,4 +1,4 @@
-package pcap
+package dissect
 
 import (
 	"math/bits"
@@ -16,10 +16,10 @@ const (
 	portTZSP       = 37008
 )
 
-func (d *dissector) udp(data []byte) content {
+func (d *Dissector) udp(data []byte) Content {
 	const header, shortestTunnelled = 8, 28
 	if len(data) < header+shortestTunnelled {
-		return isUDP
+		return UDP
 	}
 	port, data := be.Uint16(data[2:]), data[header:]
 	switch port {
@@ -34,13 +34,13 @@ func (d *dissector) udp(data []byte) content {
 	case portTZSP:
 		return d.tzsp(data)
 	}
-	return isUDP
+	return UDP
 }
 
-func (d *dissector) gre(data []byte) content {
+func (d *Dissector) gre(data []byte) Content {
 	const checksum, key, sequence, acknowledgement = 0x8000, 0x2000, 0x1000, 0x0080
 	if len(data) < 4 {
-		return isUnreadable
+		return Unreadable
 	}
 	flags, kind := be.Uint16(data), layers.EthernetType(be.Uint16(data[2:]))
 	data = after(data, 4+4*bits.OnesCount16(flags&(checksum|key|sequence|acknowledgement)))
@@ -55,10 +55,10 @@ func (d *dissector) gre(data []byte) content {
 	return d.etherType(kind, data)
 }
 
-func (d *dissector) gtp(data []byte) content {
+func (d *Dissector) gtp(data []byte) Content {
 	const userData, optionalFields, extensions = 0xff, 0x07, 0x04
 	if data[0]>>5 != 1 || data[1] != userData {
-		return isUDP
+		return UDP
 	}
 	size := 8
 	if data[0]&optionalFields != 0 {
@@ -67,7 +67,7 @@ func (d *dissector) gtp(data []byte) content {
 	// Each header ends with the type of the next.
 	for data[0]&extensions != 0 && size < len(data) && data[size-1] != 0 {
 		if data[size] == 0 {
-			return isUnreadable
+			return Unreadable
 		}
 		size += int(data[size]) * 4
 	}
@@ -75,10 +75,10 @@ func (d *dissector) gtp(data []byte) content {
 }
 
 // tzsp reads the wrapping in which MikroTik routers stream a capture.
-func (d *dissector) tzsp(data []byte) content {
+func (d *Dissector) tzsp(data []byte) Content {
 	const ofEthernet, padding, end = 1, 0, 1
 	if data[0] != 1 || be.Uint16(data[2:]) != ofEthernet {
-		return isUDP
+		return UDP
 	}
 	for tags := data[4:]; len(tags) >= 2; {
 		switch tags[0] {
@@ -90,5 +90,5 @@ func (d *dissector) tzsp(data []byte) content {
 			tags = after(tags, 2+int(tags[1]))
 		}
 	}
-	return isUnreadable
+	return Unreadable
 }

@@ -1,4 +1,4 @@
-package pcap
+package capture
 
 import (
 	"encoding/binary"
@@ -34,7 +34,8 @@ type packetRing struct {
 	owned bool
 }
 
-func openTap(name string) (tap, error) {
+// OpenTap starts to capture on an interface, or on all of them if it is "any".
+func OpenTap(name string) (Tap, error) {
 	index := 0
 	if name != "any" {
 		device, err := net.InterfaceByName(name)
@@ -52,7 +53,7 @@ func openTap(name string) (tap, error) {
 	}
 	r := &packetRing{fd: fd}
 	if err := r.start(index); err != nil {
-		r.close()
+		r.Close()
 		return nil, err
 	}
 	return r, nil
@@ -97,7 +98,7 @@ func (r *packetRing) header() *unix.TpacketHdrV1 {
 	return (*unix.TpacketHdrV1)(unsafe.Pointer(&descriptor.Hdr))
 }
 
-func (r *packetRing) next(f *frame) (bool, error) {
+func (r *packetRing) Next(f *Frame) (bool, error) {
 	for {
 		for r.left == 0 {
 			if ready, err := r.nextBlock(); !ready {
@@ -112,11 +113,11 @@ func (r *packetRing) next(f *frame) (bool, error) {
 		if from.Hatype == unix.ARPHRD_LOOPBACK && from.Pkttype == unix.PACKET_OUTGOING {
 			continue
 		}
-		*f = frame{
-			data: record[int(packet.Net)-cookedHeader : int(packet.Net)+int(packet.Snaplen)], link: linkSLL,
-			missing: cutOff(packet.Snaplen, packet.Len), time: int64(packet.Sec)*1e9 + int64(packet.Nsec),
+		*f = Frame{
+			Data: record[int(packet.Net)-cookedHeader : int(packet.Net)+int(packet.Snaplen)], Link: LinkSLL,
+			Missing: cutOff(packet.Snaplen, packet.Len), Time: int64(packet.Sec)*1e9 + int64(packet.Nsec),
 		}
-		binary.NativeEndian.PutUint16(f.data[cookedHeader-2:], from.Protocol)
+		binary.NativeEndian.PutUint16(f.Data[cookedHeader-2:], from.Protocol)
 		return true, nil
 	}
 }
@@ -129,7 +130,7 @@ func (r *packetRing) nextBlock() (bool, error) {
 	header := r.header()
 	for atomic.LoadUint32(&header.Block_status)&unix.TP_STATUS_USER == 0 {
 		polled := []unix.PollFd{{Fd: int32(r.fd), Events: unix.POLLIN}}
-		n, err := unix.Poll(polled, int(pollInterval.Milliseconds()))
+		n, err := unix.Poll(polled, int(PollInterval.Milliseconds()))
 		switch {
 		case errors.Is(err, unix.EINTR):
 		case err != nil, n == 0:
@@ -142,7 +143,7 @@ func (r *packetRing) nextBlock() (bool, error) {
 	return true, nil
 }
 
-func (r *packetRing) drops() uint64 {
+func (r *packetRing) Drops() uint64 {
 	stats, err := unix.GetsockoptTpacketStatsV3(r.fd, unix.SOL_PACKET, unix.PACKET_STATISTICS)
 	if err != nil {
 		return 0
@@ -150,7 +151,7 @@ func (r *packetRing) drops() uint64 {
 	return uint64(stats.Drops)
 }
 
-func (r *packetRing) close() {
+func (r *packetRing) Close() {
 	if r.ring != nil {
 		_ = unix.Munmap(r.ring)
 	}

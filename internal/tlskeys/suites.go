@@ -1,4 +1,4 @@
-package pcap
+package tlskeys
 
 import (
 	"crypto/aes"
@@ -9,6 +9,7 @@ import (
 	"crypto/sha256"
 	"crypto/sha512"
 	"crypto/tls"
+	"errors"
 	"hash"
 	"slices"
 
@@ -53,33 +54,42 @@ var suites = []suite{
 	{modeCBC, 32, sha512.New384, sha512.New384, []uint16{0x00af, 0x00b3, 0x00b7, 0xc024, 0xc026, 0xc028, 0xc02a, 0xc038}},
 }
 
-// derive returns the keys of one direction, and what stands in the way if they turn out not to fit,
-// or if there are none.
-func (k *keyLog) derive(h *hello, client bool) (*recordKeys, omissionKind) {
+// The reasons for which there are no keys.
+var (
+	ErrNoSecret    = errors.New("the key log lacks the connection's secrets")
+	ErrUnsupported = errors.New("the TLS version or suite is not supported")
+)
+
+// Derive returns the keys for what the client, or else the server, sends.
+func (k *Log) Derive(h *Hello, client bool) (*Keys, error) {
 	var secret []byte
 	if h.version == tls.VersionTLS13 {
 		// One direction alone would look like a peer that never answers.
-		fromClient, fromServer := k.find(h.clientRandom, clientTrafficSecret), k.find(h.clientRandom, serverTrafficSecret)
+		fromClient, fromServer := k.find(h.ClientRandom, clientTrafficSecret), k.find(h.ClientRandom, serverTrafficSecret)
 		if secret = fromServer; client && fromServer != nil || fromClient == nil {
 			secret = fromClient
 		}
 	} else {
-		secret = k.find(h.clientRandom, masterSecret)
+		secret = k.find(h.ClientRandom, masterSecret)
 	}
 	if secret == nil {
-		return nil, encryptedFlows
+		return nil, ErrNoSecret
 	}
+	var keys *Keys
 	at := slices.IndexFunc(suites, func(s suite) bool { return slices.Contains(s.ids, h.suite) })
 	switch {
 	case at >= 0 && h.version == tls.VersionTLS13 && suites[at].mode != modeCBC:
-		return suites[at].keys13(secret), wrongKeyFlows
+		keys = suites[at].keys13(secret)
 	case at >= 0 && h.version == tls.VersionTLS12:
-		return suites[at].keys12(secret, h, client), wrongKeyFlows
+		keys = suites[at].keys12(secret, h, client)
 	}
-	return nil, unsupportedFlows
+	if keys == nil {
+		return nil, ErrUnsupported
+	}
+	return keys, nil
 }
 
-func (s *suite) keys13(secret []byte) *recordKeys {
+func (s *suite) keys13(secret []byte) *Keys {
 	keys := s.newKeys(s.expandLabel(secret, "key", s.keySize), s.expandLabel(secret, "iv", nonceSize))
 	if keys != nil {
 		keys.secret = secret
@@ -87,8 +97,8 @@ func (s *suite) keys13(secret []byte) *recordKeys {
 	return keys
 }
 
-// updated returns the keys that follow a KeyUpdate.
-func (k *recordKeys) updated() *recordKeys {
+// Updated returns the keys that follow a KeyUpdate.
+func (k *Keys) Updated() *Keys {
 	if k == nil || k.secret == nil {
 		return k
 	}
@@ -104,7 +114,7 @@ func (s *suite) expandLabel(secret []byte, label string, size int) []byte {
 }
 
 // keys12 cuts one side's keys from the key block of RFC 5246, section 6.3.
-func (s *suite) keys12(master []byte, h *hello, client bool) *recordKeys {
+func (s *suite) keys12(master []byte, h *Hello, client bool) *Keys {
 	macSize, ivSize := 0, 4
 	switch s.mode {
 	case modeCBC:
@@ -113,7 +123,7 @@ func (s *suite) keys12(master []byte, h *hello, client bool) *recordKeys {
 		ivSize = nonceSize
 	default:
 	}
-	seed := slices.Concat([]byte("key expansion"), h.serverRandom[:], h.clientRandom[:])
+	seed := slices.Concat([]byte("key expansion"), h.serverRandom[:], h.ClientRandom[:])
 	block := s.expand12(master, seed, 2*(macSize+s.keySize+ivSize))
 	cut := func(size int) []byte {
 		pair := block[:2*size]
@@ -151,8 +161,8 @@ func sum(mac hash.Hash, parts ...[]byte) []byte {
 }
 
 // newKeys returns nil if the cipher is refused, as in FIPS mode.
-func (s *suite) newKeys(key, iv []byte) *recordKeys {
-	keys := &recordKeys{suite: s, iv: iv}
+func (s *suite) newKeys(key, iv []byte) *Keys {
+	keys := &Keys{suite: s, iv: iv}
 	var err error
 	if s.mode == modeChaCha {
 		keys.aead, err = chacha20poly1305.New(key)

@@ -1,13 +1,19 @@
-package pcap
+package tlskeys
 
 import (
 	"bytes"
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/subtle"
+	"encoding/binary"
 	"errors"
 	"hash"
 )
+
+// RecordHeader is the size of what precedes a record's body.
+const RecordHeader = 5
+
+var be = binary.BigEndian
 
 // opener is the half of cipher.AEAD that a reader needs.
 type opener interface {
@@ -15,9 +21,9 @@ type opener interface {
 	Overhead() int
 }
 
-// recordKeys decrypts the records of one direction. Nothing here runs in constant time, since
+// Keys decrypts the records of one direction. Nothing here runs in constant time, since
 // nobody gets an answer to time.
-type recordKeys struct {
+type Keys struct {
 	suite *suite
 	// secret is set in TLS 1.3.
 	secret []byte
@@ -32,13 +38,13 @@ type recordKeys struct {
 	additional [13]byte
 }
 
-// open returns a record's true type and its content in dst, if it is genuine under this number.
-func (k *recordKeys) open(dst []byte, seq uint64, record []byte) (kind byte, plain []byte, ok bool) {
+// Open returns a record's true type and its content in dst, if it is genuine under this number.
+func (k *Keys) Open(dst []byte, seq uint64, record []byte) (kind byte, plain []byte, ok bool) {
 	if k.aead == nil {
 		plain, ok = k.openCBC(dst, seq, record)
 		return record[0], plain, ok
 	}
-	body := record[recordHeader:]
+	body := record[RecordHeader:]
 	explicit := nonceSize - len(k.iv)
 	if len(body) < explicit+k.aead.Overhead() {
 		return 0, nil, false
@@ -51,7 +57,7 @@ func (k *recordKeys) open(dst []byte, seq uint64, record []byte) (kind byte, pla
 		plain, err := k.aead.Open(dst, k.nonce[:], body, k.describe(seq, record, len(body)-k.aead.Overhead()))
 		return record[0], plain, err == nil
 	}
-	plain, err := k.aead.Open(dst, k.nonce[:], body, record[:recordHeader])
+	plain, err := k.aead.Open(dst, k.nonce[:], body, record[:RecordHeader])
 	if plain = bytes.TrimRight(plain, "\x00"); err != nil || len(plain) == 0 {
 		return 0, nil, false
 	}
@@ -59,12 +65,12 @@ func (k *recordKeys) open(dst []byte, seq uint64, record []byte) (kind byte, pla
 }
 
 // describe returns what TLS 1.2 authenticates beside a record's content.
-func (k *recordKeys) describe(seq uint64, record []byte, size int) []byte {
+func (k *Keys) describe(seq uint64, record []byte, size int) []byte {
 	return be.AppendUint16(append(be.AppendUint64(k.additional[:0], seq), record[:3]...), uint16(size))
 }
 
-func (k *recordKeys) openCBC(dst []byte, seq uint64, record []byte) ([]byte, bool) {
-	body, ok := record[recordHeader:], true
+func (k *Keys) openCBC(dst []byte, seq uint64, record []byte) ([]byte, bool) {
+	body, ok := record[RecordHeader:], true
 	if k.encryptThenMAC {
 		body, ok = k.verify(seq, record, body)
 	}
@@ -84,7 +90,7 @@ func (k *recordKeys) openCBC(dst []byte, seq uint64, record []byte) ([]byte, boo
 }
 
 // verify checks the MAC at the end of data, and returns what precedes it.
-func (k *recordKeys) verify(seq uint64, record, data []byte) ([]byte, bool) {
+func (k *Keys) verify(seq uint64, record, data []byte) ([]byte, bool) {
 	size := len(data) - k.mac.Size()
 	if size < 0 {
 		return nil, false

@@ -1,79 +1,43 @@
-package pcap
+package dissect
 
 import (
-	"net/netip"
-
 	"github.com/google/gopacket"
 	"github.com/google/gopacket/layers"
 )
 
-// endpoint is an address and a port. It has no pointer and no padding, so maps hash it quickly.
-type endpoint struct {
-	ip   [16]byte
-	port uint16
-}
-
-func (e endpoint) addrPort() netip.AddrPort {
-	return netip.AddrPortFrom(netip.AddrFrom16(e.ip).Unmap(), e.port)
-}
-
-// path is one direction of a connection.
-type path struct{ src, dst endpoint }
-
-func (p *path) reverse() path { return path{p.dst, p.src} }
-
-// moment is a rules.Moment with its time in nanoseconds.
-type moment struct {
-	time  int64
-	frame uint64
-}
-
-// segment is a TCP segment.
-type segment struct {
-	path
-	at                  moment
-	seq, ack            uint32
-	syn, acks, fin, rst bool
-	data                []byte
-	// missing counts the bytes that followed data and were not captured.
-	missing int
-}
-
-func (s *segment) size() int { return len(s.data) + s.missing }
-
 // ip reads either version: the layers below often name the wrong one, or none. The IP layers of
 // gopacket misread the zero length of an offloaded segment.
-func (d *dissector) ip(data []byte) content {
+func (d *Dissector) ip(data []byte) Content {
 	switch {
 	case len(data) == 0 || d.deeper():
-		return isUnreadable
+		return Unreadable
 	case data[0]>>4 == 4:
 		return d.ipv4(data)
 	case data[0]>>4 == 6:
 		return d.ipv6(data)
 	}
-	return isNotIP
+	return NotIP
 }
 
 // trim cuts a packet to its stated size, which drops any trailer.
-func (d *dissector) trim(data []byte, size int) []byte {
+func (d *Dissector) trim(data []byte, size int) []byte {
 	d.missing = max(0, size-len(data))
 	return data[:size-d.missing]
 }
 
-func (d *dissector) ipv4(data []byte) content {
+func (d *Dissector) ipv4(data []byte) Content {
 	const fixed, moreFragments, offsetBits = 20, 0x2000, 0x1fff
 	header := int(data[0]&0x0f) * 4
 	if header < fixed || len(data) < header {
-		return isUnreadable
+		return Unreadable
 	}
 	if size := int(be.Uint16(data[2:])); size >= header {
 		data = d.trim(data, size)
 	} else if size != 0 {
-		return isUnreadable
+		return Unreadable
 	}
-	d.segment.src.ip = [16]byte{10: 0xff, 0xff, data[12], data[13], data[14], data[15]}
-	d.segment.dst.ip = [16]byte{10: 0xff, 0xff, data[16], data[17], data[18], data[19]}
+	d.segment.Src.IP = [16]byte{10: 0xff, 0xff, data[12], data[13], data[14], data[15]}
+	d.segment.Dst.IP = [16]byte{10: 0xff, 0xff, data[16], data[17], data[18], data[19]}
 	protocol := layers.IPProtocol(data[9])
 	if place := be.Uint16(data[6:]); place&(moreFragments|offsetBits) != 0 {
 		return d.fragment(uint32(be.Uint16(data[4:])), protocol, int(place&offsetBits)*8, place&moreFragments != 0, data[header:])
@@ -81,19 +45,19 @@ func (d *dissector) ipv4(data []byte) content {
 	return d.transport(protocol, data[header:])
 }
 
-func (d *dissector) ipv6(data []byte) content {
+func (d *Dissector) ipv6(data []byte) Content {
 	const fixed = 40
 	if len(data) < fixed {
-		return isUnreadable
+		return Unreadable
 	}
 	if size := int(be.Uint16(data[4:])); size != 0 {
 		data = d.trim(data, fixed+size)
 	}
-	d.segment.src.ip, d.segment.dst.ip = [16]byte(data[8:]), [16]byte(data[24:])
+	d.segment.Src.IP, d.segment.Dst.IP = [16]byte(data[8:]), [16]byte(data[24:])
 	return d.transport(layers.IPProtocol(data[6]), data[fixed:])
 }
 
-func (d *dissector) transport(protocol layers.IPProtocol, data []byte) content {
+func (d *Dissector) transport(protocol layers.IPProtocol, data []byte) Content {
 	switch protocol {
 	case layers.IPProtocolTCP:
 		return d.tcp(data)
@@ -109,17 +73,17 @@ func (d *dissector) transport(protocol layers.IPProtocol, data []byte) content {
 		layers.IPProtocolIPv6Fragment, layers.IPProtocolAH:
 		return d.extension(protocol, data)
 	case layers.IPProtocolICMPv4, layers.IPProtocolICMPv6:
-		return isICMP
+		return ICMP
 	case layers.IPProtocolESP:
-		return isEncrypted
+		return Encrypted
 	default:
-		return isOtherIP
+		return OtherIP
 	}
 }
 
-func (d *dissector) extension(protocol layers.IPProtocol, data []byte) content {
+func (d *Dissector) extension(protocol layers.IPProtocol, data []byte) Content {
 	if len(data) < 8 || d.deeper() {
-		return isUnreadable
+		return Unreadable
 	}
 	next := layers.IPProtocol(data[0])
 	switch protocol {
@@ -133,36 +97,36 @@ func (d *dissector) extension(protocol layers.IPProtocol, data []byte) content {
 	}
 }
 
-func (d *dissector) fragment(id uint32, protocol layers.IPProtocol, offset int, more bool, data []byte) content {
+func (d *Dissector) fragment(id uint32, protocol layers.IPProtocol, offset int, more bool, data []byte) Content {
 	if d.missing > 0 || d.deeper() {
-		return isUnreadable
+		return Unreadable
 	}
-	key := datagramKey{src: d.segment.src.ip, dst: d.segment.dst.ip, id: id, protocol: protocol}
-	whole := d.fragments.add(key, d.segment.at.time, offset, more, data)
+	key := datagramKey{src: d.segment.Src.IP, dst: d.segment.Dst.IP, id: id, protocol: protocol}
+	whole := d.fragments.add(key, d.now, offset, more, data)
 	if whole == nil {
-		return isFragment
+		return Fragment
 	}
 	return d.transport(protocol, whole)
 }
 
-func (d *dissector) tcp(data []byte) content {
+func (d *Dissector) tcp(data []byte) Content {
 	const fixed = 20
 	if len(data) < fixed {
-		return isUnreadable
+		return Unreadable
 	}
 	header := int(data[12]>>4) * 4
 	if header < fixed || header > len(data)+d.missing {
-		return isUnreadable
+		return Unreadable
 	}
 	// Only the options can fail, by being odd or cut off, and they are of no use here.
 	tcp := &d.tcpLayer
 	_ = tcp.DecodeFromBytes(data, gopacket.NilDecodeFeedback)
-	s := &d.segment
-	s.src.port, s.dst.port, s.seq, s.ack = uint16(tcp.SrcPort), uint16(tcp.DstPort), tcp.Seq, tcp.Ack
-	s.syn, s.acks, s.fin, s.rst = tcp.SYN, tcp.ACK, tcp.FIN, tcp.RST
-	s.data, s.missing = after(data, header), d.missing-max(0, header-len(data))
-	if s.rst {
-		s.data, s.missing = nil, 0
+	s := d.segment
+	s.Src.Port, s.Dst.Port, s.Seq, s.Ack = uint16(tcp.SrcPort), uint16(tcp.DstPort), tcp.Seq, tcp.Ack
+	s.SYN, s.ACK, s.FIN, s.RST = tcp.SYN, tcp.ACK, tcp.FIN, tcp.RST
+	s.Data, s.Missing = after(data, header), d.missing-max(0, header-len(data))
+	if s.RST {
+		s.Data, s.Missing = nil, 0
 	}
-	return isTCP
+	return TCP
 }

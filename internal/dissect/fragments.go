@@ -1,4 +1,4 @@
-package pcap
+package dissect
 
 import (
 	"bytes"

@@ -1,4 +1,4 @@
-package pcap
+package capture
 
 import (
 	"encoding/binary"
@@ -42,7 +42,7 @@ func (o byteOrder) u64(data []byte) uint64 {
 type classic struct {
 	in         *input
 	order      byteOrder
-	link       linkType
+	link       LinkType
 	unit       time.Duration
 	headerSize int
 }
@@ -73,28 +73,28 @@ func newClassic(in *input) (*classic, error) {
 		c.headerSize = 24
 	}
 	// The upper half describes a checksum, which the IP length cuts off anyway.
-	c.link = linkType(c.order.u32(header[20:]))
+	c.link = LinkType(c.order.u32(header[20:]))
 	return c, nil
 }
 
-func (c *classic) next(f *frame) error {
+func (c *classic) next(f *Frame) error {
 	header, err := c.in.look(c.headerSize)
 	if err != nil {
 		return err
 	}
 	captured, original := c.order.u32(header[8:]), c.order.u32(header[12:])
-	f.time = int64(c.order.u32(header))*int64(time.Second) + int64(c.order.u32(header[4:]))*int64(c.unit)
+	f.Time = int64(c.order.u32(header))*int64(time.Second) + int64(c.order.u32(header[4:]))*int64(c.unit)
 	switch {
 	case captured > maxRecord:
 		return tooLarge("a frame", captured)
-	case captured == 0 && original == 0 && f.time == 0:
-		return errZeros
+	case captured == 0 && original == 0 && f.Time == 0:
+		return ErrZeros
 	}
 	record, err := c.in.take(c.headerSize + int(captured))
 	if err != nil {
 		return err
 	}
-	f.data, f.missing, f.link = record[c.headerSize:], cutOff(captured, original), c.link
+	f.Data, f.Missing, f.Link = record[c.headerSize:], cutOff(captured, original), c.link
 	return nil
 }
 

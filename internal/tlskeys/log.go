@@ -1,4 +1,5 @@
-package pcap
+// Package tlskeys turns the secrets of a TLS key log into keys that open captured records.
+package tlskeys
 
 import (
 	"bytes"
@@ -11,10 +12,6 @@ import (
 const (
 	maxSecrets    = 2_000_000
 	maxKeyLogLine = 1024
-	// After a gap, a record's number is found by trial. Each byte of a record earns trialsPerByte
-	// bytes of trials, so that no capture can make them take long.
-	initialTrialBytes = 256 << 20
-	trialsPerByte     = 32
 )
 
 type secretKind uint8
@@ -36,19 +33,23 @@ type secretName struct {
 	kind         secretKind
 }
 
-// keyLog holds TLS secrets.
-type keyLog struct {
+// Log holds TLS secrets.
+type Log struct {
 	source  io.Reader
 	warn    func(string)
 	secrets map[secretName][]byte
 	// unfinished is the last line read from source, if it had no end yet.
 	unfinished []byte
-	trials     int
 	full       bool
 }
 
+// NewLog returns a Log that reads source, which may be nil, to its end whenever a secret is missing.
+func NewLog(source io.Reader, warn func(message string)) *Log {
+	return &Log{source: source, warn: warn}
+}
+
 // find returns a secret, or nil.
-func (k *keyLog) find(clientRandom [32]byte, kind secretKind) []byte {
+func (k *Log) find(clientRandom [32]byte, kind secretKind) []byte {
 	name := secretName{clientRandom, kind}
 	if k.secrets[name] == nil && k.source != nil {
 		k.readMore()
@@ -56,20 +57,20 @@ func (k *keyLog) find(clientRandom [32]byte, kind secretKind) []byte {
 	return k.secrets[name]
 }
 
-func (k *keyLog) readMore() {
+func (k *Log) readMore() {
 	if _, err := io.Copy(k, k.source); err != nil {
 		k.source = nil
-		k.warn(fmt.Sprintf("the key log cannot be read further: %v", withoutPath(err)))
+		k.warn(fmt.Sprintf("the key log cannot be read further: %v", err))
 	}
 	// The last line may lack its end for good. If it was only cut, the whole one replaces it.
-	k.addLines(k.unfinished)
+	k.Add(k.unfinished)
 }
 
 // Write takes the next bytes of the source.
-func (k *keyLog) Write(data []byte) (int, error) {
+func (k *Log) Write(data []byte) (int, error) {
 	text := append(k.unfinished, data...) //nolint:gocritic // The rest of it is stored below.
 	end := bytes.LastIndexByte(text, '\n') + 1
-	k.addLines(text[:end])
+	k.Add(text[:end])
 	if len(text)-end > maxKeyLogLine {
 		k.unfinished = nil
 		return 0, errors.New("it has a line that is too long for a key log")
@@ -78,8 +79,8 @@ func (k *keyLog) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// addLines takes the secrets in text, and passes over all other lines.
-func (k *keyLog) addLines(text []byte) {
+// Add takes the secrets in text, and passes over all other lines.
+func (k *Log) Add(text []byte) {
 	for line := range bytes.Lines(text) {
 		fields := bytes.Fields(line)
 		if len(fields) != 3 || len(fields[1]) != 64 || len(fields[2]) != 64 && len(fields[2]) != 96 {
@@ -89,12 +90,12 @@ func (k *keyLog) addLines(text []byte) {
 		name := secretName{kind: kind}
 		_, nameErr := hex.Decode(name.clientRandom[:], fields[1])
 		if secret, err := hex.AppendDecode(nil, fields[2]); wanted && nameErr == nil && err == nil {
-			k.add(name, secret)
+			k.store(name, secret)
 		}
 	}
 }
 
-func (k *keyLog) add(name secretName, secret []byte) {
+func (k *Log) store(name secretName, secret []byte) {
 	switch {
 	case k.secrets == nil:
 		k.secrets = map[secretName][]byte{name: secret}

@@ -1,4 +1,4 @@
-package pcap
+package capture
 
 import (
 	"errors"
@@ -32,7 +32,7 @@ var errShortBlock = errors.New("a pcapng block is too short for its type")
 // pcapng reads the format of that name.
 type pcapng struct {
 	in         *input
-	notes      annotations
+	notes      Annotations
 	order      byteOrder
 	interfaces []captureInterface
 	// latest stands in for the time that a Simple Packet Block lacks.
@@ -40,7 +40,7 @@ type pcapng struct {
 }
 
 type captureInterface struct {
-	link       linkType
+	link       LinkType
 	snapLength uint32
 	// perSecond is the resolution of its timestamps, and offset is added to them.
 	perSecond uint64
@@ -48,7 +48,7 @@ type captureInterface struct {
 	dropped   uint64
 }
 
-func (p *pcapng) next(f *frame) error {
+func (p *pcapng) next(f *Frame) error {
 	for {
 		kind, body, err := p.block()
 		if err != nil {
@@ -88,7 +88,7 @@ func (p *pcapng) block() (kind uint32, body []byte, err error) {
 	size := p.order.u32(header[4:])
 	switch {
 	case size == 0 && kind == 0:
-		return 0, nil, errZeros
+		return 0, nil, ErrZeros
 	case size > maxRecord:
 		return 0, nil, tooLarge("a pcapng block", size)
 	case size < blockFrame || size%4 != 0:
@@ -123,7 +123,7 @@ func (p *pcapng) describeInterface(body []byte) error {
 	if len(p.interfaces) == maxInterfaces {
 		return fmt.Errorf("a pcapng section has more than %d interfaces", maxInterfaces)
 	}
-	described := captureInterface{link: linkType(p.order.u16(body)), snapLength: p.order.u32(body[4:]), perSecond: 1e6}
+	described := captureInterface{link: LinkType(p.order.u16(body)), snapLength: p.order.u32(body[4:]), perSecond: 1e6}
 	for code, value := range p.options(body[8:]) {
 		switch {
 		case code == resolutionOption && len(value) == 1:
@@ -165,7 +165,7 @@ func (i *captureInterface) nanoseconds(ticks uint64) int64 {
 	return i.offset + int64(ticks/i.perSecond*1e9+fraction)
 }
 
-func (p *pcapng) packet(kind uint32, body []byte, f *frame) error {
+func (p *pcapng) packet(kind uint32, body []byte, f *Frame) error {
 	const fixed = 20
 	if len(body) < fixed {
 		return errShortBlock
@@ -183,14 +183,14 @@ func (p *pcapng) packet(kind uint32, body []byte, f *frame) error {
 	}
 	on := &p.interfaces[id]
 	p.latest = on.nanoseconds(uint64(p.order.u32(body[4:]))<<32 | uint64(p.order.u32(body[8:])))
-	*f = frame{
-		data: body[fixed : fixed+captured], missing: cutOff(captured, p.order.u32(body[16:])),
-		link: on.link, time: p.latest,
+	*f = Frame{
+		Data: body[fixed : fixed+captured], Missing: cutOff(captured, p.order.u32(body[16:])),
+		Link: on.link, Time: p.latest,
 	}
 	return nil
 }
 
-func (p *pcapng) simplePacket(body []byte, f *frame) error {
+func (p *pcapng) simplePacket(body []byte, f *Frame) error {
 	if len(body) < 4 {
 		return errShortBlock
 	}
@@ -202,7 +202,7 @@ func (p *pcapng) simplePacket(body []byte, f *frame) error {
 	if on.snapLength > 0 {
 		captured = min(captured, on.snapLength)
 	}
-	*f = frame{data: body[4 : 4+captured], missing: cutOff(captured, original), link: on.link, time: p.latest}
+	*f = Frame{Data: body[4 : 4+captured], Missing: cutOff(captured, original), Link: on.link, Time: p.latest}
 	return nil
 }
 
@@ -219,7 +219,7 @@ func (p *pcapng) statistics(body []byte) {
 		}
 	}
 	if on := &p.interfaces[p.order.u32(body)]; total > on.dropped {
-		p.notes.dropped(total - on.dropped)
+		p.notes.Dropped(total - on.dropped)
 		on.dropped = total
 	}
 }
@@ -227,7 +227,7 @@ func (p *pcapng) statistics(body []byte) {
 func (p *pcapng) secrets(body []byte) {
 	const fixed, tlsKeyLog = 8, 0x544c534b
 	if len(body) >= fixed && p.order.u32(body) == tlsKeyLog {
-		p.notes.secrets(body[fixed:][:min(p.order.u32(body[4:]), uint32(len(body)-fixed))])
+		p.notes.Secrets(body[fixed:][:min(p.order.u32(body[4:]), uint32(len(body)-fixed))])
 	}
 }
 

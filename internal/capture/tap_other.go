@@ -1,9 +1,10 @@
 //go:build !linux
 
-package pcap
+package capture
 
 import "errors"
 
-func openTap(string) (tap, error) {
+// OpenTap fails on this system.
+func OpenTap(string) (Tap, error) {
 	return nil, errors.New("live capture works only on Linux: pipe tcpdump -U -w - into standard input instead")
 }

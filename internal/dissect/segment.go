@@ -1,0 +1,34 @@
+package dissect
+
+import "net/netip"
+
+// Endpoint is an address and a port. It has no pointer and no padding, so maps hash it quickly.
+type Endpoint struct {
+	// IP holds an IPv4 address in its mapped form.
+	IP   [16]byte
+	Port uint16
+}
+
+// AddrPort returns the endpoint in the standard type.
+func (e Endpoint) AddrPort() netip.AddrPort {
+	return netip.AddrPortFrom(netip.AddrFrom16(e.IP).Unmap(), e.Port)
+}
+
+// Path is one direction of a connection.
+type Path struct{ Src, Dst Endpoint }
+
+// Reverse returns the other direction.
+func (p *Path) Reverse() Path { return Path{p.Dst, p.Src} }
+
+// Segment is a TCP segment. Its Data expires with its frame's.
+type Segment struct {
+	Path
+	Seq, Ack           uint32
+	SYN, ACK, FIN, RST bool
+	Data               []byte
+	// Missing counts the bytes that followed Data and were not captured.
+	Missing int
+}
+
+// Size returns how many bytes the segment carried.
+func (s *Segment) Size() int { return len(s.Data) + s.Missing }
