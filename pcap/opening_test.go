@@ -100,6 +100,43 @@ func TestRandomBytesAreNotMQTT(t *testing.T) {
 	})
 	assert.Empty(t, o.findings)
 	assert.Zero(t, o.Connections)
+	assert.Zero(t, o.omitted()["unrecognised_flows"])
+}
+
+func TestOneMessageAndItsAckShowMQTTEvenInOneByteSegments(t *testing.T) {
+	for _, carried := range []string{"", "websocket", "websocket-split"} {
+		segments := record(t, func(c *synth.Capture) {
+			conn := c.Join(deviceAddr, withPort(brokerAddr, 9000))
+			carrierForms[carried].send(conn, client, encode.Packet{Type: decode.Publish, QoS: 1, ID: 8, Topic: "a/b"}.Bytes())
+			carrierForms[carried].send(conn, broker, puback(8))
+		})
+		o := analyzeSegments(t, Options{}, tcpForms["bytewise"](segments))
+		assert.Empty(t, o.findings, carried)
+		assert.EqualValues(t, 1, o.PacketsByType["PUBLISH"], carried)
+		assert.EqualValues(t, 1, o.omitted()["mid_stream_connections"], carried)
+	}
+}
+
+func TestAFlowThatMayBeMQTTIsNeverPassedOverInSilence(t *testing.T) {
+	unseen := func(k carrier, port int) func(*synth.Capture) {
+		return func(c *synth.Capture) {
+			conn := k.dial(c, 40001, port)
+			conn.Skip(client, 100)
+			conn.Close(client)
+		}
+	}
+	for name, talk := range map[string]func(*synth.Capture){
+		"all data lost":           unseen(carrier{}, 1883),
+		"all WebSocket data lost": unseen(carrierForms["websocket"], 9000),
+		"too little on another port": func(c *synth.Capture) {
+			c.Join(deviceAddr, withPort(brokerAddr, 9000)).Send(client, encode.Packet{Type: decode.Publish, Topic: "a/b"}.Bytes())
+		},
+	} {
+		o := analyze(t, talk)
+		assert.Equal(t, map[string]uint64{"unrecognised_flows": 1}, o.omitted(), name)
+		assert.Empty(t, o.Other, name)
+	}
+	assert.Empty(t, analyze(t, unseen(carrier{}, 9000)).NotInspected)
 }
 
 func TestAProxyHeaderNamesTheClient(t *testing.T) {

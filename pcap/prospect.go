@@ -76,12 +76,17 @@ func (p *prospect) full() bool {
 
 func (p *prospect) giveUp() {
 	switch {
-	case p.sample == nil:
-	case p.expectsMQTT():
+	case p.mayBeMQTT():
 		p.flow.a.omit(unrecognisedFlows, 1)
-	default:
+	case p.sample != nil:
 		p.flow.a.countOther(p.route, p.sample)
 	}
+}
+
+// mayBeMQTT reports whether it would be wrong to call the flow other traffic, or empty.
+func (p *prospect) mayBeMQTT() bool {
+	hadData := p.sample != nil || p.announced || p.gaps[0].lost+p.gaps[1].lost > 0
+	return hadData && p.expectsMQTT() || p.aligned && p.found[0].named+p.found[1].named > 0
 }
 
 // examine looks at the next event. With yes it returns the layer that takes over, which may be none.
@@ -102,7 +107,7 @@ func (p *prospect) examine(final bool) (stream, guess) {
 			return p.joinWebSocket(e.from, masked), yes
 		}
 	}
-	s := seeker{startOnly: p.fromStart || p.searched > maxSearched && !p.expectsMQTT(), mayOpen: 1 << decode.Connack}
+	s := seeker{startOnly: p.fromStart || p.searched > maxSearched && !p.expectsMQTT(), mayOpen: 1 << decode.Connack, weighing: true}
 	if !fresh || p.passed[e.from] == 0 && p.gaps[e.from].kind != gapEvent {
 		s.mayOpen |= 1 << decode.Connect
 	}

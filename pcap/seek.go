@@ -47,6 +47,8 @@ type seeker struct {
 	hasSender bool
 	// startOnly confines the search to the start of the segment.
 	startOnly bool
+	// weighing says that the result is only evidence of MQTT, and no byte is inspected on its word.
+	weighing bool
 }
 
 // seek looks for a boundary in the run's first event.
@@ -93,13 +95,16 @@ func (s *seeker) follow(r *run, start int, atSegment bool) (result guess, found 
 		found.add(&s.packet)
 		at += s.packet.Size
 		endsSegment := r.endsSegment(at)
+		// Among one-byte segments, the end of the last is the only edge that says anything.
+		endsAll := endsSegment && r.bytewise() && r.final && at == len(r.data)
 		switch {
 		case found.named == 0 && at-start > maxNameless:
 			return no, found, at
 		case found.has(decode.Disconnect):
 			return lastWord(r, at), found, at
 		case aligned && endsSegment,
-			found.named > 0 && endsSegment && (found.packets >= 2 || r.bytewise() && r.final && at == len(r.data)),
+			endsAll && (found.named > 0 || s.weighing),
+			found.named > 0 && endsSegment && found.packets >= 2,
 			found.named > 0 && found.packets >= longChain && (aligned || at > r.ends[0]):
 			return yes, found, at
 		}

@@ -64,7 +64,7 @@ var omissions = [omissionKinds]Omission{
 	wrongKeyFlows:     {Kind: "undecrypted_flows", Text: "%s TLS connection(s) in which the logged secrets opened nothing"},
 	unsupportedFlows:  {Kind: "unsupported_tls_flows", Text: "%s TLS connection(s) with an unsupported version or suite", Advice: "use TLS 1.2 or 1.3 with AES or ChaCha20"},
 	compressedFlows:   {Kind: "compressed_flows", Text: "the compressed frames of %s WebSocket connection(s)", Advice: "turn permessage-deflate off in the broker"},
-	unrecognisedFlows: {Kind: "unrecognised_flows", Text: "%s connection(s) to an MQTT port with no recognisable packet"},
+	unrecognisedFlows: {Kind: "unrecognised_flows", Text: "%s connection(s) that may be MQTT, with too few recognisable packets"},
 	midStreamConnections: {
 		Kind: "mid_stream_connections", Text: "the start of %s MQTT connection(s)",
 		Advice: "start the capture before the device connects",
