@@ -189,6 +189,28 @@ func TestAnOffloadedSegmentMayExceed64KiB(t *testing.T) {
 	assert.Equal(t, secondConnect, analyzeFile(t, Options{}, form{ip: "offloaded"}.encode(segments)).verdicts())
 }
 
+func TestATrailerIsNoPartOfAnOffloadedSegment(t *testing.T) {
+	for _, ip := range []string{"offloaded", "v6-offloaded"} {
+		o := analyzeFile(t, Options{}, form{ip: ip, link: "trailer"}.encode(record(t, faultyTalk)))
+		assert.Equal(t, secondConnect, o.verdicts(), ip)
+		assert.Empty(t, o.NotInspected, ip)
+	}
+}
+
+func TestZerosThatMayBePaddingAreAGap(t *testing.T) {
+	var frames []capture.Frame
+	for _, s := range record(t, faultyTalk) {
+		tcp := slices.Concat(tcpBytes(s)[:20], s.Data)
+		tcp[12] = 5 << 4 // With no options, a short packet leaves room for padding.
+		data := slices.Concat(unhex(macs+"0800"), ipForms["offloaded"](s.Path, 0, tcp)[0])
+		data = slices.Concat(data, make([]byte, max(0, 60-len(data))), unhex("deadbeef"))
+		frames = append(frames, capture.Frame{Data: data, Link: capture.LinkEthernet, Time: s.at.time})
+	}
+	o := analyzeFile(t, Options{}, classicFile(le, magicMicros, frames))
+	assert.Equal(t, secondConnect, o.verdicts())
+	assert.Contains(t, o.NotInspected, Omission{Kind: "gaps", Count: 1, Bytes: 2, Text: "1 gap in MQTT connections (2 bytes)"}, "the end of the CONNACK")
+}
+
 func TestWhatCannotBeDissectedIsCounted(t *testing.T) {
 	segments := record(t, faultyTalk)
 	whole := form{}.frames(segments)[0]

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -211,12 +210,6 @@ func TestScriptsKeepTheirVerdictInEveryCombinationOfForms(t *testing.T) {
 			for range len(tcpForms) * rounds {
 				f, tcp, carried := form{nextIP(), nextTunnel(), nextLink(), nextFile()}, nextTCP(), nextCarrier()
 				port := []int{1883, 8083, 51883}[random.IntN(3)]
-				if strings.HasSuffix(f.ip, "offloaded") && f.link == "trailer" {
-					f.link = "" // The hardware that offloads adds the trailer later.
-				}
-				if folder == "gaps" && tcp == "bytewise" {
-					carried, port = "", 1883 // Else nothing is left to know MQTT by.
-				}
 				name := fmt.Sprint(script.Name, f, " ", tcp, " ", carried, " ", port)
 				segments, sent := play(t, script, carrierForms[carried], port)
 				o := analyzeFile(t, Options{Rules: rules.Options{Policy: rules.Policy{Rules: script.Policy.Rules}}}, f.encode(tcpForms[tcp](segments)))

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"slices"
+
+	"github.com/mqttwarden/mqttwarden/internal/dissect"
 )
 
 const (
@@ -29,6 +31,7 @@ type half struct {
 	lastHeard         int64
 	parked            []piece
 	parkedBytes       int
+	tail              dissect.Tail
 }
 
 // piece is a segment's part of the stream.
@@ -40,9 +43,11 @@ type piece struct {
 	at      moment
 }
 
+func (p *piece) size() int { return len(p.data) + p.missing }
+
 // covers reports whether another piece with the same start adds nothing.
 func (p *piece) covers(other *piece) bool {
-	return len(p.data) >= len(other.data) && len(p.data)+p.missing >= len(other.data)+other.missing && (p.fin || !other.fin)
+	return len(p.data) >= len(other.data) && p.size() >= other.size() && (p.fin || !other.fin)
 }
 
 func (h *half) anchor(base uint32) { h.anchored, h.base = true, base }
@@ -69,14 +74,15 @@ func (f *flow) receive(from direction, s *segment) {
 		h.bareAcks = h.bareAcks || s.Size() == 0
 		f.acknowledge(from^1, s.Ack)
 	}
-	p := piece{start: h.offset(first), data: s.Data, missing: s.Missing, fin: s.FIN, at: s.at}
+	p := piece{start: h.offset(first), fin: s.FIN, at: s.at}
+	p.data, p.missing = h.tail.Trim(&s.Segment)
 	if !s.RST || p.start-h.sent <= nearby {
-		h.sent = max(h.sent, p.start+int64(s.Size()))
+		h.sent = max(h.sent, p.start+int64(p.size()))
 	}
 	switch {
 	case f.closed || f.ignored:
 		h.next, h.ended = max(h.next, h.sent), h.ended || s.FIN
-	case s.Size() == 0 && !s.FIN:
+	case p.size() == 0 && !s.FIN:
 	case p.start <= h.next:
 		f.pass(from, p)
 		f.unpark(from, s.at.time)

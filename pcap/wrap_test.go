@@ -76,11 +76,19 @@ var ipForms = map[string]func(p dissect.Path, id int, tcp []byte) [][]byte{
 		return [][]byte{piece(1, tcp[:24]), piece(16, tcp[16:])}
 	},
 	"offloaded": func(p dissect.Path, id int, tcp []byte) [][]byte {
-		return [][]byte{slices.Replace(ipv4Bytes(p, 6, id, 0, tcp), 2, 4, 0, 0)}
+		return offloaded(ipv4Bytes(p, 6, id, 0, tcp), 2, tcp)
 	},
 	"v6-offloaded": func(p dissect.Path, _ int, tcp []byte) [][]byte {
-		return [][]byte{slices.Replace(ipv6Bytes(p, 6, tcp), 4, 6, 0, 0)}
+		return offloaded(ipv6Bytes(p, 6, tcp), 4, tcp)
 	},
+}
+
+// offloaded clears the length of a packet that has data.
+func offloaded(packet []byte, lengthAt int, tcp []byte) [][]byte {
+	if len(tcp) > int(tcp[12]>>4)*4 {
+		clear(packet[lengthAt:][:2])
+	}
+	return [][]byte{packet}
 }
 
 const macs = "020000000002" + "020000000001"

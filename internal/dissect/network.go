@@ -19,8 +19,12 @@ func (d *Dissector) ip(data []byte) Content {
 	return NotIP
 }
 
-// trim cuts a packet to its stated size, which drops any trailer.
+// trim cuts a packet to its stated size, which drops any trailer. An offloaded one states 0.
 func (d *Dissector) trim(data []byte, size int) []byte {
+	d.segment.stated, d.segment.present = int32(size), int32(len(data)+d.missing)
+	if size == 0 {
+		return data
+	}
 	d.missing = max(0, size-len(data))
 	return data[:size-d.missing]
 }
@@ -31,11 +35,11 @@ func (d *Dissector) ipv4(data []byte) Content {
 	if header < fixed || len(data) < header {
 		return Unreadable
 	}
-	if size := int(be.Uint16(data[2:])); size >= header {
-		data = d.trim(data, size)
-	} else if size != 0 {
+	size := int(be.Uint16(data[2:]))
+	if size != 0 && size < header {
 		return Unreadable
 	}
+	data = d.trim(data, size)
 	d.segment.Src.IP = [16]byte{10: 0xff, 0xff, data[12], data[13], data[14], data[15]}
 	d.segment.Dst.IP = [16]byte{10: 0xff, 0xff, data[16], data[17], data[18], data[19]}
 	protocol := layers.IPProtocol(data[9])
@@ -50,9 +54,11 @@ func (d *Dissector) ipv6(data []byte) Content {
 	if len(data) < fixed {
 		return Unreadable
 	}
-	if size := int(be.Uint16(data[4:])); size != 0 {
-		data = d.trim(data, fixed+size)
+	size := int(be.Uint16(data[4:]))
+	if size != 0 {
+		size += fixed
 	}
+	data = d.trim(data, size)
 	d.segment.Src.IP, d.segment.Dst.IP = [16]byte(data[8:]), [16]byte(data[24:])
 	return d.transport(layers.IPProtocol(data[6]), data[fixed:])
 }

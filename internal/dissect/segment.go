@@ -28,6 +28,10 @@ type Segment struct {
 	Data               []byte
 	// Missing counts the bytes that followed Data and were not captured.
 	Missing int
+
+	// stated is the size that the IP header gives its packet, or 0 if it is offloaded. present is what
+	// the frame had from that header on.
+	stated, present int32
 }
 
 // Size returns how many bytes the segment carried.

@@ -1,0 +1,33 @@
+package dissect
+
+import "bytes"
+
+// minEthernetPayload is the size to which Ethernet pads a packet, with zeros.
+const minEthernetPayload = 46
+
+// Tail is what the frames of one sender have behind their IP packets. An offloaded packet states no
+// length, so only the sender's other frames can show where it ends. The zero value is no tail.
+type Tail struct {
+	trailer int32
+	padded  bool
+}
+
+// Trim returns the Data and Missing of the sender's next segment, without the tail. Zeros that may
+// be padding go too: if they were data, TCP's numbers show a gap.
+func (t *Tail) Trim(s *Segment) (data []byte, missing int) {
+	if s.stated == 0 {
+		return t.cut(s)
+	}
+	t.trailer, t.padded = s.present-max(s.stated, minEthernetPayload), t.padded || s.present > s.stated
+	return s.Data, s.Missing
+}
+
+func (t *Tail) cut(s *Segment) (data []byte, missing int) {
+	trailer := max(t.trailer, 0)
+	size := max(s.Size()-int(trailer), 0)
+	data = s.Data[:min(size, len(s.Data))]
+	if t.padded && s.present-trailer <= minEthernetPayload {
+		return bytes.TrimRight(data, "\x00"), 0
+	}
+	return data, size - len(data)
+}
