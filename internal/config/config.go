@@ -13,6 +13,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/fold"
 	"github.com/mqttwarden/mqttwarden/internal/hint"
 	"github.com/mqttwarden/mqttwarden/internal/sink"
+	"github.com/mqttwarden/mqttwarden/internal/textfile"
 	"github.com/mqttwarden/mqttwarden/proxy"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -106,24 +107,28 @@ func Default() *Config {
 // Load reads the file, if path is not empty, and applies the assignments over it. It checks all
 // that can be checked without opening another file.
 func Load(path string, assignments ...Assignment) (*Config, error) {
-	var text []byte
+	var text string
 	if path != "" {
 		var err error
-		if text, err = readFile(path); err != nil {
+		if text, err = textfile.Read(path); err != nil {
 			return nil, err
 		}
 	}
-	return Parse(path, text, assignments...)
+	return fromText(path, text, assignments)
 }
 
 // Parse is Load for a file that has been read.
-func Parse(path string, text []byte, assignments ...Assignment) (*Config, error) {
+func Parse(path string, raw []byte, assignments ...Assignment) (*Config, error) {
+	return fromText(path, textfile.Decode(raw), assignments)
+}
+
+func fromText(path, text string, assignments []Assignment) (*Config, error) {
 	root, err := parseDocument(path, text)
 	if err != nil {
 		return nil, err
 	}
 	c := Default()
-	c.emptyFile = path != "" && len(text) == 0
+	c.emptyFile = path != "" && text == ""
 	target := reflect.ValueOf(c).Elem()
 	fromFile := decoder{file: path, origins: c.origins}
 	err = fromFile.decode(root, target, "")

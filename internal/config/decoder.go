@@ -122,6 +122,10 @@ func (d *decoder) decodeSection(node *yaml.Node, section reflect.Value, key stri
 }
 
 func unknownKey(name string, fields []field) error {
+	// What follows the colon is a value, and may be a secret.
+	if key, _, joined := strings.Cut(name, ":"); joined {
+		return fmt.Errorf("no space follows %q", key+":")
+	}
 	keys := make([]string, len(fields))
 	for i, f := range fields {
 		keys[i] = f.key

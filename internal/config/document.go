@@ -1,19 +1,14 @@
 package config
 
 import (
-	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
 	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
@@ -21,63 +16,8 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/hint"
 )
 
-const maxFileBytes = 16 << 20
-
-// readFile reads a config, certificate or secret. The bound stops a wrong name from filling memory.
-func readFile(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, readError(path, err)
-	}
-	defer file.Close() //nolint:errcheck // only read
-	text, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
-	if err != nil {
-		return nil, readError(path, err)
-	}
-	if len(text) > maxFileBytes {
-		return nil, fmt.Errorf("cannot read %s: it is larger than %d MiB", path, maxFileBytes>>20)
-	}
-	return text, nil
-}
-
-func readError(path string, err error) error {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err
-	}
-	return fmt.Errorf("cannot read %s: %w", path, err)
-}
-
-// plainText returns a file as UTF-8 with \n line ends, however an editor saved it.
-func plainText(raw []byte) string {
-	if order := utf16Order(raw); order != nil {
-		units := make([]uint16, len(raw)/2)
-		for i := range units {
-			units[i] = order.Uint16(raw[2*i:])
-		}
-		raw = []byte(string(utf16.Decode(units)))
-	}
-	const byteOrderMark, dosEndOfFile = "\ufeff", "\x1a"
-	text := strings.TrimSuffix(strings.TrimLeft(string(raw), byteOrderMark), dosEndOfFile)
-	return strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(text)
-}
-
-// utf16Order recognises UTF-16 by its byte-order mark, or by the zero beside an ASCII letter.
-func utf16Order(raw []byte) binary.ByteOrder {
-	switch {
-	case len(raw) < 2:
-		return nil
-	case bytes.HasPrefix(raw, []byte{0xff, 0xfe}), raw[0] != 0 && raw[1] == 0:
-		return binary.LittleEndian
-	case bytes.HasPrefix(raw, []byte{0xfe, 0xff}), raw[0] == 0 && raw[1] != 0:
-		return binary.BigEndian
-	default:
-		return nil
-	}
-}
-
 // parseDocument returns the file's one document, which is null if the file is empty.
-func parseDocument(path string, raw []byte) (*yaml.Node, error) {
-	text := plainText(raw)
+func parseDocument(path, text string) (*yaml.Node, error) {
 	if json.Valid([]byte(text)) {
 		text = jsonAsYAML(text)
 	}
@@ -160,7 +100,8 @@ func syntaxError(path string, lines []string, err error) error {
 		case tabIndent.MatchString(lines[i]):
 			return hint.With(fmt.Errorf("%s:%d: this line is indented with a tab", path, i+1), "YAML is indented with spaces")
 		case needsQuotes.MatchString(lines[i]):
-			return hint.With(fmt.Errorf("%s:%d: not valid YAML: %s", path, i+1, parts[2]),
+			// The parser's own words would repeat the value, which may be a secret.
+			return hint.With(fmt.Errorf("%s:%d: not valid YAML", path, i+1),
 				`a value that starts with * or [ needs quotes, as in "*-test" or "[::1]:1883"`)
 		}
 	}

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"os"
 	"path/filepath"
 	"reflect"
 	"regexp"
@@ -13,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/internal/format"
+	"github.com/mqttwarden/mqttwarden/internal/textfile"
 	"github.com/mqttwarden/mqttwarden/proxy"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -23,9 +23,8 @@ func readProjectFiles(t *testing.T, pattern string) map[string]string {
 	require.NotEmpty(t, paths, pattern)
 	files := map[string]string{}
 	for _, path := range paths {
-		text, err := os.ReadFile(path)
+		files[path], err = textfile.Read(path)
 		require.NoError(t, err)
-		files[path] = plainText(text)
 	}
 	return files
 }

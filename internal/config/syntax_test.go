@@ -110,6 +110,7 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 		"```yaml\nmode: enforce\n```":                           {"w.yaml:1: this is a Markdown fence"},
 		"{\n // note\n}":                                        {"w.yaml:2: a comment cannot start with //"},
 		"mode: [enforce]":                                       {"w.yaml:1: mode: want one value"},
+		"log: {level:warn}":                                     {`w.yaml:1: log: no space follows "level:"`},
 		"mode:enforce":                                          {"w.yaml:1:", "a colon and a space"},
 		"mode: strict\n\nMode: monitor":                         {`w.yaml:3: "Mode" is set twice: first on line 1`},
 		"rules:\n  second-connect: off\n  second-connect: kill": {"w.yaml:3: rules:", "set twice"},
@@ -164,6 +165,7 @@ func TestNoErrorRepeatsASecret(t *testing.T) {
 	for _, text := range []string{
 		"store: redis://user:hunter2@db:port", "store: {url: 'ftp://db', password: hunter2}", "upstream: mqtt://user:hunter2@broker",
 		"sinks: ['https://user:hunter2@siem/?format=xml']", "admin: {token: “hunter2”}", "admin: {token: [hunter2]}",
+		"admin: {token: *hunter2}", "admin:\n  token: *hunter2", "admin: {token:hunter2}",
 	} {
 		_, err := Parse("w.yaml", []byte(text))
 		assert.NotContains(t, shown(t, err), "hunter2", text)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/internal/hint"
+	"github.com/mqttwarden/mqttwarden/internal/textfile"
 	"github.com/mqttwarden/mqttwarden/proxy"
 )
 
@@ -155,11 +156,11 @@ func (c *Config) authorities(key, path string) (*x509.CertPool, error) {
 
 // readText reads the file that a key names.
 func (c *Config) readText(key, path string) (string, error) {
-	raw, err := readFile(path)
+	text, err := textfile.Read(path)
 	if err != nil {
 		return "", c.errorf(key, "%w", err)
 	}
-	return plainText(raw), nil
+	return text, nil
 }
 
 // Warnings returns what is allowed in listeners from ProxyListeners, and probably not meant.

@@ -96,12 +96,12 @@ func TestOpenRefusesWhatCannotWork(t *testing.T) {
 	for want, configs := range map[string][]Config{
 		"the variable that token_env names is empty": sinks("splunk+https://localhost?token_env=SECRET"),
 		"cannot read the file that token_file names": sinks("splunk+https://localhost?token_file=SECRET"),
-		"ca: open":                      sinks("syslog+tls://localhost?ca=missing.pem"),
-		"holds no PEM":                  sinks("https://localhost?ca=config.go"),
-		"/out/none":                     sinks(file + "/none"),
-		"another sink writes this file": sinks(file+"2", file+"2?format=cef"),
-		"another sink has this name":    sinks("syslog://localhost:1?name=a", "syslog://localhost:2?name=a"),
-		"listed twice":                  sinks("syslog://localhost:1", "syslog+udp://localhost:1"),
+		"ca: cannot read missing.pem":                sinks("syslog+tls://localhost?ca=missing.pem"),
+		"holds no PEM":                               sinks("https://localhost?ca=config.go"),
+		"/out/none":                                  sinks(file + "/none"),
+		"another sink writes this file":              sinks(file+"2", file+"2?format=cef"),
+		"another sink has this name":                 sinks("syslog://localhost:1?name=a", "syslog://localhost:2?name=a"),
+		"listed twice":                               sinks("syslog://localhost:1", "syslog+udp://localhost:1"),
 	} {
 		assert.ErrorContains(t, Check(Options{Sinks: configs}), want)
 		_, err := Open(Options{Sinks: configs})

@@ -1,14 +1,16 @@
 package sink
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"strings"
 	"unicode"
+
+	"github.com/mqttwarden/mqttwarden/internal/textfile"
 )
 
 // readSecret returns the secret in a file or a variable, or "" if neither is named. Its errors
@@ -17,11 +19,11 @@ func readSecret(what, file, variable string) (string, error) {
 	var secret, source string
 	switch {
 	case file != "":
-		content, err := os.ReadFile(file)
-		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-			return "", fmt.Errorf("cannot read the file that %s_file names: %w", what, pathErr.Err)
+		content, err := textfile.Read(file)
+		if err != nil {
+			return "", fmt.Errorf("cannot read the file that %s_file names: %w", what, errors.Unwrap(err))
 		}
-		secret, source = string(content), "the file that "+what+"_file names"
+		secret, source = content, "the file that "+what+"_file names"
 	case variable != "":
 		secret, source = os.Getenv(variable), "the variable that "+what+"_env names"
 	default:
@@ -41,16 +43,16 @@ func readSecret(what, file, variable string) (string, error) {
 func (t *target) tlsConfig() (*tls.Config, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: t.ServerName}
 	if t.CA != "" {
-		pem, err := os.ReadFile(t.CA)
+		pem, err := textfile.Read(t.CA)
 		if err != nil {
 			return nil, fmt.Errorf("ca: %w", err)
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM([]byte(pem)) {
 			return nil, fmt.Errorf("ca: %s holds no PEM certificate", t.CA)
 		}
 	}
 	if t.Cert != "" {
-		certificate, err := tls.LoadX509KeyPair(t.Cert, t.Key)
+		certificate, err := loadKeyPair(t.Cert, t.Key)
 		if err != nil {
 			return nil, fmt.Errorf("cert and key: %w", err)
 		}
@@ -60,4 +62,13 @@ func (t *target) tlsConfig() (*tls.Config, error) {
 		}
 	}
 	return config, nil
+}
+
+func loadKeyPair(certFile, keyFile string) (tls.Certificate, error) {
+	cert, certErr := textfile.Read(certFile)
+	key, keyErr := textfile.Read(keyFile)
+	if err := cmp.Or(certErr, keyErr); err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.X509KeyPair([]byte(cert), []byte(key))
 }
