@@ -104,17 +104,21 @@ func (c *courier) announce(ctx context.Context, count int64) {
 	c.logLosses()
 	if c.insist(ctx, []*format.Event{lossNotice(c.options.Sensor, count, c.losses.lastCause())}, func(int, int) {}) {
 		c.losses.announced(count)
-		c.announced = time.Now()
 		c.toStore.raise()
 	}
+	c.announced = time.Now()
 }
 
-// insist sends events until each is delivered or refused for good. It returns false if ctx ends first.
+// insist sends events until each is delivered or refused for good. It returns false if ctx ends
+// first, or if a refused notice would hold up findings that the receiver may well take.
 func (c *courier) insist(ctx context.Context, events []*format.Event, count func(delivered, refused int)) bool {
 	for len(events) > 0 {
 		c.refresh()
 		a := c.inUse.try(ctx, events)
 		if len(a.refused) > 0 {
+			if a.refused[0].Kind == format.Loss && !c.backlog.empty() {
+				return false
+			}
 			a = c.settleRefusal(ctx, a)
 		}
 		settled := len(events) - len(a.again)

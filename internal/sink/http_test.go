@@ -163,6 +163,27 @@ func TestAReceiverThatRefusesAllLosesNothing(t *testing.T) {
 	assert.Equal(t, ids(0, 5), r.ids())
 }
 
+func TestARefusedNoticeHoldsNoFindingBack(t *testing.T) {
+	t.Parallel()
+	var refusals atomic.Int64
+	r := newReceiver(t, func(in *inbox, w http.ResponseWriter, r *http.Request, body []byte) {
+		if bytes.Contains(body, []byte("findings-dropped")) {
+			refusals.Add(1)
+			w.WriteHeader(http.StatusUnprocessableEntity)
+			return
+		}
+		acceptArray(t)(in, w, r, body)
+	})
+	r.down.Store(true)
+	set := open(t, Options{Sinks: sinks(r.URL + "?queue=4KiB"), Patience: 300 * time.Millisecond})
+	offer(set, 0, 50)
+	r.down.Store(false)
+	await(t, "an empty queue", func() bool { return refusals.Load() > 0 && set.Stats()[0].Queued == 0 })
+	offer(set, 50, 51)
+	await(t, "a later finding", func() bool { return slices.Contains(r.ids(), id(50)) })
+	assert.EqualValues(t, 51-len(r.ids()), set.Stats()[0].Dropped)
+}
+
 func TestAWebPageIsNoReceipt(t *testing.T) {
 	t.Parallel()
 	r := newReceiver(t, func(_ *inbox, w http.ResponseWriter, _ *http.Request, _ []byte) {
@@ -261,4 +282,21 @@ func TestHTTPSVerifiesBothWays(t *testing.T) {
 	require.NoError(t, result.Err)
 	require.Len(t, r.events(format.Test), 1)
 	assert.Equal(t, result.EventID, r.events(format.Test)[0].ID)
+}
+
+func TestASecretAndCertificatesMayBeSavedOnWindows(t *testing.T) {
+	t.Parallel()
+	resaved := func(path string) string {
+		return testbed.WriteFile(t, "file", "\ufeff"+strings.ReplaceAll(readTree(t, path), "\n", "\r\n"))
+	}
+	ca := testbed.NewCA(t)
+	client := ca.Client(t, "sensor")
+	r := unstartedReceiver(t, func(_ *inbox, _ http.ResponseWriter, r *http.Request, _ []byte) {
+		assert.Equal(t, "Bearer "+secret, r.Header.Get("Authorization"))
+	})
+	r.TLS = &tls.Config{Certificates: []tls.Certificate{ca.Server(t).TLS}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: ca.Pool}
+	r.StartTLS()
+	assert.NoError(t, probe(t, Config{
+		URL: r.URL, TokenFile: resaved(secretFile(t)), CA: resaved(ca.CertFile), Cert: resaved(client.CertFile), Key: resaved(client.KeyFile),
+	}).Err)
 }
