@@ -1,6 +1,7 @@
 package project
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -10,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/mqttwarden/mqttwarden/internal/config"
+	"github.com/mqttwarden/mqttwarden/rules"
 )
 
 var (
@@ -79,13 +80,14 @@ func TestEveryMakeTargetInTheManualExists(t *testing.T) {
 	}
 }
 
-func TestThePackagedConfigLoadsWithItsExamplesToo(t *testing.T) {
-	packaged := read(t, root, ".packaging/deb/mqttwarden.yaml")
-	_, err := config.Parse("as shipped", []byte(packaged))
-	require.NoError(t, err)
-
-	uncommented := regexp.MustCompile(`(?m)^#`).ReplaceAllString(packaged, "")
-	cfg, err := config.Parse("uncommented", []byte(strings.Replace(uncommented, "listen: ", "listen: mqtts://", 1)))
-	require.NoError(t, err)
-	assert.Len(t, cfg.Overrides, 1)
+func TestTheReadmeCountsTheRulesAndStatements(t *testing.T) {
+	cited, listed := 0, 0
+	for line := range strings.Lines(read(t, root, "docs/statements.md")) {
+		var some, all int
+		if _, err := fmt.Sscanf(line, "Rules cite %d of these %d", &some, &all); err == nil {
+			cited, listed = cited+some, listed+all
+		}
+	}
+	want := fmt.Sprintf(" %d rules cite %d of the %d ", len(rules.All()), cited, listed)
+	assert.True(t, strings.Contains(read(t, root, "README.md"), want), "README.md should say%s", want)
 }

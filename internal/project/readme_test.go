@@ -3,7 +3,6 @@
 package project
 
 import (
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,17 +14,22 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/testbed"
 )
 
-// commandsOf returns the commands in a page's sh blocks, without their comments.
-func commandsOf(page string) []string {
-	var commands []string
+// blocksOf returns a page's fenced blocks in one language, of which there must be some.
+func blocksOf(t *testing.T, page, language string) (blocks []string) {
 	for _, block := range fencedBlock.FindAllStringSubmatch(page, -1) {
-		if block[1] != "sh" {
-			continue
+		if block[1] == language {
+			blocks = append(blocks, block[2])
 		}
-		for line := range strings.Lines(strings.ReplaceAll(block[2], "\\\n", "")) {
-			if command, _, _ := strings.Cut(line, " # "); strings.TrimSpace(command) != "" {
-				commands = append(commands, strings.TrimSpace(command))
-			}
+	}
+	require.NotEmpty(t, blocks, language)
+	return blocks
+}
+
+// commandsOf returns the commands in a page's sh blocks, without their comments.
+func commandsOf(t *testing.T, page string) (commands []string) {
+	for line := range strings.Lines(strings.ReplaceAll(strings.Join(blocksOf(t, page, "sh"), ""), "\\\n", "")) {
+		if command, _, _ := strings.Cut(line, " # "); strings.TrimSpace(command) != "" {
+			commands = append(commands, strings.TrimSpace(command))
 		}
 	}
 	return commands
@@ -37,12 +41,12 @@ func TestTheReadmesCommands(t *testing.T) {
 	host, clone := testbed.NewNamespace(t), freshClone(t)
 	shell(t, clone, "go list -deps -test ./...") // The namespace has no network to fetch modules over.
 	testbed.StartMosquitto(t, testbed.MosquittoOptions{Host: host, Addr: "127.0.0.1:1883"})
-	syslog := acceptOne(t, host, "127.0.0.1:514")
+	syslogFile := startRsyslog(t, host)
 	readme := read(t, root, "README.md")
 
 	var proxy *testbed.Process
 	var printed strings.Builder
-	for _, command := range commandsOf(readme) {
+	for _, command := range commandsOf(t, readme) {
 		cmd := host.Command(t, "sh", "-c", "exec "+command)
 		cmd.Dir, cmd.Env = clone, append(os.Environ(), "MQTTWARDEN_FORMAT=text")
 		switch {
@@ -67,27 +71,21 @@ func TestTheReadmesCommands(t *testing.T) {
 	}
 
 	assert.Contains(t, read(t, filepath.Join(clone, "bin/report.html")), "faults proven")
-	testbed.Await(t, "a CEF event over syslog", func() bool { return len(syslog) > 0 })
-	assert.Regexp(t, `CEF:0\|.*\|second-connect\|`, <-syslog)
-	shown := 0
-	for _, block := range fencedBlock.FindAllStringSubmatch(readme, -1) {
-		if block[1] == "text" {
-			shown++
-			assert.Contains(t, printed.String(), block[2], "the README shows output that analyze does not print")
-		}
+	testbed.Await(t, "the demo's five findings in rsyslog's file", func() bool {
+		logged, _ := os.ReadFile(syslogFile)
+		return strings.Count(string(logged), "\n") == 5
+	})
+	assert.Regexp(t, `^2026-01-01T.* CEF:0\|.*\|second-connect\|`, read(t, syslogFile))
+	for _, shown := range blocksOf(t, readme, "text") {
+		assert.Contains(t, printed.String(), shown, "the README shows output that analyze does not print")
 	}
-	assert.NotZero(t, shown)
 }
 
-// acceptOne gives all that the first connection to an address sends.
-func acceptOne(t *testing.T, host testbed.Host, addr string) <-chan string {
-	listener, received := host.Listen(t, addr), make(chan string, 1)
-	go func() {
-		if conn, err := listener.Accept(); err == nil {
-			all, _ := io.ReadAll(conn)
-			received <- string(all)
-			_ = conn.Close()
-		}
-	}()
-	return received
+// startRsyslog sets it up as the manual says, and returns the file that it writes.
+func startRsyslog(t *testing.T, host testbed.Host) string {
+	dir := t.TempDir()
+	config := strings.ReplaceAll(blocksOf(t, read(t, root, "docs/siem.md"), "rsyslog")[0], "/var/log", dir)
+	rsyslog := host.Start(t, "rsyslogd", "-n", "-f", testbed.WriteFile(t, "rsyslog.conf", config), "-i", filepath.Join(dir, "pid"))
+	rsyslog.AwaitPort(host, "127.0.0.1:514")
+	return filepath.Join(dir, "mqttwarden.log")
 }

@@ -37,8 +37,15 @@ func accept(t *testing.T, listener net.Listener) (net.Conn, *bufio.Reader) {
 	return conn, bufio.NewReader(conn)
 }
 
+func requireAcknowledgements(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux tells what the peer has acknowledged")
+	}
+}
+
 func TestSyslogSendsNothingIntoAClosedConnection(t *testing.T) {
 	t.Parallel()
+	requireAcknowledgements(t)
 	listener := testbed.Local.Listen(t, "127.0.0.1:0")
 	set := open(t, Options{Sensor: "edge 1", Sinks: sinks("syslog+tcp://" + listener.Addr().String())})
 	for n := range 3 {
@@ -78,9 +85,7 @@ func TestSyslogOverTLSCountsOctetsAndFitsTheLimit(t *testing.T) {
 
 func TestWhatASyslogReceiverNeverTookIsNotDelivered(t *testing.T) {
 	t.Parallel()
-	if runtime.GOOS != "linux" {
-		t.Skip("only Linux tells what the peer has acknowledged")
-	}
+	requireAcknowledgements(t)
 	listener := testbed.Local.Listen(t, "127.0.0.1:0")
 	set := open(t, Options{Sensor: "edge 1", Sinks: sinks("syslog+tcp://" + listener.Addr().String() + "?timeout=500ms")})
 	const total = 2000
@@ -109,6 +114,11 @@ func TestWhatASyslogReceiverNeverTookIsNotDelivered(t *testing.T) {
 	await(t, "every finding", func() bool { return len(got.distinctIDs()) == total })
 	require.NoError(t, listener.Close())
 	readers.Wait()
+}
+
+func TestAClosedSyslogPortGetsANextStep(t *testing.T) {
+	t.Parallel()
+	assert.ErrorContains(t, probe(t, Config{URL: "syslog+tcp://" + testbed.FreeAddr(t)}).Err, "check that the receiver listens")
 }
 
 func TestSyslogOverUDP(t *testing.T) {

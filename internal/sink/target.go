@@ -15,6 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/mqttwarden/mqttwarden/internal/format"
+	"github.com/mqttwarden/mqttwarden/internal/hint"
 )
 
 const (
@@ -105,7 +106,10 @@ func resolve(config Config) (*target, error) {
 }
 
 func (t *target) wrap(err error) error {
-	return fmt.Errorf("%s: %w", strings.TrimSpace("sink "+t.title), err)
+	if t.title == "" {
+		return err
+	}
+	return fmt.Errorf("sink %s: %w", t.title, err)
 }
 
 // parseURL never quotes the URL, nor passes on an error of package url, which would.
@@ -114,7 +118,8 @@ func (t *target) parseURL() error {
 	scheme = strings.ToLower(scheme)
 	var known bool
 	if t.kind, known = kindOf(scheme); !known {
-		return errors.New("the URL must start with a known scheme: " + schemeList)
+		return hint.With(errors.New("the URL must start with a known scheme: "+schemeList),
+			"write it like syslog+tcp://127.0.0.1:514 or file:///var/log/findings.json")
 	}
 	rest, query, _ := strings.Cut(rest, "?")
 	if t.is("file") {
@@ -187,7 +192,7 @@ func (t *target) applyQuery(query string) error {
 		case !hasValue:
 			return errors.New("the URL's query must be made of key=value")
 		default:
-			return fmt.Errorf("unknown key %.32q: this sink takes %s", key, strings.Join(t.keys(), ", "))
+			return hint.With(fmt.Errorf("unknown key %.32q: this sink takes %s", key, strings.Join(t.keys(), ", ")), hint.Closest(key, t.keys()))
 		}
 	}
 	t.where.RawQuery = strings.Join(theirs, "&")

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/internal/format"
@@ -67,6 +68,8 @@ func (e *endpoint) explain(err error) error {
 	switch {
 	case errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded):
 		return fmt.Errorf("no answer within %s: %w", e.Timeout, err)
+	case errors.Is(err, syscall.ECONNREFUSED) && e.is("syslog"):
+		return fmt.Errorf("%w; check that the receiver listens on this port, and for this protocol", err)
 	case errors.As(err, new(x509.UnknownAuthorityError)):
 		return fmt.Errorf("%w; set ca to the receiver's CA certificate", err)
 	case errors.As(err, new(x509.HostnameError)):
