@@ -50,8 +50,8 @@ func (r RuleSettings) Describe() []string {
 	return lines
 }
 
-// Condition says which devices the override matches.
-func (o *Override) Condition() string {
+// condition says which devices the override matches.
+func (o *Override) condition() string {
 	return strings.Join(nonZero(&Override{ClientID: o.ClientID, Username: o.Username, Network: o.Network, Listener: o.Listener}), " and ")
 }
 
@@ -61,7 +61,7 @@ func (o *Override) String() string {
 	if len(changes) == 0 {
 		changes = []string{"no change"}
 	}
-	return o.Condition() + " => " + strings.Join(changes, "; ")
+	return o.condition() + " => " + strings.Join(changes, "; ")
 }
 
 // String says where the listener leads. It leaves out the query of a URL, which may hold a token.

@@ -19,7 +19,7 @@ type RuleID string
 func (id *RuleID) UnmarshalText(text []byte) error {
 	rule, known := ruleNamed(string(text))
 	if !known {
-		return UnknownRule(string(text))
+		return unknownRule(string(text))
 	}
 	*id = RuleID(rule.ID)
 	return nil
@@ -34,8 +34,8 @@ func ruleNamed(name string) (rules.Rule, bool) {
 	return rules.Rule{}, false
 }
 
-// UnknownRule returns the error for a name that no rule has.
-func UnknownRule(name string) error {
+// unknownRule returns the error for a name that no rule has.
+func unknownRule(name string) error {
 	var ids []string
 	for _, rule := range rules.All() {
 		ids = append(ids, rule.ID)

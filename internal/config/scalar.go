@@ -73,13 +73,13 @@ func parseDuration(text string) (time.Duration, error) {
 		return 24 * hours, err
 	}
 	duration, err := time.ParseDuration(compact)
-	_, notANumber := strconv.ParseFloat(compact, 64)
+	_, numberErr := strconv.ParseFloat(compact, 64)
 	switch {
 	case strings.HasPrefix(compact, "-"):
 		return 0, fmt.Errorf("a time cannot be negative, as %q is", text)
 	case err == nil:
 		return duration, nil
-	case notANumber == nil:
+	case numberErr == nil:
 		return 0, hint.With(fmt.Errorf("the time %q has no unit", text), fmt.Sprintf("write %[1]ss for seconds, or %[1]sms for milliseconds", compact))
 	default:
 		return 0, hint.With(fmt.Errorf("%q is no time", text), "write it like 500ms, 1.5s, 2m, 1h30m or 7d")

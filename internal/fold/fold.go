@@ -18,9 +18,9 @@ import (
 
 // The defaults of a Config.
 const (
-	DefaultFirst    = 5
-	DefaultInterval = time.Minute
-	DefaultDevices  = 50_000
+	defaultFirst    = 5
+	defaultInterval = time.Minute
+	defaultDevices  = 50_000
 )
 
 // Config tunes folding. A zero field takes its default.
@@ -74,9 +74,9 @@ func New(config Config, emit func(*format.Event)) *Folder {
 // Configure changes the settings. If they differ, what is counted so far is emitted first.
 func (f *Folder) Configure(config Config) {
 	config = Config{
-		First:    cmp.Or(config.First, DefaultFirst),
-		Interval: cmp.Or(config.Interval, DefaultInterval),
-		Devices:  cmp.Or(config.Devices, DefaultDevices),
+		First:    cmp.Or(config.First, defaultFirst),
+		Interval: cmp.Or(config.Interval, defaultInterval),
+		Devices:  cmp.Or(config.Devices, defaultDevices),
 	}
 	if config != f.config {
 		f.Flush()

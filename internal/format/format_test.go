@@ -96,8 +96,7 @@ func TestTextFormatsSpellOutWhatTheyCannotEscape(t *testing.T) {
 
 var hostileText = rapid.Custom(func(t *rapid.T) string {
 	pieces := []string{"|", "=", `\`, " src=", "^", `"`, "\n", "\r", "\x00", "\x7f", "\u0085", "\u2028", "\u202e", "\xff", "\xe2\x80", "温", "x"}
-	text := strings.Join(rapid.SliceOfN(rapid.SampledFrom(pieces), 1, 8).Draw(t, "pieces"), "")
-	return text
+	return strings.Join(rapid.SliceOfN(rapid.SampledFrom(pieces), 1, 8).Draw(t, "pieces"), "")
 })
 
 func withText(e *Event, text string) *Event {

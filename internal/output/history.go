@@ -11,10 +11,10 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-// A device is killed repeatedly if it was killed RepeatKills times within RepeatWindow.
+// A device is killed repeatedly if it was killed RepeatKills times within repeatWindow.
 const (
 	RepeatKills  = 5
-	RepeatWindow = 10 * time.Minute
+	repeatWindow = 10 * time.Minute
 )
 
 const (
@@ -135,7 +135,7 @@ func (h *History) RepeatedlyKilled(now time.Time) []KilledDevice {
 	h.mu.Lock()
 	for _, table := range []map[deviceKey]*KilledDevice{h.killed, h.killedBefore} {
 		for _, device := range table {
-			if oldest := device.latest[device.Kills%RepeatKills]; now.Sub(oldest) <= RepeatWindow {
+			if oldest := device.latest[device.Kills%RepeatKills]; now.Sub(oldest) <= repeatWindow {
 				devices = append(devices, *device)
 			}
 		}

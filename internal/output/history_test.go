@@ -38,13 +38,13 @@ func TestRepeatedlyKilled(t *testing.T) {
 	kill("loop", 9, time.Second)
 	kill("", RepeatKills, time.Second)
 	kill("few", RepeatKills-1, time.Second)
-	kill("slow", 20, RepeatWindow/(RepeatKills-2))
+	kill("slow", 20, repeatWindow/(RepeatKills-2))
 	devices := h.RepeatedlyKilled(start)
 	require.Len(t, devices, 2)
 	assert.Equal(t, "loop", devices[0].ClientID)
 	assert.EqualValues(t, 9, devices[0].Kills)
 	assert.Equal(t, "192.0.2.1:1000", devices[1].ClientAddr)
-	assert.Empty(t, h.RepeatedlyKilled(start.Add(RepeatWindow)))
+	assert.Empty(t, h.RepeatedlyKilled(start.Add(repeatWindow)))
 }
 
 func TestManyNamesNeitherGrowTheTableNorHideALoop(t *testing.T) {

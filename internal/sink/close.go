@@ -56,7 +56,7 @@ func (s *sink) awaitSpool() {
 	}
 }
 
-// shortfall returns an *UndeliveredError, or nil if all was delivered.
+// shortfall returns an *undeliveredError, or nil if all was delivered.
 func (s *sink) shortfall() error {
 	inMemory, onDisk, _ := s.backlog.usage()
 	if onDisk > 0 {
@@ -64,7 +64,7 @@ func (s *sink) shortfall() error {
 	} else {
 		inMemory -= s.partial.Load()
 	}
-	e := &UndeliveredError{Sink: s.endpoint.Load().title, Spooled: onDisk, Lost: inMemory + s.losses.total()}
+	e := &undeliveredError{Sink: s.endpoint.Load().title, Spooled: onDisk, Lost: inMemory + s.losses.total()}
 	if e.Spooled+e.Lost == 0 {
 		return nil
 	}
@@ -78,17 +78,17 @@ func (s *sink) shortfall() error {
 	return e
 }
 
-// UndeliveredError says what a sink had not delivered when it was closed.
-type UndeliveredError struct {
+// undeliveredError says what a sink had not delivered when it was closed.
+type undeliveredError struct {
 	Sink string
 	// Spooled events go out in the next run. Lost ones, which include those dropped earlier, never do.
 	Spooled, Lost int64
 	Cause         error
 }
 
-func (e *UndeliveredError) Error() string {
+func (e *undeliveredError) Error() string {
 	return fmt.Sprintf("sink %s: could not deliver %s (%d kept in the spool, %d lost): %v",
 		e.Sink, countEvents(e.Spooled+e.Lost), e.Spooled, e.Lost, e.Cause)
 }
 
-func (e *UndeliveredError) Unwrap() error { return e.Cause }
+func (e *undeliveredError) Unwrap() error { return e.Cause }

@@ -24,8 +24,8 @@ import (
 
 // The defaults of Options.
 const (
-	DefaultSpoolSize Size = 1 << 30
-	DefaultPatience       = 15 * time.Second
+	defaultSpoolSize Size = 1 << 30
+	defaultPatience       = 15 * time.Second
 )
 
 // Options configures a Set.
@@ -48,8 +48,8 @@ func (o Options) withDefaults() *Options {
 	if o.Sensor == "" {
 		o.Sensor, _ = os.Hostname()
 	}
-	o.SpoolSize = cmp.Or(o.SpoolSize, DefaultSpoolSize)
-	o.Patience = cmp.Or(o.Patience, DefaultPatience)
+	o.SpoolSize = cmp.Or(o.SpoolSize, defaultSpoolSize)
+	o.Patience = cmp.Or(o.Patience, defaultPatience)
 	o.Version = cmp.Or(o.Version, "dev")
 	return &o
 }
@@ -186,8 +186,8 @@ func (s *Set) Stats() (stats []Stats) {
 }
 
 // Close sends the last counts, and waits until each sink has delivered all or outlasted our
-// Patience, or ctx ends; stopping then takes 1.2s more at most. Its error joins an
-// *UndeliveredError for each sink that fell short.
+// Patience, or ctx ends; stopping then takes 1.2s more at most. Its error names each sink
+// that fell short.
 func (s *Set) Close(ctx context.Context) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()

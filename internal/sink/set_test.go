@@ -35,9 +35,9 @@ func readTree(t *testing.T, folder string) (content string) {
 	return content
 }
 
-func undelivered(t *testing.T, err error) *UndeliveredError {
+func undelivered(t *testing.T, err error) *undeliveredError {
 	t.Helper()
-	shortfall, ok := errors.AsType[*UndeliveredError](err)
+	shortfall, ok := errors.AsType[*undeliveredError](err)
 	require.True(t, ok, "got %v", err)
 	return shortfall
 }
@@ -124,8 +124,8 @@ func TestFoldingIsOnUnlessASinkOptsOut(t *testing.T) {
 	set := open(t, Options{Sinks: sinks(siem.URL, archive.URL+"?fold=false")})
 	loop(set, 0, 200)
 	require.NoError(t, drain(t, set))
-	assert.Equal(t, ids(0, fold.DefaultFirst), siem.ids())
-	assert.Equal(t, 200-fold.DefaultFirst, siem.sum(format.Folded))
+	assert.Equal(t, ids(0, 5), siem.ids())
+	assert.Equal(t, 200-5, siem.sum(format.Folded))
 	assert.Equal(t, ids(0, 200), archive.ids())
 	assert.Empty(t, archive.events(format.Folded))
 }
@@ -166,7 +166,8 @@ func TestARemovedSinkFindsItsSpoolAgain(t *testing.T) {
 	r.down.Store(false)
 	require.NoError(t, set.Reload(sinks(other.URL, r.URL), fold.Config{}))
 	require.NoError(t, drain(t, set))
-	assert.Equal(t, ids(0, 10), r.ids())
+	// The request that the removal cut short may still have been stored.
+	assert.Equal(t, ids(0, 10), r.distinctIDs())
 	assert.Empty(t, other.ids())
 }
 

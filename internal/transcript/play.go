@@ -60,7 +60,7 @@ func (s *Script) Runs() []Run {
 		return []Run{{Style: Monitor}}
 	case s.Replay:
 		styles = []Style{Enforce}
-	case !s.CaptureOnly() && !slices.ContainsFunc(s.Expects(), leftOpen):
+	case !s.captureOnly() && !slices.ContainsFunc(s.Expects(), leftOpen):
 		styles = append(styles, Enforce)
 	}
 	var runs []Run

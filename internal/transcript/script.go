@@ -87,8 +87,8 @@ func (s *Script) Expects() []Expect {
 	return all
 }
 
-// CaptureOnly reports whether the script has a capture gap, which no proxy can have.
-func (s *Script) CaptureOnly() bool {
+// captureOnly reports whether the script has a capture gap, which no proxy can have.
+func (s *Script) captureOnly() bool {
 	for i := range s.Steps {
 		if s.Steps[i].Kind == Capture {
 			return true
