@@ -1,59 +1,12 @@
 package testbed
 
 import (
-	"crypto/sha256"
 	"encoding/json"
-	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"time"
-
-	"github.com/gofrs/flock"
 )
-
-// Binary returns the path of mqttwarden, built once from this checkout. TESTBED_BINARY names another.
-func Binary(t T) string {
-	t.Helper()
-	path, err := buildOnce()
-	check(t, err)
-	return path
-}
-
-var buildOnce = sync.OnceValues(func() (string, error) {
-	if path := os.Getenv("TESTBED_BINARY"); path != "" {
-		return filepath.Abs(path)
-	}
-	module, err := exec.Command("go", "env", "GOMOD").Output()
-	if err != nil {
-		return "", fmt.Errorf("finding the checkout: %w", err)
-	}
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		return "", err
-	}
-	// With one path for each checkout, the tests of all packages share one link step.
-	dir := filepath.Join(cache, "mqttwarden-testbed", fmt.Sprintf("%.8x", sha256.Sum256(module)))
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return "", err
-	}
-	lock := flock.New(filepath.Join(dir, "lock"))
-	if err := lock.Lock(); err != nil {
-		return "", err
-	}
-	defer func() { _ = lock.Unlock() }()
-	path := filepath.Join(dir, "mqttwarden")
-	build := exec.Command("go", "build", "-buildvcs=false", "-o", path, "./cmd/mqttwarden")
-	build.Dir = filepath.Dir(strings.TrimSpace(string(module)))
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if out, err := build.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("building mqttwarden: %w\n%s", err, out)
-	}
-	return path, nil
-})
 
 // Finding is a finding as the JSON format writes it.
 type Finding struct {
