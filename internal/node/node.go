@@ -161,6 +161,12 @@ func (n *Node) Stop(ctx context.Context) {
 func (n *Node) release(timeout time.Duration) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
+	if n.store != nil {
+		// Its answers bring the last findings, and the output needs time to write them.
+		firstHalf, cancel := context.WithTimeout(ctx, timeout/2)
+		defer cancel()
+		n.store.AwaitAnswers(firstHalf)
+	}
 	var closing sync.WaitGroup
 	closeWithin := func(closePart func(context.Context) error, failure string) {
 		closing.Go(func() {

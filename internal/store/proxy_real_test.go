@@ -173,6 +173,22 @@ func TestAStalledOrDeadStoreHoldsNothingUp(t *testing.T) {
 	}
 }
 
+func TestAVerdictThatWaitsForAStalledStoreIsWrittenAtShutdown(t *testing.T) {
+	f := newFleet(t)
+	a := f.startProxy()
+	a.leaveOwed().close()
+	a.awaitMetric(`records_total{result="written"} 1`)
+	f.redis.Signal(syscall.SIGSTOP)
+	defer f.redis.Kill()
+
+	c := a.connect(1)
+	c.pass(publish(8, true))
+	c.close()
+	findings := a.Finish()
+	require.Len(t, findings, 1)
+	assert.Equal(t, "resend-new-id", findings[0].Rule)
+}
+
 func TestACrashOnTheSameMachineCostsNoLease(t *testing.T) {
 	if processTable() == "" {
 		testbed.Missing(t, "Linux")

@@ -53,12 +53,8 @@ func (r *redis) sessionKey(name string) string {
 	return r.prefix + ":" + layout + ":session:" + hex.EncodeToString(sum[:16])
 }
 
+// exchange connects if need be. After an error, call disconnect.
 func (r *redis) exchange(ctx context.Context, request handover.Request) (reply handover.Reply, err error) {
-	defer func() {
-		if err != nil {
-			r.disconnect()
-		}
-	}()
 	if r.client == nil {
 		if err = r.connect(ctx); err != nil {
 			return reply, err
@@ -76,7 +72,8 @@ func (r *redis) exchange(ctx context.Context, request handover.Request) (reply h
 func (r *redis) connect(ctx context.Context) error {
 	option, cut := r.option, new(atomic.Bool)
 	option.DisableCache, option.DisableRetry = true, true
-	option.PipelineMultiplex = -1
+	// One connection to each member, and a pipelined one, since only there does a cancel end a wait.
+	option.PipelineMultiplex, option.AlwaysPipelining = -1, true
 	option.ReadBufferEachConn, option.WriteBufferEachConn = 64<<10, 64<<10
 	option.Dialer.Timeout, option.ConnWriteTimeout = exchangeTimeout, exchangeTimeout
 	option.DialCtxFn = func(ctx context.Context, address string, dialer *net.Dialer, config *tls.Config) (net.Conn, error) {

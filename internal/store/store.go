@@ -2,7 +2,7 @@
 // protocol; this one drives it with a clock and a server.
 //
 // Wire it up in this order: New, rules.New with the Store in its Options, Start with the engine's
-// SetSeed, serve, close every connection, Close.
+// SetSeed, serve, close every connection, AwaitAnswers, Close.
 package store
 
 import (
@@ -33,6 +33,8 @@ type Store struct {
 	log    zerolog.Logger
 	server *redis
 	wake   chan struct{}
+	// unanswered counts the claims whose answer has yet to be delivered.
+	unanswered sync.WaitGroup
 
 	// These are set by Start.
 	abort context.CancelFunc
@@ -83,6 +85,7 @@ func (s *Store) Start(setSeed func(seed [16]byte)) {
 
 // Claim implements rules.Store.
 func (s *Store) Claim(key string, loaded func(record []byte, current bool)) (release func(record []byte)) {
+	s.unanswered.Add(1)
 	var ticket *handover.Ticket
 	s.update(func() (answers []handover.Answer) {
 		ticket, answers = s.node.Claim(time.Now(), key, loaded)
@@ -109,6 +112,7 @@ func (s *Store) update(change func() []handover.Answer) {
 
 // deliver runs the engine, whose panic must cost one connection and not the process.
 func (s *Store) deliver(answer handover.Answer) {
+	defer s.unanswered.Done()
 	defer func() {
 		if cause := recover(); cause != nil {
 			s.log.Error().Str("panic", fmt.Sprint(cause)).Bytes("stack", debug.Stack()).Msg("a connection's last verdicts were lost")
@@ -129,6 +133,14 @@ func (s *Store) Stats() Stats {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.node.Counts()
+}
+
+// AwaitAnswers returns once every claim has its answer, and so the engine has reported the verdicts
+// that waited for one. If ctx ends first, the server is given up for good and those claims fail.
+// Call it after the last connection has closed.
+func (s *Store) AwaitAnswers(ctx context.Context) {
+	defer context.AfterFunc(ctx, s.abort)()
+	s.unanswered.Wait()
 }
 
 // Close writes what is queued and signs this node off, or gives up when ctx ends. Call it after the
@@ -187,6 +199,8 @@ func (s *Store) exchange(ctx context.Context) (left bool) {
 	if s.lastError = err; err != nil {
 		s.update(s.node.Fail)
 		s.warn(err)
+		// Leaving a silent server takes a second, which the answers need not wait for.
+		s.server.disconnect()
 		return false
 	}
 	if s.seed != s.server.seed {

@@ -75,6 +75,7 @@ func TestAServerThatHangsUpFailsClaimsAtOnce(t *testing.T) {
 
 	s.Claim("dev2", func([]byte, bool) { panic("engine bug") })
 
+	s.AwaitAnswers(t.Context())
 	require.ErrorContains(t, s.Close(context.Background()), "1 records unwritten")
 	assert.False(t, s.Stats().Up)
 	assert.EqualValues(t, 2, s.Stats().Failed)
@@ -85,6 +86,7 @@ func TestAServerThatHangsUpFailsClaimsAtOnce(t *testing.T) {
 
 func TestOnlyANeighbourIsKnownToHaveExited(t *testing.T) {
 	gone := exec.Command(os.Args[0], "-test.run=^$")
+	gone.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")
 	require.NoError(t, gone.Run())
 	assert.Equal(t, processTable() != "", hasExited(nodeID(gone.Process.Pid)))
 	assert.False(t, hasExited("elsewhere"+nodeID(gone.Process.Pid)))
