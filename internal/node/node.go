@@ -25,6 +25,9 @@ const (
 	logQueueBytes = 1 << 20
 	// logPatience is how long the exit waits for standard error, after the shutdown timeout.
 	logPatience = 300 * time.Millisecond
+	// signOffPatience is how long a failed start has to leave the store. Other nodes would trust no
+	// record until its lease ran out.
+	signOffPatience = time.Second
 )
 
 // Options describes a Node.
@@ -64,7 +67,7 @@ func Start(options Options) (*Node, error) {
 	n.startLog()
 	for _, step := range []func() error{n.bindAdmin, n.openOutput, n.startEngine, n.startServer} {
 		if err := step(); err != nil {
-			n.release(0)
+			n.release(signOffPatience)
 			return nil, err
 		}
 	}

@@ -189,6 +189,17 @@ func TestAVerdictThatWaitsForAStalledStoreIsWrittenAtShutdown(t *testing.T) {
 	assert.Equal(t, "resend-new-id", findings[0].Rule)
 }
 
+func TestAFailedStartSignsOff(t *testing.T) {
+	f := newFleet(t)
+	busy := f.broker.Addr().String()
+	failed := testbed.Start(t, testbed.Binary(t), "proxy", "--listen", busy, "--upstream", testbed.FreeAddr(t), "--store", f.redis.url())
+	require.NotZero(t, failed.Wait())
+	require.Contains(t, failed.Output(), "sharing sessions")
+	next := f.startProxy()
+	next.AwaitLog("started")
+	assert.NotContains(t, next.Output(), "without signing off")
+}
+
 func TestACrashOnTheSameMachineCostsNoLease(t *testing.T) {
 	if processTable() == "" {
 		testbed.Missing(t, "Linux")
