@@ -109,9 +109,7 @@ func (o *opening) takeProxyHeader(request *run) guess {
 		return tooSoon
 	}
 	o.begins()
-	if o.relayed = header.Source; header.CommonName != "" {
-		o.subject = "CN=" + header.CommonName
-	}
+	o.relayed, o.subject = header.Source, header.Subject()
 	o.held.consume(o.flow.a, o.client, size)
 	return yes
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/mqttwarden/mqttwarden/internal/proxyheader"
 	"github.com/mqttwarden/mqttwarden/internal/testbed"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -156,6 +157,11 @@ func TestProxyHeaderInAndOut(t *testing.T) {
 		headerV2, err := proxyproto.HeaderProxyFromAddrs(2,
 			&net.TCPAddr{IP: net.ParseIP("2001:db8::10"), Port: 40002}, &net.TCPAddr{IP: net.ParseIP("2001:db8::1"), Port: 1883}).Format()
 		require.NoError(t, err)
+		named, err := (&proxyheader.Header{
+			Source: netip.MustParseAddrPort("192.0.2.10:40002"), Destination: netip.MustParseAddrPort("192.0.2.1:8883"),
+			TLSVersion: tls.VersionTLS12, Verified: true, CommonName: "meter-7",
+		}).Format(2)
+		require.NoError(t, err)
 		for _, c := range []struct {
 			in, out []byte
 			version int
@@ -163,6 +169,7 @@ func TestProxyHeaderInAndOut(t *testing.T) {
 		}{
 			{headerV1, headerV1, 1, "192.0.2.10:40002"},
 			{headerV1, nil, 0, "192.0.2.10:40002"},
+			{named, named, 2, "192.0.2.10:40002"},
 			{headerV2, headerV2, 2, "[2001:db8::10]:40002"},
 			{headerV2, []byte("PROXY TCP6 2001:db8::10 2001:db8::1 40002 1883\r\n"), 1, "[2001:db8::10]:40002"},
 		} {

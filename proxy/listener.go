@@ -33,7 +33,7 @@ type listener struct {
 	tallies []tally
 	open    atomic.Int64
 
-	accepted, probes, handshakeFailures, loops, unreachable, kills atomic.Uint64
+	accepted, probes, handshakeFailures, refusedLoops, unreachable, kills atomic.Uint64
 }
 
 func (s *Server) newListener(config *Listener) (*listener, error) {

@@ -1,16 +1,8 @@
 package proxy
 
 import (
-	"bytes"
 	"crypto/tls"
-	"errors"
-	"fmt"
-	"io"
-	"net"
 	"net/netip"
-
-	"github.com/pires/go-proxyproto"
-	"github.com/pires/go-proxyproto/tlvparse"
 
 	"github.com/mqttwarden/mqttwarden/internal/proxyheader"
 	"github.com/mqttwarden/mqttwarden/rules"
@@ -76,9 +68,7 @@ func (r *relay) takeHeader(data []byte) []byte {
 	if header.Source.IsValid() && header.Destination.IsValid() {
 		r.client, a.destination = header.Source, header.Destination
 	}
-	if header.CommonName != "" {
-		a.subject, a.commonName = "CN="+header.CommonName, header.CommonName
-	}
+	a.subject, a.commonName, a.tlsVersion = header.Subject(), header.CommonName, header.TLSVersion
 	if !r.server().admitAddress(r) {
 		r.close()
 		return nil
@@ -142,69 +132,11 @@ func (r *relay) loopsBack() bool {
 }
 
 func (r *relay) refuseLoop() {
-	r.listener.loops.Add(1)
+	r.listener.refusedLoops.Add(1)
 	r.warn("refused a loop: the connection would lead back to this proxy", func(e logEvent) {
 		e.Str("hint", "devices must dial the broker's address, and no rule may divert the proxy's own connections")
 	})
 	r.close()
-}
-
-// The protocols that the first bytes of a stream give away.
-const (
-	speaksMQTT   = "plain MQTT"
-	speaksTLS    = "TLS"
-	speaksHTTP   = "HTTP"
-	speaksHeader = "a PROXY header"
-)
-
-func protocolOf(first []byte) string {
-	switch {
-	case first[0] == 0x10:
-		return speaksMQTT
-	case first[0] == 0x16 && (len(first) == 1 || first[1] == 3):
-		return speaksTLS
-	case bytes.HasPrefix(first, []byte("GET ")):
-		return speaksHTTP
-	case bytes.HasPrefix(first, []byte("PROXY ")), bytes.HasPrefix(first, proxyproto.SIGV2):
-		return speaksHeader
-	}
-	return ""
-}
-
-var mismatchHints = map[string]string{
-	speaksMQTT:   "give the device this listener's scheme, or add an mqtt:// or mqtts:// listener for it",
-	speaksTLS:    "listen on mqtts:// or wss:// with a certificate, or turn TLS off on the device",
-	speaksHTTP:   "WebSocket clients need a ws:// or wss:// listener that matches their scheme",
-	speaksHeader: "add the load balancer's network to the listener's trusted proxies",
-}
-
-// warnOfMismatch logs a client that speaks a protocol other than the wanted one, and reports it.
-func (r *relay) warnOfMismatch(first []byte, wanted, port string) bool {
-	got := protocolOf(first)
-	if got == "" || got == wanted {
-		return false
-	}
-	r.warn(fmt.Sprintf("%s was sent to a %s port", got, port), func(e logEvent) { e.Str("hint", mismatchHints[got]) })
-	return true
-}
-
-// warnOfStranger names the cause behind the finding that the engine is about to make.
-func (r *relay) warnOfStranger(first []byte) { r.warnOfMismatch(first, speaksMQTT, "plain MQTT") }
-
-// explainEnd logs the ends that point to a wrong setting, and not to a link that failed.
-func (r *relay) explainEnd(from rules.Side, err error) {
-	switch {
-	case r.closing != nil && (r.killed || r.flows[from.Peer()].eof):
-	case errors.Is(err, errFraming):
-		r.warn("closed a connection whose WebSocket framing is broken", func(e logEvent) { e.Stringer("sender", from).Err(err) })
-	case from == rules.Broker && r.bytes[rules.Broker].Load() == 0:
-		r.warn("the broker closed a connection without an answer", func(e logEvent) {
-			if !errors.Is(err, io.EOF) {
-				withError(err)(e)
-			}
-			e.Stringer("broker", r.broker.Load()).Str("hint", "if it always does, check the upstream's scheme, client certificate and PROXY header")
-		})
-	}
 }
 
 // outgoingHeader returns the PROXY header for the broker, if it is to get one.
@@ -213,47 +145,10 @@ func (r *relay) outgoingHeader() ([]byte, error) {
 	if version == 0 {
 		return nil, nil
 	}
-	from, to := r.client.Addr().WithZone(""), r.arrival.destination.Addr().WithZone("")
-	family, transport := "TCP4", proxyproto.TCPv4
-	if !from.Is4() || !to.Is4() {
-		from, to = netip.AddrFrom16(from.As16()), netip.AddrFrom16(to.As16())
-		family, transport = "TCP6", proxyproto.TCPv6
+	a := r.arrival
+	header := proxyheader.Header{
+		Source: r.client, Destination: a.destination,
+		TLSVersion: a.tlsVersion, Verified: a.subject != "", CommonName: a.commonName,
 	}
-	fromPort, toPort := int(r.client.Port()), int(r.arrival.destination.Port())
-	if version == 1 {
-		return fmt.Appendf(nil, "PROXY %s %s %s %d %d\r\n", family, from, to, fromPort, toPort), nil
-	}
-	header := proxyproto.Header{
-		Version: 2, Command: proxyproto.PROXY, TransportProtocol: transport,
-		SourceAddr:      &net.TCPAddr{IP: from.AsSlice(), Port: fromPort},
-		DestinationAddr: &net.TCPAddr{IP: to.AsSlice(), Port: toPort},
-	}
-	if err := r.arrival.describeTLS(&header); err != nil {
-		return nil, err
-	}
-	return header.Format()
-}
-
-func (a *arrival) describeTLS(header *proxyproto.Header) error {
-	if a.tlsVersion == 0 && a.commonName == "" {
-		return nil
-	}
-	// Verify is 0 only for a certificate that was shown and verified.
-	ssl := tlvparse.PP2SSL{Client: tlvparse.PP2_BITFIELD_CLIENT_SSL, Verify: 1}
-	if a.tlsVersion != 0 {
-		version := fmt.Appendf(nil, "TLSv1.%d", a.tlsVersion-tls.VersionTLS10)
-		ssl.TLV = append(ssl.TLV, proxyproto.TLV{Type: proxyproto.PP2_SUBTYPE_SSL_VERSION, Value: version})
-	}
-	if a.subject != "" {
-		ssl.Client |= tlvparse.PP2_BITFIELD_CLIENT_CERT_CONN | tlvparse.PP2_BITFIELD_CLIENT_CERT_SESS
-		ssl.Verify = 0
-	}
-	if a.commonName != "" {
-		ssl.TLV = append(ssl.TLV, proxyproto.TLV{Type: proxyproto.PP2_SUBTYPE_SSL_CN, Value: []byte(a.commonName)})
-	}
-	tlv, err := ssl.Marshal()
-	if err != nil {
-		return err
-	}
-	return header.SetTLVs([]proxyproto.TLV{tlv})
+	return header.Format(version)
 }

@@ -89,7 +89,7 @@ func (l *listener) stats() ListenerStats {
 		Accepted:          l.accepted.Load(),
 		Probes:            l.probes.Load(),
 		HandshakeFailures: l.handshakeFailures.Load(),
-		Loops:             l.loops.Load(),
+		Loops:             l.refusedLoops.Load(),
 		Unreachable:       l.unreachable.Load(),
 		Kills:             l.kills.Load(),
 	}

@@ -1,4 +1,4 @@
-// Package proxyheader recognises a PROXY protocol header, version 1 or 2, at the start of a stream.
+// Package proxyheader reads and writes the PROXY protocol header, version 1 or 2, that starts a stream.
 package proxyheader
 
 import (
@@ -28,8 +28,25 @@ var ErrAbsent = errors.New("no PROXY header")
 type Header struct {
 	// Source and Destination are not valid in a health check's header, which relays no client.
 	Source, Destination netip.AddrPort
-	// CommonName is that of the client's TLS certificate, if the sender passed it on.
+	// TLSVersion is one of crypto/tls, or 0 if the client's TLS is not known.
+	TLSVersion uint16
+	// Verified says that the client showed a certificate, and the sender verified it.
+	Verified bool
+	// CommonName is that of a verified certificate, if the sender passed it on.
 	CommonName string
+}
+
+// Subject returns all that a header tells of the certificate's subject, or "".
+func (h *Header) Subject() string {
+	if h.CommonName == "" {
+		return ""
+	}
+	return "CN=" + h.CommonName
+}
+
+// Starts reports whether data starts with the whole signature of a header.
+func Starts(data []byte) bool {
+	return bytes.HasPrefix(data, []byte(signatureV1)) || bytes.HasPrefix(data, []byte(signatureV2))
 }
 
 // Parse reads a header from the start of data. Its size is 0 if data ends too soon to tell, which
@@ -47,7 +64,7 @@ func Parse(data []byte) (h Header, size int, err error) {
 	}
 	if tlvs, err := parsed.TLVs(); err == nil {
 		if ssl, ok := tlvparse.FindSSL(tlvs); ok {
-			h.CommonName, _ = ssl.ClientCN()
+			h.readTLS(ssl)
 		}
 	}
 	return h, size, nil

@@ -1,6 +1,7 @@
 package proxyheader
 
 import (
+	"crypto/tls"
 	"net/netip"
 	"strings"
 	"testing"
@@ -21,7 +22,11 @@ var (
 		signatureV2 + "\x20\x00\x00\x00":                 {},
 		signatureV2 + "\x21\x11\x00\x0c" + addresses:     {Source: source, Destination: destination},
 		signatureV2 + "\x21\x11\x00\x25" + addresses + "\x20\x00\x16\x03\x00\x00\x00\x00" + "\x21\x00\x07TLSv1.3" + "\x22\x00\x04dev1": {
-			Source: source, Destination: destination, CommonName: "dev1",
+			Source: source, Destination: destination, TLSVersion: tls.VersionTLS13, Verified: true, CommonName: "dev1",
+		},
+		// The sender failed to verify this certificate, and let the client in all the same.
+		signatureV2 + "\x21\x11\x00\x25" + addresses + "\x20\x00\x16\x03\x00\x00\x00\x12" + "\x21\x00\x07TLSv1.3" + "\x22\x00\x04root": {
+			Source: source, Destination: destination, TLSVersion: tls.VersionTLS13,
 		},
 	}
 )
@@ -37,6 +42,28 @@ func TestAHeaderIsReadOnceItIsWhole(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, len(wire), size)
 		assert.Equal(t, want, header)
+	}
+}
+
+func TestFormatWritesWhatParseReads(t *testing.T) {
+	for _, c := range []struct {
+		version int
+		header  Header
+	}{
+		{1, Header{}},
+		{2, Header{}},
+		{2, Header{TLSVersion: tls.VersionTLS12}},
+		{2, Header{TLSVersion: tls.VersionTLS13, Verified: true}},
+		{2, Header{Verified: true, CommonName: "dev1"}},
+	} {
+		c.header.Source, c.header.Destination = source, destination
+		wire, err := c.header.Format(c.version)
+		require.NoError(t, err)
+		assert.True(t, Starts(wire))
+		got, size, err := Parse(wire)
+		require.NoError(t, err)
+		assert.Len(t, wire, size)
+		assert.Equal(t, c.header, got)
 	}
 }
 
