@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -36,7 +37,7 @@ func (s scheme) plain() bool { return !s.secure && !s.websocket }
 func parseEndpoint(text string) (endpoint, error) {
 	// Checked first, so that no error repeats a password.
 	if strings.Contains(text, "@") {
-		return endpoint{}, fmt.Errorf("an address cannot hold a user name or password: devices send their own")
+		return endpoint{}, errors.New("an address cannot hold a user name or password: devices send their own")
 	}
 	full := text
 	if !strings.Contains(text, "://") {

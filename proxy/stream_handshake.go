@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/mqttwarden/mqttwarden/internal/websocket"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -95,7 +96,7 @@ func (s *stream) acceptWebSocket(under duplex) duplex {
 		s.refuse("a WebSocket handshake failed", err)
 		return nil
 	}
-	s.arrival.wrongSubprotocol = s.request.subprotocol != subprotocol
+	s.arrival.wrongSubprotocol = s.request.subprotocol != websocket.Subprotocol
 	s.watchText(conn, rules.Client)
 	return conn
 }

@@ -18,9 +18,7 @@ import (
 )
 
 const (
-	subprotocol    = "mqtt"
-	subprotocolV31 = "mqttv3.1"
-	defaultPath    = "/mqtt"
+	defaultPath = "/mqtt"
 	// acceptGUID is fixed by RFC 6455.
 	acceptGUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 )
@@ -105,7 +103,7 @@ func acceptUpgrade(under duplex, first []byte, path string) (*wsConn, *upgradeRe
 
 // choose also accepts a wrong offer: whether that costs the connection is for the policy to say.
 func choose(offered []string) string {
-	for _, name := range []string{subprotocol, subprotocolV31} {
+	for _, name := range []string{websocket.Subprotocol, websocket.SubprotocolV31} {
 		if slices.Contains(offered, name) {
 			return name
 		}
@@ -121,12 +119,13 @@ func requestUpgrade(under duplex, to endpoint, client *upgradeRequest, intercept
 	if client == nil {
 		client = &upgradeRequest{}
 	}
-	host, offer := to.hostPort(), subprotocol
+	host, offer := to.hostPort(), websocket.Subprotocol
 	if intercepted {
 		host = cmp.Or(client.host, host)
 	}
-	if client.subprotocol == subprotocolV31 {
-		offer += ", " + subprotocolV31
+	offersV31 := client.subprotocol == websocket.SubprotocolV31
+	if offersV31 {
+		offer += ", " + websocket.SubprotocolV31
 	}
 	var nonce [16]byte
 	_, _ = rand.Read(nonce[:]) // never fails
@@ -139,7 +138,7 @@ func requestUpgrade(under duplex, to endpoint, client *upgradeRequest, intercept
 	if _, err := request.WriteTo(under); err != nil {
 		return nil, err
 	}
-	return readAnswer(under, key, client.subprotocol == subprotocolV31)
+	return readAnswer(under, key, offersV31)
 }
 
 func readAnswer(under duplex, key string, offeredV31 bool) (*wsConn, error) {

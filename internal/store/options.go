@@ -18,12 +18,11 @@ import (
 	"github.com/valkey-io/valkey-go"
 )
 
-// The defaults of Options.
 const (
-	DefaultPrefix = "mqttwarden"
-	DefaultTTL    = 24 * time.Hour
-	DefaultLease  = time.Minute
-	DefaultQueue  = 65536
+	defaultPrefix = "mqttwarden"
+	defaultTTL    = 24 * time.Hour
+	defaultLease  = time.Minute
+	defaultQueue  = 65536
 )
 
 // shortestTime is the least TTL and Lease. It spans several beats.
@@ -56,10 +55,10 @@ func (o Options) Validate() error {
 }
 
 func (o Options) withDefaults() Options {
-	o.Prefix = cmp.Or(o.Prefix, DefaultPrefix)
-	o.TTL = cmp.Or(o.TTL, DefaultTTL)
-	o.Lease = cmp.Or(o.Lease, DefaultLease)
-	o.Queue = cmp.Or(o.Queue, DefaultQueue)
+	o.Prefix = cmp.Or(o.Prefix, defaultPrefix)
+	o.TTL = cmp.Or(o.TTL, defaultTTL)
+	o.Lease = cmp.Or(o.Lease, defaultLease)
+	o.Queue = cmp.Or(o.Queue, defaultQueue)
 	return o
 }
 

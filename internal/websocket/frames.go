@@ -54,7 +54,6 @@ type Deframer struct {
 	left    int64
 	partial [ws.MaxHeaderSize]byte
 	held    uint8
-	open    bool
 }
 
 // Next takes bytes from data, up to the end of a frame at most, and returns how many. Call it again
@@ -64,7 +63,7 @@ func (d *Deframer) Next(data []byte) (int, Piece, error) {
 	taken := 0
 	if d.left == 0 {
 		added := copy(d.partial[d.held:], data)
-		header, size, err := ParseHeader(d.partial[:int(d.held)+added])
+		header, size, err := parseHeader(d.partial[:int(d.held)+added])
 		if err != nil {
 			return 0, piece, err
 		}
@@ -74,9 +73,6 @@ func (d *Deframer) Next(data []byte) (int, Piece, error) {
 		}
 		taken, piece.First = size-int(d.held), true
 		d.header, d.left, d.held = header, header.Length, 0
-		if header.OpCode.IsData() {
-			d.open = !header.Fin
-		}
 	}
 	n := int(min(int64(len(data)-taken), d.left))
 	piece.Header, piece.Wire = d.header, data[taken:taken+n]
@@ -89,13 +85,6 @@ func (d *Deframer) Next(data []byte) (int, Piece, error) {
 // AtBoundary reports whether the next byte starts a frame.
 func (d *Deframer) AtBoundary() bool { return d.left == 0 && d.held == 0 }
 
-// InMessage reports whether the latest data frame left its message open, so that the next one must
-// be a continuation.
-func (d *Deframer) InMessage() bool { return d.open }
-
-// Left returns how many payload bytes remain of the frame under way.
-func (d *Deframer) Left() int64 { return d.left }
-
 // Skip passes over n payload bytes that the caller does not have. It reports whether they all lay
 // in the data frame under way, which keeps the framing.
 func (d *Deframer) Skip(n uint64) bool {
@@ -106,8 +95,8 @@ func (d *Deframer) Skip(n uint64) bool {
 	return true
 }
 
-// ParseHeader reads a frame header from the start of data. Its size is 0 if data ends too soon.
-func ParseHeader(data []byte) (header ws.Header, size int, err error) {
+// parseHeader reads a frame header from the start of data. Its size is 0 if data ends too soon.
+func parseHeader(data []byte) (header ws.Header, size int, err error) {
 	if len(data) < ws.MinHeaderSize {
 		return header, 0, nil
 	}

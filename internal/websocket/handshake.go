@@ -11,6 +11,12 @@ import (
 // MaxHandshake bounds the head of an upgrade request or response.
 const MaxHandshake = 64 << 10
 
+// The subprotocols that carry MQTT: that of 3.1.1 and 5.0, and that of 3.1.
+const (
+	Subprotocol    = "mqtt"
+	SubprotocolV31 = "mqttv3.1"
+)
+
 // The ways in which a handshake cannot be read.
 var (
 	ErrNotHTTP  = errors.New("not an HTTP GET request or response")
@@ -23,8 +29,8 @@ type Handshake struct {
 	Status int
 	// Upgrade says that a request asks for WebSocket, or that a response grants it.
 	Upgrade bool
-	// Protocols and Extensions list what a request offers or a response chose.
-	Protocols, Extensions []string
+	// Protocols lists what a request offers or a response chose.
+	Protocols []string
 }
 
 // ParseRequest reads a request's head from the start of data. Its size is 0 if data ends too soon.
@@ -46,12 +52,12 @@ func ParseResponse(data []byte) (h Handshake, size int, err error) {
 
 // NamesMQTT reports whether Protocols has "mqtt", or the "mqttv3.1" of MQTT 3.1.
 func (h *Handshake) NamesMQTT() bool {
-	return slices.Contains(h.Protocols, "mqtt") || slices.Contains(h.Protocols, "mqttv3.1")
+	return h.NamesStandard() || slices.Contains(h.Protocols, SubprotocolV31)
 }
 
 // NamesStandard reports whether Protocols has "mqtt", as MQTT 3.1.1 and 5.0 demand. The engine
 // excuses MQTT 3.1, so a handshake that lacks it is a rules.WrongSubprotocol.
-func (h *Handshake) NamesStandard() bool { return slices.Contains(h.Protocols, "mqtt") }
+func (h *Handshake) NamesStandard() bool { return slices.Contains(h.Protocols, Subprotocol) }
 
 func parse(data []byte, prefix string) (h Handshake, size int, err error) {
 	if n := min(len(data), len(prefix)); string(data[:n]) != prefix[:n] {
@@ -70,8 +76,6 @@ func parse(data []byte, prefix string) (h Handshake, size int, err error) {
 			h.Upgrade = h.Upgrade || slices.Contains(tokens(strings.ToLower(value)), "websocket")
 		case "sec-websocket-protocol":
 			h.Protocols = append(h.Protocols, tokens(value)...)
-		case "sec-websocket-extensions":
-			h.Extensions = append(h.Extensions, tokens(value)...)
 		}
 	}
 	return h, size, nil

@@ -59,7 +59,7 @@ func TestSkipKeepsTheMaskInStep(t *testing.T) {
 	_, piece, err := d.Next(wire[9:])
 	require.NoError(t, err)
 	assert.Equal(t, "defgh", string(piece.Plain(new([]byte))))
-	assert.True(t, d.AtBoundary() && d.InMessage())
+	assert.True(t, d.AtBoundary())
 }
 
 func TestLostFramingIsNamed(t *testing.T) {
