@@ -262,12 +262,15 @@ func (r *reading) finish(f *file, err error) {
 // start opens the file and reads its first frame.
 func (f *file) start(ctx context.Context, notes capture.Annotations, read func(int)) (err error) {
 	f.count = 0
-	var input io.Reader = &interruptible{ctx: ctx, r: f.stream}
-	if f.stream == nil {
+	input := f.stream
+	switch {
+	case f.stream == nil:
 		if f.handle, err = os.Open(f.name); err != nil {
 			return err
 		}
 		input = &watched{ctx: ctx, r: f.handle, read: read}
+	case ctx.Done() != nil:
+		input = &interruptible{ctx: ctx, r: f.stream}
 	}
 	if f.source, err = capture.NewReader(input, notes); err != nil {
 		return err

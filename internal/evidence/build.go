@@ -170,7 +170,8 @@ func analyze(file []byte, setup setup) (found []rules.Finding, err error) {
 // sameFault compares all that does not depend on where a finding was made, or on the policy.
 func sameFault(a, b *rules.Finding) bool {
 	core := func(f *rules.Finding) []any {
-		details := maps.Clone(f.Details)
+		details := map[string]any{}
+		maps.Copy(details, f.Details)
 		delete(details, "original_frame")
 		delete(details, "original_file")
 		return []any{f.Time.UnixNano(), f.Rule, f.Confidence, f.Sender, f.ClientID, f.Username, f.PacketType, f.PacketID, f.Topic, details}

@@ -175,7 +175,13 @@ func (w *Writer) skip(finding *rules.Finding, cause error) {
 	w.warnings.Warn().Err(cause).Str("finding", finding.ID).Msg("no evidence file")
 }
 
-func (w *Writer) write(finding *rules.Finding) error {
+func (w *Writer) write(finding *rules.Finding) (err error) {
+	// A file is built from what a device sent, and none is worth the proxy's other connections.
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("a bug in mqttwarden: %v", cause)
+		}
+	}()
 	path := filepath.Join(w.options.Dir, finding.Rule+"-"+finding.ID+suffix)
 	if _, err := os.Stat(path); err == nil {
 		// An earlier analysis of the same capture wrote it.

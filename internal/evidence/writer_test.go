@@ -59,3 +59,11 @@ func TestAFileThatCannotBeStoredIsAnError(t *testing.T) {
 	w.Offer(findingsOf(t, "> CONNECT\n> CONNECT")[0])
 	assert.ErrorIs(t, w.Close(t.Context()), os.ErrNotExist)
 }
+
+func TestAPanicCostsOneFile(t *testing.T) {
+	sound := findingsOf(t, "> CONNECT\n> CONNECT")[0]
+	// Its trail has no packet of its own connection, which no draft expects.
+	broken := sound
+	broken.Rule, broken.ConnID = "resend-new-id", "another"
+	assert.Equal(t, Stats{Written: 1, Skipped: 1}, writeAll(t, Options{Dir: t.TempDir()}, broken, sound))
+}
