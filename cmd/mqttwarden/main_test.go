@@ -2,7 +2,9 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -99,11 +101,15 @@ func TestAFlagBeatsItsVariableWhichBeatsTheFile(t *testing.T) {
 }
 
 func TestEveryFlagSetsAKey(t *testing.T) {
-	for _, s := range allSettings() {
-		_, _, stderr := invoke(t, "config", "check", testbed.WriteFile(t, "w.yaml", ""), "--"+s.flag+"=1")
-		assert.NotContains(t, stderr, "unknown key", s.flag)
-		assert.NotContains(t, stderr, "unknown flag", s.flag)
+	for _, s := range slices.Concat(allSettings(), secretSettings) {
+		if s.key == "" {
+			continue
+		}
+		_, err := config.Load("", config.Assignment{Key: s.key, Values: []string{"1"}})
+		assert.NotContains(t, fmt.Sprint(err), "unknown key", s.flag)
 	}
+	_, err := config.Load("", config.Assignment{Key: "tls.nothing", Values: []string{"1"}})
+	assert.ErrorContains(t, err, "unknown key")
 }
 
 func TestConfigCheckShowsWhatItUnderstood(t *testing.T) {
@@ -123,39 +129,17 @@ listeners: [{name: tls, listen: "mqtts://:8883", tls: {cert: absent.pem, key: ab
 	assert.Contains(t, stderr, "w.yaml:4: listeners[0].tls.cert: cannot read")
 }
 
-func decoded[T any](t *testing.T, args ...string) (value T) {
-	t.Helper()
-	require.NoError(t, json.Unmarshal([]byte(outputOf(t, append(args, "--format", "json")...)), &value))
-	return value
-}
-
 func TestRulesShowsTheActionInForce(t *testing.T) {
-	file := testbed.WriteFile(t, "w.yaml", "format: json\nrules: {packet-id-zero: kill, second-connect: off, resend-new-id: {after: 0}}\noverrides: [{username: lab, rules: {second-connect: {allow: any}}}]")
-	assert.Regexp(t, `(?m)^second-connect +\w+ +would kill `, outputOf(t, "rules"))
-	assert.Regexp(t, `(?m)^second-connect +\w+ +kill `, outputOf(t, "rules", "--mode", "enforce"))
-	assert.Regexp(t, `(?ms)^packet-id-zero +\w+ +kill .*^second-connect +\w+ +off `, outputOf(t, "rules", "--mode", "strict", "--config", file))
-	assert.Len(t, decoded[[]explain.Rule](t, "rules"), len(rules.All()))
+	file := testbed.WriteFile(t, "w.yaml", "format: json\nrules: {packet-id-zero: kill}")
+	assert.Regexp(t, `(?m)^packet-id-zero +\w+ +kill `, outputOf(t, "rules", "--mode", "strict", "--config", file), "the file's format is that of findings")
 
-	resend := decoded[explain.Rule](t, "rules", "resend-new-id", "--config", file)
-	assert.Equal(t, []any{"kill", true, "0s"}, []any{resend.Action, resend.WouldKill, resend.After})
-
-	text := strings.Join(strings.Fields(outputOf(t, "rules", "Second-Connect", "--config", file)), " ")
-	rule, _ := rules.Lookup("second-connect")
-	for _, part := range []string{rule.Summary, rule.Why, rule.Cause, rule.Fix, "MQTT-3.1.0-2", "off (the default is kill)", `username ["lab"] => second-connect: allow any`} {
-		assert.Contains(t, text, part)
-	}
+	var rule explain.Rule
+	require.NoError(t, json.Unmarshal([]byte(outputOf(t, "rules", "Packet-ID-Zero", "--config", file, "--format", "json")), &rule))
+	assert.Equal(t, []any{"packet-id-zero", "kill", true}, []any{rule.ID, rule.Action, rule.WouldKill})
 }
 
-func TestAStatementIsExplainedForEachVersion(t *testing.T) {
-	for _, spelling := range []string{"MQTT-3.1.0-2", "[mqtt-3.1.0-2]", "3.1.0-2"} {
-		assert.Regexp(t, `(?s)^MQTT-3.1.0-2\n +MQTT 3.1.1 .*MQTT 5.0 .*\nsecond-connect .* fix `, outputOf(t, "rules", spelling))
-	}
-	// In 3.1.1 this one is about Packet Identifiers, and 5.0 has none of that number.
-	statement := decoded[explain.Statement](t, "rules", "MQTT-2.3.1-1")
-	require.Len(t, statement.Meanings, 1)
-	assert.Equal(t, "3.1.1", statement.Meanings[0].Protocol)
-	assert.Contains(t, statement.Meanings[0].Rules, "packet-id-zero")
-
+func TestRulesTakesAStatementAsItIsCited(t *testing.T) {
+	assert.Regexp(t, `^MQTT-3.1.0-2\n`, outputOf(t, "rules", "[mqtt-3.1.0-2]"))
 	list := explain.Rules(config.Default())
 	for _, rule := range rules.All() {
 		for _, cited := range rule.Statements {

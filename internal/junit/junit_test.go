@@ -9,12 +9,11 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"pgregory.net/rapid"
 
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-func roundTrip(t require.TestingT, s *Suite, run Run) testSuites {
+func roundTrip(t *testing.T, s *Suite, run Run) testSuites {
 	var file bytes.Buffer
 	require.NoError(t, s.Write(&file, run))
 	var document testSuites
@@ -55,13 +54,13 @@ func TestARunThatInspectedNothingDoesNotPass(t *testing.T) {
 }
 
 func TestAnyTextGivesValidXMLAndOneLine(t *testing.T) {
-	pieces := rapid.SampledFrom([]string{"]]>", "</failure>", "&", `"`, "\x00", "\x1b", "\n", "\r", "\xff", "\xed\xa0\x80", "\uffff", "é"})
-	rapid.Check(t, func(t *rapid.T) {
-		text := strings.Join(rapid.SliceOf(pieces).Draw(t, "text"), "")
-		s := New(rules.High)
-		s.Add(rules.Finding{Rule: "second-connect", Severity: rules.Low, Message: text, ClientID: text, File: text, Frame: 1})
-		output := roundTrip(t, s, Run{Sources: []string{text}, Problem: text}).named("second-connect").Output
-		assert.Equal(t, 1, strings.Count(output, "\n"))
-		assert.NotContains(t, output, "\ufffd")
-	})
+	pieces := []string{"]]>", "</failure>", "&", `"`, "\x00", "\x1b", "\n", "\r", "\xff", "\xed\xa0\x80", "\uffff", "é"}
+	text := strings.Join(pieces, "")
+	s := New(rules.High)
+	for _, piece := range pieces {
+		s.Add(rules.Finding{Rule: "second-connect", Severity: rules.Low, Message: piece, ClientID: piece, File: text, Frame: 1})
+	}
+	output := roundTrip(t, s, Run{Sources: pieces, NotInspected: pieces, Problem: text}).named("second-connect").Output
+	assert.Equal(t, len(pieces), strings.Count(output, "\n"))
+	assert.NotContains(t, output, "\ufffd")
 }

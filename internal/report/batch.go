@@ -11,9 +11,6 @@ import (
 	"github.com/klauspost/compress/gzip"
 )
 
-// batchSize is how many findings and sequels a batch holds.
-const batchSize = 400
-
 // index is the part of a batch that the page always reads.
 type index struct {
 	Rows []row `json:"rows,omitempty"`
@@ -30,7 +27,9 @@ type details struct {
 // batchWriter writes each batch as two inert script elements. The first batch stays plain JSON, so
 // that grep works on a small report. The rest are gzip in base64.
 type batchWriter struct {
-	out     *bufio.Writer
+	out *bufio.Writer
+	// records is how many findings and sequels a batch holds.
+	records int
 	size    int64
 	err     error
 	index   index
@@ -42,13 +41,13 @@ type batchWriter struct {
 func (b *batchWriter) addFinding(r row, e evidence) {
 	b.index.Rows = append(b.index.Rows, r)
 	b.details.Evidence = append(b.details.Evidence, e)
-	b.flushAt(batchSize)
+	b.flushAt(b.records)
 }
 
 func (b *batchWriter) addSequel(position int, steps []step) {
 	b.index.Sequels = append(b.index.Sequels, position)
 	b.details.Sequels = append(b.details.Sequels, steps)
-	b.flushAt(batchSize)
+	b.flushAt(b.records)
 }
 
 // finish writes what is left, and returns the first error of any write.

@@ -21,6 +21,7 @@ const (
 	maxListed = 200_000
 	// listedPerRule findings of each rule are listed even past maxListed, so a flood hides no rule.
 	listedPerRule = 100
+	batchSize     = 400
 )
 
 // Run describes what was analysed.
@@ -63,7 +64,7 @@ func New() (*Report, error) {
 	_ = os.Remove(file.Name())
 	return &Report{
 		file:     file,
-		batches:  batchWriter{out: bufio.NewWriter(file)},
+		batches:  batchWriter{out: bufio.NewWriter(file), records: batchSize},
 		tally:    newTally(),
 		limit:    maxListed,
 		awaiting: map[string]int{},

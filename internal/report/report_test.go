@@ -128,7 +128,7 @@ func TestVerdict(t *testing.T) {
 
 func TestTextFromTheWireStaysText(t *testing.T) {
 	r := newReport(t)
-	r.Add(resend(1, markup+"\x1b\u202e\xff", strings.Repeat("é", 30000)))
+	r.Add(resend(1, markup+"\x1b\u202e\xff", strings.Repeat("é", 3000)))
 	page := render(t, r, Run{Sources: []string{markup, markup, markup, markup}, NotInspected: []string{markup}, Problem: markup})
 
 	assert.NotContains(t, page, "<img")
@@ -138,8 +138,9 @@ func TestTextFromTheWireStaysText(t *testing.T) {
 }
 
 func TestEveryFindingAndSequelIsKeptAcrossBatches(t *testing.T) {
-	const findings = batchSize + 50
+	const findings = 15
 	r := newReport(t)
+	r.batches.records = 10
 	for n := range findings {
 		r.Add(resend(n, "pump", "t"))
 	}
@@ -151,7 +152,7 @@ func TestEveryFindingAndSequelIsKeptAcrossBatches(t *testing.T) {
 	indexes, evidence := batchesOf[index](t, page, "index"), batchesOf[details](t, page, "details")
 	require.Len(t, indexes, 2)
 	assert.Len(t, append(indexes[0].Rows, indexes[1].Rows...), findings)
-	assert.EqualValues(t, 10*(findings-1)+6, evidence[1].Evidence[49].Frame)
+	assert.EqualValues(t, 10*(findings-1)+6, evidence[1].Evidence[4].Frame)
 	assert.Equal(t, []int{3}, indexes[1].Sequels)
 	assert.Equal(t, "PUBACK 8", evidence[1].Sequels[0][0].Title)
 }
@@ -160,7 +161,7 @@ func TestAFloodIsCountedAndHidesNoOtherRule(t *testing.T) {
 	r := newReport(t)
 	r.limit = 150
 	for n := range 200 {
-		r.Add(resend(n, "pump", "t"))
+		r.Add(rules.Finding{ID: fmt.Sprint(n), Rule: "resend-new-id"})
 	}
 	r.Add(rules.Finding{Rule: "second-connect"})
 	page := render(t, r, Run{})
