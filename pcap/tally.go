@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/mqttwarden/mqttwarden/decode"
 	"github.com/mqttwarden/mqttwarden/internal/capture"
 	"github.com/mqttwarden/mqttwarden/internal/dissect"
@@ -199,12 +201,9 @@ func (t *tally) describe(kind omissionKind) Omission {
 }
 
 func phrase(format string, count uint64) string {
-	plural, digits := "s", strconv.FormatUint(count, 10)
+	plural := "s"
 	if count == 1 {
 		plural = ""
 	}
-	for at := len(digits) - 3; at > 0; at -= 3 {
-		digits = digits[:at] + "," + digits[at:]
-	}
-	return fmt.Sprintf(strings.ReplaceAll(format, "(s)", plural), digits)
+	return fmt.Sprintf(strings.ReplaceAll(format, "(s)", plural), humanize.Comma(int64(count)))
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"runtime/debug"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/config"
 	"github.com/mqttwarden/mqttwarden/internal/hint"
 	"github.com/mqttwarden/mqttwarden/internal/output"
+	"github.com/mqttwarden/mqttwarden/internal/summary"
 	"github.com/mqttwarden/mqttwarden/pcap"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -60,11 +62,11 @@ type analysis struct {
 	failOn  rules.Severity
 	results *results
 	bar     *progressBar
-	verdict verdict
+	summary *summary.Run
 }
 
 func runAnalyze(c *cli.Context) error {
-	a := &analysis{c: c, failOn: rules.Low}
+	a := &analysis{c: c, failOn: rules.Low, summary: summary.New()}
 	err := a.checkArguments()
 	if err != nil {
 		return err
@@ -142,7 +144,7 @@ func (a *analysis) run(options pcap.Options) error {
 	options.Rules = out.EngineOptions()
 	options.Rules.Report = func(finding rules.Finding) {
 		a.bar.clear()
-		a.verdict.add(&finding)
+		a.summary.Add(&finding)
 		a.results.add(finding)
 		out.Report(finding)
 	}
@@ -152,10 +154,10 @@ func (a *analysis) run(options pcap.Options) error {
 		return errors.Join(err, a.deliver(out))
 	}
 	problem := a.read(analyzer)
-	a.verdict.Summary = analyzer.Close()
+	a.summary.Summary = analyzer.Close()
 	a.bar.clear()
-	if problem == nil && a.verdict.Packets == 0 && a.verdict.Findings == 0 {
-		problem = a.verdict.noMQTT()
+	if problem == nil && a.summary.Packets == 0 && a.summary.Findings == 0 {
+		problem = a.summary.NoMQTT()
 	}
 	return a.conclude(errors.Join(problem, a.deliver(out)))
 }
@@ -193,22 +195,35 @@ func (a *analysis) deliver(out *output.Output) error {
 
 func (a *analysis) conclude(problem error) error {
 	if problem != nil {
-		a.verdict.Problem = problem.Error()
+		a.summary.Problem = problem.Error()
 	}
-	if len(a.verdict.Files) > 0 {
+	if len(a.summary.Files) > 0 {
 		a.printSummary()
 	}
-	if err := errors.Join(problem, a.results.write(a.cfg, &a.verdict)); err != nil {
+	if err := errors.Join(problem, a.results.write(a.cfg, a.summary)); err != nil {
 		return err
 	}
-	if a.verdict.worst >= a.failOn {
+	if a.summary.Worst >= a.failOn {
 		return statusFindings
 	}
 	return nil
 }
 
+// printSummary follows the findings if they are text. A machine format has standard output to itself.
+func (a *analysis) printSummary() {
+	w, s := a.c.App.Writer, a.summary
+	if a.cfg.Format != "" && a.cfg.Format != "text" {
+		if w = a.c.App.ErrWriter; a.cfg.Log.Format == "json" {
+			a.log.Info().Uint64("frames", s.Frames).Uint64("connections", s.Connections).Uint64("packets", s.Packets).
+				Uint64("findings", s.Findings).Strs("not_inspected", s.Omissions()).Msg("summary")
+			return
+		}
+	}
+	_, _ = io.WriteString(w, s.Text(output.StyleFor(a.cfg, w))) // A failing standard output is reported with the findings.
+}
+
 func (a *analysis) warn(message string) {
 	a.bar.clear()
-	a.verdict.Warnings = append(a.verdict.Warnings, message)
+	a.summary.Warnings = append(a.summary.Warnings, message)
 	a.log.Warn().Msg(message)
 }

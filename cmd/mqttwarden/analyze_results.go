@@ -2,22 +2,20 @@ package main
 
 import (
 	"bufio"
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"slices"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/mqttwarden/mqttwarden/internal/capture"
 	"github.com/mqttwarden/mqttwarden/internal/config"
 	"github.com/mqttwarden/mqttwarden/internal/hint"
 	"github.com/mqttwarden/mqttwarden/internal/junit"
 	"github.com/mqttwarden/mqttwarden/internal/report"
-	"github.com/mqttwarden/mqttwarden/internal/terminal"
+	"github.com/mqttwarden/mqttwarden/internal/summary"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -63,10 +61,8 @@ func (r *results) open(flag, path string) error {
 		if looksLikeCapture(path) {
 			return hint.With(fmt.Errorf("--%s would overwrite the capture %s", flag, path), "--"+flag+" takes the name of a file to write")
 		}
-		for _, other := range slices.Concat([]string{"keylog"}, slices.Sorted(maps.Keys(r.files))) {
-			if otherInfo, err := os.Stat(r.c.String(other)); err == nil && os.SameFile(info, otherInfo) {
-				return fmt.Errorf("--%s and --%s name the same file", other, flag)
-			}
+		if other := r.flagNaming(info); other != "" {
+			return fmt.Errorf("--%s and --%s name the same file", other, flag)
 		}
 	}
 	file, err := os.Create(path)
@@ -77,8 +73,19 @@ func (r *results) open(flag, path string) error {
 	return nil
 }
 
-// captureStarts holds the first bytes of pcap, pcapng, gzip, zstd and bzip2.
-var captureStarts = []string{"\xd4\xc3\xb2\xa1", "\x4d\x3c\xb2\xa1", "\x34\xcd\xb2\xa1", "\xa1\xb2", "\n\r\r\n", "\x1f\x8b", "\x28\xb5\x2f\xfd", "BZh"}
+// flagNaming returns the flag under which a file is already read or written, if there is one.
+func (r *results) flagNaming(file os.FileInfo) string {
+	paths := map[string]string{"config": configPath(r.c), "keylog": r.c.String("keylog")}
+	for flag := range r.files {
+		paths[flag] = r.c.String(flag)
+	}
+	for flag, path := range paths {
+		if info, err := os.Stat(path); err == nil && os.SameFile(file, info) {
+			return flag
+		}
+	}
+	return ""
+}
 
 // looksLikeCapture catches "--summary a.pcap b.pcap", where the flag was taken for a switch.
 func looksLikeCapture(path string) bool {
@@ -87,8 +94,7 @@ func looksLikeCapture(path string) bool {
 		return false
 	}
 	defer func() { _ = file.Close() }()
-	start, _ := io.ReadAll(io.LimitReader(file, 4))
-	return slices.ContainsFunc(captureStarts, func(magic string) bool { return bytes.HasPrefix(start, []byte(magic)) })
+	return capture.Recognize(file)
 }
 
 func (r *results) askForTrails(options *rules.Options, trail int) {
@@ -106,7 +112,7 @@ func (r *results) add(finding rules.Finding) {
 	}
 }
 
-func (r *results) write(cfg *config.Config, v *verdict) error {
+func (r *results) write(cfg *config.Config, s *summary.Run) error {
 	policy := cfg.Policy()
 	var off []string
 	for id, setting := range policy.Rules {
@@ -116,21 +122,15 @@ func (r *results) write(cfg *config.Config, v *verdict) error {
 	}
 	slices.Sort(off)
 	return errors.Join(
-		r.writeFile("summary", func(w io.Writer) error {
-			document, err := json.MarshalIndent(v.complete(), "", "  ")
-			if err == nil {
-				_, err = w.Write(append(terminal.SafeJSON(document), '\n'))
-			}
-			return err
-		}),
+		r.writeFile("summary", s.WriteJSON),
 		r.writeFile("report", func(w io.Writer) error {
 			return r.page.Write(w, report.Run{
-				Version: r.c.App.Version, Sources: v.Files, Live: r.c.IsSet("interface"), Mode: policy.Mode, First: v.First, Last: v.Last,
-				Frames: v.Frames, Connections: v.Connections, Packets: v.Packets, NotInspected: v.omissions(), Problem: v.Problem,
+				Version: r.c.App.Version, Sources: s.Files, Live: r.c.IsSet("interface"), Mode: policy.Mode, First: s.First, Last: s.Last,
+				Frames: s.Frames, Connections: s.Connections, Packets: s.Packets, NotInspected: s.Omissions(), Problem: s.Problem,
 			})
 		}),
 		r.writeFile("junit", func(w io.Writer) error {
-			return r.suite.Write(w, junit.Run{Sources: v.Files, Off: off, NotInspected: v.omissions(), Problem: v.Problem})
+			return r.suite.Write(w, junit.Run{Sources: s.Files, Off: off, NotInspected: s.Omissions(), Problem: s.Problem})
 		}),
 	)
 }

@@ -49,6 +49,7 @@ func contentOf(t *testing.T, path string) string {
 func TestAnalyzeExitStatus(t *testing.T) {
 	whole := captureOf(t, analyzedConnect)
 	clean, faulty := testbed.WriteFile(t, "clean.pcapng", whole), faultyCapture(t)
+	settings := testbed.WriteFile(t, "w.yaml", "mode: enforce")
 	for _, c := range []struct {
 		args   []string
 		status int
@@ -70,6 +71,7 @@ func TestAnalyzeExitStatus(t *testing.T) {
 		{[]string{clean, "--interface", "eth0"}, 2, "not both"},
 		{[]string{"--interface", "no-such-one"}, 2, `capturing on "no-such-one"`},
 		{[]string{"--summary", clean, faulty}, 2, "would overwrite the capture"},
+		{[]string{clean, "--config", settings, "--junit", settings}, 2, "--config and --junit name the same file"},
 		{nil, 2, "no capture was given"},
 	} {
 		status, stdout, stderr := invoke(t, append([]string{"analyze"}, c.args...)...)
@@ -77,6 +79,7 @@ func TestAnalyzeExitStatus(t *testing.T) {
 		assert.Contains(t, stdout+stderr, c.says)
 	}
 	assert.Equal(t, whole, contentOf(t, clean))
+	assert.Equal(t, "mode: enforce", contentOf(t, settings))
 }
 
 func TestAnalyzeWritesItsResultsAndKeepsStandardOutputForFindings(t *testing.T) {

@@ -17,6 +17,7 @@ const (
 	maxRecord = 16 << 20
 	// maxZstdWindow is what "zstd --long" and the highest levels use.
 	maxZstdWindow = 128 << 20
+	magicSize     = 4
 	maxWrappings  = 2
 	readSize      = 256 << 10
 )
@@ -63,7 +64,7 @@ func NewReader(from io.Reader, notes Annotations) (*Reader, error) {
 	r := &Reader{}
 	for depth := 0; ; depth++ {
 		in := &input{Reader: bufio.NewReaderSize(from, readSize)}
-		magic, err := in.Peek(4)
+		magic, err := in.Peek(magicSize)
 		switch {
 		case len(magic) == 0 && errors.Is(err, io.EOF):
 			err = ErrEmpty
@@ -89,14 +90,29 @@ func NewReader(from io.Reader, notes Annotations) (*Reader, error) {
 	}
 }
 
+// Recognize reports whether the input starts as a capture does, or as a compressed one may.
+func Recognize(from io.Reader) bool {
+	magic := make([]byte, magicSize)
+	_, err := io.ReadFull(from, magic)
+	return err == nil && (string(magic) == sectionMagic || isClassic(magic) || isGzip(magic) || isBzip2(magic) || isZstd(magic))
+}
+
+func isGzip(magic []byte) bool { return bytes.HasPrefix(magic, []byte("\x1f\x8b")) }
+
+func isBzip2(magic []byte) bool { return bytes.HasPrefix(magic, []byte("BZh")) }
+
+func isZstd(magic []byte) bool {
+	skippable := magic[0]&0xf0 == 0x50 && string(magic[1:]) == "\x2a\x4d\x18"
+	return skippable || string(magic) == "\x28\xb5\x2f\xfd"
+}
+
 func (r *Reader) unwrap(in io.Reader, magic []byte) (io.Reader, error) {
-	skippableZstd := magic[0]&0xf0 == 0x50 && string(magic[1:]) == "\x2a\x4d\x18"
 	switch {
-	case bytes.HasPrefix(magic, []byte("\x1f\x8b")):
+	case isGzip(magic):
 		return gzip.NewReader(in)
-	case bytes.HasPrefix(magic, []byte("BZh")):
+	case isBzip2(magic):
 		return bzip2.NewReader(in), nil
-	case string(magic) == "\x28\xb5\x2f\xfd" || skippableZstd:
+	case isZstd(magic):
 		decoder, err := zstd.NewReader(in, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
 		if err != nil {
 			return nil, err

@@ -11,6 +11,8 @@ import (
 	"io/fs"
 	"strings"
 	"time"
+
+	"github.com/mqttwarden/mqttwarden/internal/terminal"
 )
 
 //go:embed assets/*.html assets/*.css assets/*.js
@@ -34,7 +36,7 @@ type page struct {
 // writePage writes the template's head, the batches and then the template's foot.
 func writePage(w io.Writer, run Run, t *tally, batches io.Reader) error {
 	layout, err := template.New("").
-		Funcs(template.FuncMap{"count": grouped[int], "count64": grouped[uint64], "text": wireText}).
+		Funcs(template.FuncMap{"count": terminal.Number[int], "count64": terminal.Number[uint64], "text": wireText}).
 		ParseFS(assets, "assets/page.html")
 	if err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/terminal"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -109,7 +110,7 @@ func note(p *rules.Summary, contents letters) string {
 		parts = append(parts, wireText(p.Topic))
 	}
 	if p.Type == decode.Publish && !p.Unreadable {
-		parts = append(parts, plural(max(p.PayloadSize, 0), "byte"))
+		parts = append(parts, terminal.Count(max(p.PayloadSize, 0), "byte"))
 	}
 	if p.Content != 0 && contents != nil {
 		parts = append(parts, "content "+contents.of(p.Content))

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mqttwarden/mqttwarden/internal/terminal"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -77,11 +78,11 @@ func (t *tally) verdict(run Run) verdict {
 	suspected := t.Total - t.Certain
 	switch {
 	case t.Certain > 0 && suspected > 0:
-		return verdict{"bad", fmt.Sprintf("%s proven, %s suspected", plural(t.Certain, "fault"), grouped(suspected)), t.blame(run.Mode)}
+		return verdict{"bad", fmt.Sprintf("%s proven, %s suspected", terminal.Count(t.Certain, "fault"), terminal.Number(suspected)), t.blame(run.Mode)}
 	case t.Certain > 0:
-		return verdict{"bad", plural(t.Certain, "fault") + " proven", t.blame(run.Mode)}
+		return verdict{"bad", terminal.Count(t.Certain, "fault") + " proven", t.blame(run.Mode)}
 	case suspected > 0:
-		return verdict{"doubt", plural(suspected, "fault") + " suspected", t.blame(run.Mode) + " Legal traffic can look the same."}
+		return verdict{"doubt", terminal.Count(suspected, "fault") + " suspected", t.blame(run.Mode) + " Legal traffic can look the same."}
 	case run.Problem != "" || run.Packets == 0:
 		return verdict{"doubt", "No verdict", "The analysis did not get far enough to clear this traffic."}
 	case len(run.NotInspected) > 0:
@@ -95,16 +96,16 @@ func (t *tally) verdict(run Run) verdict {
 func (t *tally) blame(mode rules.Mode) string {
 	var senders []string
 	if len(t.devices) == maxDevices {
-		senders = append(senders, "at least "+plural(maxDevices, "device"))
+		senders = append(senders, "at least "+terminal.Count(maxDevices, "device"))
 	} else if len(t.devices) > 0 {
-		senders = append(senders, plural(len(t.devices), "device"))
+		senders = append(senders, terminal.Count(len(t.devices), "device"))
 	}
 	if t.ByBroker > 0 {
 		senders = append(senders, "the broker")
 	}
-	text := fmt.Sprintf("Sent by %s, against %s.", strings.Join(senders, " and "), plural(len(t.rules), "rule"))
+	text := fmt.Sprintf("Sent by %s, against %s.", strings.Join(senders, " and "), terminal.Count(len(t.rules), "rule"))
 	if t.Kills > 0 {
-		text += fmt.Sprintf(" In %s mode, %s would cut the connection.", max(mode, rules.Enforce), plural(t.Kills, "finding"))
+		text += fmt.Sprintf(" In %s mode, %s would cut the connection.", max(mode, rules.Enforce), terminal.Count(t.Kills, "finding"))
 	}
 	return text
 }

@@ -1,7 +1,6 @@
 package report
 
 import (
-	"fmt"
 	"net/netip"
 	"time"
 
@@ -19,21 +18,6 @@ func wireText(text string) string {
 		}
 	}
 	return terminal.Safe(text)
-}
-
-// grouped writes a count with commas between its thousands.
-func grouped[T int | uint64](n T) string {
-	if n < 1000 {
-		return fmt.Sprint(n)
-	}
-	return fmt.Sprintf("%s,%03d", grouped(n/1000), n%1000)
-}
-
-func plural(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return grouped(n) + " " + noun
 }
 
 func address(addr netip.AddrPort) string {
