@@ -21,7 +21,7 @@ import (
 
 // trickyPayload returns a unique payload, most often one that holds what looks like packets.
 func trickyPayload(random *rand.Rand, n int) []byte {
-	payload := fmt.Appendf(nil, "%c%d", random.IntN(2)*'{', n)
+	payload, inner := fmt.Appendf(nil, "%c%d", random.IntN(2)*'{', n), append(connect("inner"), "\xe0\x00\xff"...)
 	for range []int{0, 3, 600}[random.IntN(3)] {
 		switch n % 4 {
 		case 0:
@@ -29,7 +29,7 @@ func trickyPayload(random *rand.Rand, n int) []byte {
 		case 1:
 			payload = be.AppendUint32(payload, math.Float32bits(2.032+random.Float32()/100))
 		case 2:
-			payload = append(append(payload, connect("inner")...), "\xe0\x00\xff"...)
+			payload = append(payload, inner...)
 		default:
 			payload = append(payload, "\xc0\x00\xe0\x00"...)
 		}

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/cryptotest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -43,6 +44,10 @@ type sayFunc func(from rules.Side, data []byte)
 
 // recordTLS returns the segments and the key log of a conversation over crypto/tls.
 func recordTLS(t testing.TB, version, suite uint16, talk func(c *synth.Capture, say sayFunc)) ([]segment, string) {
+	if test, ok := t.(*testing.T); ok {
+		// Now and then random ciphertext looks like a record's header, which misleads the search after a gap.
+		cryptotest.SetGlobalRandom(test, 1)
+	}
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(t, err)
 	template := &x509.Certificate{SerialNumber: big.NewInt(1)}

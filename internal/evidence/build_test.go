@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -27,11 +30,14 @@ func play(script *transcript.Script) (covered []rules.Finding) {
 	return covered
 }
 
-func findingsOf(t *testing.T, source string) []rules.Finding {
+func findingsOf(t *testing.T, source string) (findings []rules.Finding) {
 	t.Helper()
 	scripts, err := transcript.Parse("test", source)
 	require.NoError(t, err)
-	return play(scripts[0])
+	for _, script := range scripts {
+		findings = append(findings, play(script)...)
+	}
+	return findings
 }
 
 // requireProof builds a finding's file, and returns it with all that a default analysis finds there.
@@ -54,16 +60,21 @@ func requireProof(t *testing.T, f *rules.Finding, source string) ([]byte, []rule
 func TestTheTranscriptsGiveTheirFindingAndNoOther(t *testing.T) {
 	t.Parallel()
 	proved := 0
+	// Parsing a loop of hundreds of rounds is slow, and its start leaves the trail anyway.
+	longLoop := regexp.MustCompile(`(?m)^for 1 \d{3}`)
 	for _, folder := range []string{"core", "lost-acks", "gaps"} {
-		scripts, err := transcript.Load("../../rules/testdata/" + folder)
+		paths, err := filepath.Glob("../../rules/testdata/" + folder + "/*.mqtt")
 		require.NoError(t, err)
-		for _, script := range scripts {
-			if len(script.Steps) < 500 {
-				for _, f := range play(script) {
-					_, found := requireProof(t, &f, script.Name)
-					assert.Len(t, found, 1, script.Name)
-					proved++
-				}
+		for _, path := range paths {
+			source, err := os.ReadFile(path)
+			require.NoError(t, err)
+			if longLoop.Match(source) {
+				continue
+			}
+			for _, f := range findingsOf(t, string(source)) {
+				_, found := requireProof(t, &f, path)
+				assert.Len(t, found, 1, path)
+				proved++
 			}
 		}
 	}
