@@ -129,6 +129,8 @@ type reading struct {
 	open        []*file
 	done, total int64
 	errs        []error
+	// crowded says that a file has had to wait for room among the open ones.
+	crowded bool
 }
 
 func (a *Analyzer) readAll(ctx context.Context, files []*file) error {
@@ -206,7 +208,12 @@ func (r *reading) due(f *file) bool {
 	if len(r.open) == 0 {
 		return true
 	}
-	return f.first < r.earliest().frame.Time && f.first != r.open[len(r.open)-1].first && len(r.open) < maxMerged
+	overlaps := f.first < r.earliest().frame.Time && f.first != r.open[len(r.open)-1].first
+	if overlaps && len(r.open) == maxMerged && !r.crowded {
+		r.crowded = true
+		r.warn(fmt.Sprintf("more than %d files overlap in time, so some are read late: join them with mergecap", maxMerged))
+	}
+	return overlaps && len(r.open) < maxMerged
 }
 
 func (r *reading) earliest() *file {

@@ -72,6 +72,23 @@ func TestAFileForEachDirectionIsMerged(t *testing.T) {
 	assert.Empty(t, o.NotInspected)
 }
 
+func TestTooManyOverlappingFilesAreReadInTurnWithAWarning(t *testing.T) {
+	files := map[string][]byte{}
+	for n := range maxMerged + 2 {
+		files[fmt.Sprint(n)] = form{}.encode(record(t, func(c *synth.Capture) {
+			c.Wait(time.Duration(n) * time.Millisecond)
+			conn := c.Join(withPort(deviceAddr, 40000+n), brokerAddr)
+			conn.Push(client, connect(fmt.Sprint(n)))
+			c.Wait(time.Second)
+			conn.Push(broker, connack)
+		}))
+	}
+	o := analyzePaths(t, writeFiles(t, files))
+	assert.EqualValues(t, 2*len(files), o.Packets)
+	require.Len(t, o.warnings, 1)
+	assert.Contains(t, o.warnings[0], "more than 64 files overlap")
+}
+
 func TestCapturesThatStartAtTheSameInstantAreJudgedApart(t *testing.T) {
 	file := form{}.encode(record(t, faultyTalk))
 	o := analyzePaths(t, writeFiles(t, map[string][]byte{"a": file, "b": file}))

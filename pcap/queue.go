@@ -1,0 +1,125 @@
+package pcap
+
+import (
+	"bytes"
+	"slices"
+)
+
+// These bound what one layer of one flow holds while it is undecided.
+const (
+	maxQueuedEvents = 2048
+	maxQueuedBytes  = 256 << 10
+)
+
+// queue holds the events of both directions in order, until a layer can decide about them.
+type queue struct {
+	events []event
+	size   int
+	// borrowed says that the last event's data is still the caller's.
+	borrowed bool
+}
+
+// push adds an event. Call keep before returning to its sender.
+func (q *queue) push(a *Analyzer, e event) {
+	q.events, q.borrowed = append(q.events, e), true
+	q.account(a, len(e.data)+pieceOverhead)
+}
+
+func (q *queue) keep() {
+	if last := len(q.events) - 1; last >= 0 && q.borrowed {
+		q.events[last].data = bytes.Clone(q.events[last].data)
+	}
+	q.borrowed = false
+}
+
+func (q *queue) pop(a *Analyzer) event {
+	e := q.events[0]
+	q.events[0] = event{}
+	if len(q.events) == 1 {
+		q.events = q.events[:0]
+	} else {
+		q.events = q.events[1:]
+	}
+	q.account(a, -len(e.data)-pieceOverhead)
+	return e
+}
+
+func (q *queue) account(a *Analyzer, size int) {
+	q.size += size
+	a.held += size
+}
+
+func (q *queue) full(a *Analyzer) bool {
+	return len(q.events) >= maxQueuedEvents || q.size >= maxQueuedBytes || a.overBudget()
+}
+
+// consume removes the first n bytes of a direction.
+func (q *queue) consume(a *Analyzer, from direction, n int) {
+	q.keep()
+	kept := q.events[:0]
+	for _, e := range q.events {
+		if e.kind == dataEvent && e.from == from && n > 0 {
+			taken := min(n, len(e.data))
+			q.account(a, -taken)
+			if e.data, n = e.data[taken:], n-taken; len(e.data) == 0 {
+				q.account(a, -pieceOverhead)
+				continue
+			}
+		}
+		kept = append(kept, e)
+	}
+	q.events = kept
+}
+
+// replay empties the queue into the next layer, which may be nil, and returns what that became.
+func (q *queue) replay(a *Analyzer, next stream) stream {
+	for len(q.events) > 0 {
+		if e := q.pop(a); next != nil {
+			next = next.handle(e)
+		}
+	}
+	return next
+}
+
+// run is the bytes that a direction has sent without a break.
+type run struct {
+	data []byte
+	// ends lists where each event's data ends.
+	ends []int
+	// broken says that a gap follows, and ended that the stream does not go on.
+	broken, ended bool
+	// cut says that the last end is none that the sender chose.
+	cut bool
+	// final says that no more bytes can be waited for.
+	final bool
+}
+
+// bytewise reports whether each byte has a segment of its own, so that their edges say nothing.
+func (r *run) bytewise() bool { return len(r.data) == len(r.ends) }
+
+// endsSegment reports whether the sender ended a segment at an offset.
+func (r *run) endsSegment(offset int) bool {
+	_, found := slices.BinarySearch(r.ends, offset)
+	return found && (offset < len(r.data) || !r.cut)
+}
+
+// runOf joins the first data events of a direction.
+func runOf(events []event, from direction, final bool) run {
+	r := run{final: final}
+	for i := range events {
+		switch e := &events[i]; {
+		case e.from != from:
+		case e.kind == gapEvent, e.kind == endEvent:
+			r.broken, r.ended, r.final = e.kind == gapEvent, e.kind == endEvent, true
+			return r
+		case e.kind == dataEvent:
+			if r.data == nil {
+				r.data = slices.Clip(e.data)
+			} else {
+				r.data = append(r.data, e.data...)
+			}
+			r.ends, r.cut = append(r.ends, len(r.data)), e.cut
+		}
+	}
+	return r
+}

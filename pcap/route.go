@@ -1,0 +1,65 @@
+package pcap
+
+import (
+	"net/netip"
+
+	"github.com/mqttwarden/mqttwarden/internal/dissect"
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+const (
+	portMQTT    = 1883
+	portMQTTTLS = 8883
+	maxBrokers  = 65_536
+)
+
+// carriers is the set of layers between TCP and MQTT.
+type carriers uint8
+
+const (
+	overTLS carriers = 1 << iota
+	overWebSocket
+)
+
+// service is a broker's endpoint and the way that MQTT reaches it. The same port may serve web pages.
+type service struct {
+	dissect.Endpoint
+	carriers carriers
+}
+
+// route is what the layers so far have learnt about a flow.
+type route struct {
+	flow *flow
+	// client is the direction in which the client sends, if hasRoles.
+	client   direction
+	hasRoles bool
+	// fromStart says that the layer's first bytes are the first that were sent.
+	fromStart bool
+	carriers  carriers
+	// announced says that a WebSocket handshake named MQTT.
+	announced bool
+	// relayed and subject come from a PROXY header.
+	relayed netip.AddrPort
+	subject string
+}
+
+// serves reports whether the receiver of a direction is taken for a broker before a byte is read.
+func (r *route) serves(from direction) bool {
+	to := r.flow.path(from).Dst
+	if _, known := r.flow.a.brokers[service{to, r.carriers}]; known {
+		return true
+	}
+	return r.carriers&overWebSocket == 0 && to.Port == portMQTT || r.carriers == overTLS && to.Port == portMQTTTLS
+}
+
+// expectsMQTT reports whether the flow should be MQTT, whatever it turns out to hold.
+func (r *route) expectsMQTT() bool {
+	return r.announced || r.serves(r.client) || !r.hasRoles && r.serves(r.client^1)
+}
+
+func (r *route) side(from direction) rules.Side {
+	if from == r.client {
+		return rules.Client
+	}
+	return rules.Broker
+}
