@@ -55,8 +55,7 @@ func (r *relay) ended(from rules.Side, err error) {
 		return
 	}
 	if r.inspector == nil {
-		r.listener.probes.Add(1)
-		r.close()
+		r.endedUnopened(err)
 		return
 	}
 	r.flows[from].eof = true
@@ -70,6 +69,16 @@ func (r *relay) ended(from rules.Side, err error) {
 		r.breakTowards(from)
 	}
 	r.advance(at.Time)
+}
+
+// endedUnopened closes a connection whose client has sent no MQTT.
+func (r *relay) endedUnopened(err error) {
+	if errors.Is(err, errFraming) {
+		r.refuse(brokenFraming, err)
+		return
+	}
+	r.listener.probes.Add(1)
+	r.close()
 }
 
 // checkPaused starts the deadline for a sender that has left while it was not being read. Otherwise a

@@ -52,12 +52,14 @@ func (r *relay) warnOfMismatch(first []byte, wanted, port string) bool {
 // warnOfStranger names the cause behind the finding that the engine is about to make.
 func (r *relay) warnOfStranger(first []byte) { r.warnOfMismatch(first, speaksMQTT, "plain MQTT") }
 
+const brokenFraming = "closed a connection whose WebSocket framing is broken"
+
 // explainEnd logs the ends that point to a wrong setting, and not to a link that failed.
 func (r *relay) explainEnd(from rules.Side, err error) {
 	switch {
 	case r.closing != nil && (r.killed || r.flows[from.Peer()].eof):
 	case errors.Is(err, errFraming):
-		r.warn("closed a connection whose WebSocket framing is broken", func(e logEvent) { e.Stringer("sender", from).Err(err) })
+		r.warn(brokenFraming, func(e logEvent) { e.Stringer("sender", from).Err(err) })
 	case from == rules.Broker && r.bytes[rules.Broker].Load() == 0:
 		r.warn("the broker closed a connection without an answer", func(e logEvent) {
 			if !errors.Is(err, io.EOF) {

@@ -151,3 +151,15 @@ func TestBrokenFramingEndsTheConnection(t *testing.T) {
 	broker.finish()
 	device.expectCut()
 }
+
+func TestUnframedConnectIsNoProbe(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, wsPath, rules.Monitor).start()
+	device := r.dial()
+	_, err := device.tcp.Write(cleanConnect)
+	require.NoError(t, err)
+	device.expectCut()
+	assert.Contains(t, r.logged(), "reserved bit")
+	assert.EqualValues(t, 1, r.stats().HandshakeFailures)
+	assert.Zero(t, r.stats().Probes)
+}
