@@ -27,7 +27,8 @@ type entrance struct {
 	addr   string
 	tls    *tls.Config
 	// from is the devices' own address.
-	from string
+	from    string
+	watcher *testbed.Client
 }
 
 func (e entrance) dial() *peer {
@@ -63,85 +64,126 @@ func (e entrance) checkDelivers() {
 	}
 }
 
+// checkMosquittoPub has the C client publish in every version. It speaks no WebSocket.
+func (e entrance) checkMosquittoPub(flags ...string) {
+	for _, version := range []string{"31", "311", "5"} {
+		common := []string{"-h", "127.0.0.1", "-p", testbed.Port(e.addr), "-V", version, "-q", "2", "-t", "seen/" + version, "-m", "b"}
+		testbed.Run(e.t, "mosquitto_pub", append(common, flags...)...)
+		e.expectSeen(version)
+	}
+}
+
+// watch subscribes, at the broker itself, to all that expectSeen expects.
+func watch(t *testing.T, mosquitto *testbed.Mosquitto) *testbed.Client {
+	watcher := testbed.Dial(t, mosquitto.Addr)
+	watcher.Connect(connectAs("watcher"))
+	watcher.Send(encode.Packet{Type: decode.Subscribe, ID: 1, Filters: []encode.Filter{{Filter: "seen/#"}}}.Bytes())
+	watcher.Expect(decode.Suback)
+	return watcher
+}
+
+func (e entrance) expectSeen(name string) {
+	e.t.Helper()
+	assert.Equal(e.t, "seen/"+name, string(e.watcher.Expect(decode.Publish).Topic))
+}
+
+func connectWithWill(id string) []byte {
+	will := &encode.Will{Topic: "seen/" + id}
+	return encode.Packet{Type: decode.Connect, Version: decode.V5, Connect: encode.Connect{ClientID: id, Clean: true, Will: will}}.Bytes()
+}
+
+func (e entrance) connect(id string) *testbed.Client {
+	device := e.dial()
+	client := testbed.NewClient(e.t, carried{device.tcp, device})
+	client.Connect(connectWithWill(id))
+	return client
+}
+
+// carried is the MQTT stream of a peer as a net.Conn.
+type carried struct {
+	net.Conn
+	stream io.ReadWriter
+}
+
+func (c carried) Read(p []byte) (int, error)  { return c.stream.Read(p) }
+func (c carried) Write(p []byte) (int, error) { return c.stream.Write(p) }
+
 // checkLeavesNoWill has a device close right behind its DISCONNECT, and another without one.
 func (e entrance) checkLeavesNoWill(mosquitto *testbed.Mosquitto) {
-	watcher := testbed.Dial(e.t, mosquitto.Addr)
-	watcher.Connect(connectAs("watcher"))
-	watcher.Send(encode.Packet{Type: decode.Subscribe, ID: 1, Filters: []encode.Filter{{Filter: "will/#"}}}.Bytes())
-	watcher.Expect(decode.Suback)
 	for _, id := range []string{"orderly", "abrupt"} {
-		device := e.dial()
-		device.send(encode.Packet{Type: decode.Connect, Connect: encode.Connect{ClientID: id, Clean: true, Will: &encode.Will{Topic: "will/" + id}}}.Bytes())
-		device.expect(connack)
+		device := e.connect(id)
 		if id == "orderly" {
-			device.send(bulk(0, 10_000), disconnect)
+			device.Send(bulk(decode.V5, 10_000), disconnect)
 		}
-		require.NoError(e.t, device.tcp.Close())
+		device.Close()
 		mosquitto.AwaitLog("Client " + id + " ")
 	}
-	assert.Equal(e.t, "will/abrupt", string(watcher.Expect(decode.Publish).Topic))
+	e.expectSeen("abrupt")
 }
 
 // checkKills commits both headline faults, and returns their findings.
-func (e entrance) checkKills() (findings []testbed.Finding) {
-	for rule, packets := range map[string][][]byte{
-		"second-connect": {connectAs("second-connect")},
-		"resend-new-id":  {reading(7, false), reading(8, true)},
-	} {
-		device := e.dial()
-		device.send(connectAs(rule))
-		device.expect(connack)
-		device.send(packets...)
-		_, err := io.Copy(io.Discard, device)
-		require.NoError(e.t, err)
-		finding := e.warden.AwaitFinding(rule, rule)
-		assert.Equal(e.t, "kill", finding.Action)
-		assert.Equal(e.t, device.tcp.LocalAddr().String(), finding.ClientAddr)
-		findings = append(findings, finding)
-	}
-	return findings
+func (e entrance) checkKills() []testbed.Finding {
+	// Mosquitto sends no Will for a second CONNECT that reaches it.
+	twice := e.checkKill(e.connect("second-connect"), "second-connect", connectWithWill("second-connect"))
+
+	device := e.connect("resend-new-id")
+	message := encode.Packet{Type: decode.Publish, Version: decode.V5, QoS: 1, ID: 7, Topic: "seen/valve"}
+	device.Send(message.Bytes())
+	device.Expect(decode.Puback)
+	e.expectSeen("valve")
+	message.ID, message.Dup = 8, true
+	return []testbed.Finding{twice, e.checkKill(device, "resend-new-id", message.Bytes())}
+}
+
+// checkKill is for a device named after the rule. Its Will is all that subscribers may see.
+func (e entrance) checkKill(device *testbed.Client, rule string, offender []byte) testbed.Finding {
+	device.Send(offender)
+	last := device.ExpectClose()
+	require.Len(e.t, last, 1)
+	requireFarewell(e.t, last[0].Raw)
+	e.expectSeen(rule)
+	finding := e.warden.AwaitFinding(rule, rule)
+	assert.Equal(e.t, []string{"certain", "kill", device.Conn.LocalAddr().String()}, []string{finding.Confidence, finding.Action, finding.ClientAddr})
+	return finding
 }
 
 func TestCarriersWithMosquitto(t *testing.T) {
-	t.Parallel()
-	for _, name := range []string{"mqtts", "mutual mqtts", "ws", "wss"} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			scheme, mutual := strings.CutPrefix(name, "mutual ")
-			ca, upstream := testbed.NewCA(t), testbed.FreeAddr(t)
-			server, own := ca.Server(t), ca.Client(t, "proxy")
-			e := entrance{t: t, scheme: scheme, tls: ca.ClientConfig(ca.Client(t, "meter-7")), from: "127.0.0.1"}
-			broker := "socket_domain ipv4\nlistener " + testbed.Port(upstream) + " 127.0.0.1\nsocket_domain ipv4\n"
-			var args []string
-			if schemes[scheme].websocket {
-				broker += "protocol websockets\n"
-			}
-			if schemes[scheme].secure {
-				broker += fmt.Sprintf("cafile %s\ncertfile %s\nkeyfile %s\n", ca.CertFile, server.CertFile, server.KeyFile)
-				args = []string{"--tls-cert", server.CertFile, "--tls-key", server.KeyFile, "--upstream-ca", ca.CertFile}
-			}
-			if mutual {
-				broker += "require_certificate true\n"
-				args = append(args, "--tls-client-ca", ca.CertFile, "--upstream-cert", own.CertFile, "--upstream-key", own.KeyFile)
-			}
-			mosquitto := testbed.StartMosquitto(t, testbed.MosquittoOptions{Config: broker})
-			e.warden = testbed.StartProxy(t, testbed.ProxyOptions{
-				Listen: scheme + "://" + testbed.FreeAddr(t), Upstream: scheme + "://" + upstream, Mode: "enforce", Args: args,
-			})
-			e.addr = e.warden.Addr
-			e.checkDelivers()
-			e.checkLeavesNoWill(mosquitto)
-			if scheme == "mqtts" {
-				device := ca.Client(t, "meter-8")
-				testbed.Run(t, "mosquitto_pub", "-h", "127.0.0.1", "-p", testbed.Port(e.addr), "-q", "2", "-t", "a", "-m", "b",
-					"--cafile", ca.CertFile, "--cert", device.CertFile, "--key", device.KeyFile, "--tls-alpn", "mqtt")
-			}
-			for _, finding := range e.checkKills() {
-				assert.Equal(t, mutual, strings.Contains(finding.Line, "CN=meter-7"))
-			}
-			assert.Len(t, e.warden.Finish(), 2)
+	paths := []path{tlsPath, tlsToPlain, wsPath, {listen: "wss", upstream: "wss"}, {listen: "wss", upstream: "mqtt"}}
+	onPaths(t, paths, func(t *testing.T, p path) {
+		ca, upstream, mutual := testbed.NewCA(t), testbed.FreeAddr(t), p == tlsPath
+		server, own, device := ca.Server(t), ca.Client(t, "proxy"), ca.Client(t, "meter-7")
+		broker := "socket_domain ipv4\nlistener " + testbed.Port(upstream) + " 127.0.0.1\nsocket_domain ipv4\n"
+		var args []string
+		if schemes[p.listen].secure {
+			args = append(args, "--tls-cert", server.CertFile, "--tls-key", server.KeyFile)
+		}
+		if schemes[p.upstream].websocket {
+			broker += "protocol websockets\n"
+		}
+		if schemes[p.upstream].secure {
+			broker += fmt.Sprintf("cafile %s\ncertfile %s\nkeyfile %s\n", ca.CertFile, server.CertFile, server.KeyFile)
+			args = append(args, "--upstream-ca", ca.CertFile)
+		}
+		if mutual {
+			broker += "require_certificate true\n"
+			args = append(args, "--tls-client-ca", ca.CertFile, "--upstream-cert", own.CertFile, "--upstream-key", own.KeyFile)
+		}
+		mosquitto := testbed.StartMosquitto(t, testbed.MosquittoOptions{Config: broker})
+		e := entrance{t: t, scheme: p.listen, tls: ca.ClientConfig(device), from: "127.0.0.1", watcher: watch(t, mosquitto)}
+		e.warden = testbed.StartProxy(t, testbed.ProxyOptions{
+			Listen: p.listen + "://" + testbed.FreeAddr(t), Upstream: p.upstream + "://" + upstream, Mode: "enforce", Args: args,
 		})
-	}
+		e.addr = e.warden.Addr
+		e.checkDelivers()
+		e.checkLeavesNoWill(mosquitto)
+		if p.listen == "mqtts" {
+			e.checkMosquittoPub("--cafile", ca.CertFile, "--cert", device.CertFile, "--key", device.KeyFile, "--tls-alpn", "mqtt")
+		}
+		for _, finding := range e.checkKills() {
+			assert.Equal(t, mutual, strings.Contains(finding.Line, "CN=meter-7"))
+		}
+		assert.Len(t, e.warden.Finish(), 2)
+	})
 }
 
 func TestBetweenTwoHAProxies(t *testing.T) {
@@ -158,6 +200,7 @@ func TestBetweenTwoHAProxies(t *testing.T) {
 				args = append(args, "--tls-cert", server.CertFile, "--tls-key", server.KeyFile, "--tls-client-ca", ca.CertFile)
 			}
 			mosquitto := testbed.StartMosquitto(t, testbed.MosquittoOptions{})
+			e.watcher = watch(t, mosquitto)
 			e.warden = testbed.StartProxy(t, testbed.ProxyOptions{
 				Listen: c.scheme + "://" + testbed.FreeAddr(t), Upstream: behind, Mode: "enforce", Args: args,
 			})
@@ -181,6 +224,9 @@ listen behind
 			haproxy.AwaitPort(testbed.Local, e.addr)
 			haproxy.AwaitPort(testbed.Local, behind)
 			e.checkDelivers()
+			if c.scheme == "mqtt" {
+				e.checkMosquittoPub()
+			}
 			for _, finding := range e.checkKills() {
 				haproxy.AwaitLog("device " + finding.ClientAddr + ";")
 			}

@@ -84,37 +84,33 @@ func TestProbeIsOnlyCounted(t *testing.T) {
 	})
 }
 
-func TestHalfCloseLetsTheOtherDirectionDrain(t *testing.T) {
+// fromEitherEnd has first the device and then the broker begin the end of a connection.
+func fromEitherEnd(t *testing.T, begin func(first, second *peer)) {
 	onPaths(t, allPaths, func(t *testing.T, p path) {
 		r := newRig(t, p, rules.Enforce).start()
-		for _, deviceFirst := range []bool{true, false} {
-			first, second := r.session()
-			if !deviceFirst {
-				first, second = second, first
-			}
-			first.finish()
-			second.expectEOF()
-			pass(second, first, bulk(0, 20_000))
-			second.finish()
-			first.expectEOF()
-			r.awaitOpen(0)
-		}
+		begin(r.session())
+		r.awaitOpen(0)
+		device, broker := r.session()
+		begin(broker, device)
+		r.awaitOpen(0)
+	})
+}
+
+func TestHalfCloseLetsTheOtherDirectionDrain(t *testing.T) {
+	fromEitherEnd(t, func(first, second *peer) {
+		first.finish()
+		second.expectEOF()
+		pass(second, first, bulk(0, 20_000))
+		second.finish()
+		first.expectEOF()
 	})
 }
 
 func TestResetEndsTheOtherSide(t *testing.T) {
-	onPaths(t, allPaths, func(t *testing.T, p path) {
-		r := newRig(t, p, rules.Enforce).start()
-		for _, deviceFirst := range []bool{true, false} {
-			first, second := r.session()
-			if !deviceFirst {
-				first, second = second, first
-			}
-			first.reset()
-			second.expectEOF()
-			second.finish()
-			r.awaitOpen(0)
-		}
+	fromEitherEnd(t, func(first, second *peer) {
+		first.reset()
+		second.expectEOF()
+		second.finish()
 	})
 }
 

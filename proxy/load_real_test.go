@@ -9,7 +9,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"strings"
 	"testing"
 	"time"
 
@@ -50,33 +49,6 @@ func (p *program) session(id string) (device, broker *peer) {
 	return device, broker
 }
 
-func (p *program) read(file string) string {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", p.PID(), file))
-	require.NoError(p.t, err)
-	return string(text)
-}
-
-func (p *program) peakMiB() (mib int) {
-	_, rest, _ := strings.Cut(p.read("status"), "VmHWM:")
-	_, err := fmt.Sscan(rest, &mib)
-	require.NoError(p.t, err)
-	return mib >> 10
-}
-
-func (p *program) cpuTicks() int {
-	var user, system int
-	fields := strings.Fields(p.read("stat"))
-	_, err := fmt.Sscan(fields[13]+" "+fields[14], &user, &system)
-	require.NoError(p.t, err)
-	return user + system
-}
-
-func (p *program) descriptors() int {
-	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", p.PID()))
-	require.NoError(p.t, err)
-	return len(entries)
-}
-
 // declare starts a QoS 1 PUBLISH with this much payload.
 func declare(payload int) []byte {
 	header := append(encode.AppendString(nil, "big"), 0, 1)
@@ -99,7 +71,7 @@ func TestMemoryFollowsNeitherLengthsNorPayloads(t *testing.T) {
 		const mostDeclared = 268_435_455 - 7
 		warden := startProgram(t, p)
 		device, broker := warden.session("huge")
-		idle := warden.descriptors() - 2
+		idle := warden.Descriptors() - 2
 		peers := []*peer{device, broker}
 
 		for i := range 1000 {
@@ -126,12 +98,13 @@ func TestMemoryFollowsNeitherLengthsNorPayloads(t *testing.T) {
 		assert.Greater(t, n, int64(200<<20))
 		assert.Equal(t, sent.Sum(nil), received.Sum(nil))
 
-		t.Logf("peak resident memory: %d MiB", warden.peakMiB())
-		assert.Less(t, warden.peakMiB(), 100)
+		_, peak := warden.Resident()
+		t.Logf("peak resident memory: %d MiB", peak>>20)
+		assert.Less(t, peak, 100<<20)
 		for _, end := range peers {
 			require.NoError(t, end.tcp.Close())
 		}
-		testbed.Await(t, "the descriptors to be closed", func() bool { return warden.descriptors() <= idle })
+		testbed.Await(t, "the descriptors to be closed", func() bool { return warden.Descriptors() <= idle })
 		assert.Empty(t, warden.Finish())
 	})
 }
@@ -143,7 +116,7 @@ func TestRunningOutOfDescriptorsNeitherSpinsNorEnds(t *testing.T) {
 		var normal unix.Rlimit
 		require.NoError(t, unix.Prlimit(warden.PID(), unix.RLIMIT_NOFILE, nil, &normal))
 		undialled := warden.dial()
-		before := warden.descriptors()
+		before := warden.Descriptors()
 		require.NoError(t, unix.Prlimit(warden.PID(), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: uint64(before + 4), Max: normal.Max}, nil))
 		for range 20 {
 			warden.dial()
@@ -152,9 +125,9 @@ func TestRunningOutOfDescriptorsNeitherSpinsNorEnds(t *testing.T) {
 		undialled.send(connectAs("undialled"))
 		undialled.expectCut()
 
-		ticks := warden.cpuTicks()
+		used := warden.CPU()
 		time.Sleep(time.Second)
-		assert.Less(t, warden.cpuTicks()-ticks, 10, "hundredths of a second spent in one second")
+		assert.Less(t, warden.CPU()-used, 100*time.Millisecond, "processor time spent in one second")
 		pass(device, broker, ping)
 		pass(broker, device, pong)
 

@@ -136,18 +136,35 @@ func TestAnIPv6SubscriberIsOneAddress(t *testing.T) {
 	assert.True(t, counts.take(netip.MustParseAddr("2001:db8:0:1::1"), 1))
 }
 
-func TestConnectTimeout(t *testing.T) {
+func TestSilentClientTimesOut(t *testing.T) {
 	onPaths(t, allPaths, func(t *testing.T, p path) {
 		r := newRig(t, p, rules.Monitor)
-		r.config.Limits.ConnectTimeout = 500 * time.Millisecond
-		device, broker := r.start().session()
-		silent, slow := r.dialTCP(), r.dial()
+		r.config.Limits.ConnectTimeout = 10 * time.Millisecond
+		r.start().dialTCP().expectCut()
+		assert.EqualValues(t, 1, r.server.Stats().LimitsReached["connect_timeout"])
+	})
+}
+
+func TestConnectTimeoutEndsWithTheFirstPacket(t *testing.T) {
+	onPaths(t, allPaths, func(t *testing.T, p path) {
+		r := newRig(t, p, rules.Monitor).start()
+		letTimeRunOut := func(c *relay) bool {
+			c.opened -= r.server.limits.ConnectTimeout
+			c.arm(c.wires.now())
+			return true
+		}
+		slow := r.dial()
 		slow.send(cleanConnect[:5])
 		r.accept()
-		silent.expectCut()
+		require.True(t, r.inspect(letTimeRunOut))
 		slow.expectCut()
+		r.awaitOpen(0)
+
+		device, broker := r.session()
+		require.True(t, r.inspect(letTimeRunOut))
+		r.await("the timer", func() bool { return r.inspect(func(c *relay) bool { return c.established }) })
 		pass(device, broker, ping)
-		assert.EqualValues(t, 2, r.server.Stats().LimitsReached["connect_timeout"])
+		assert.EqualValues(t, 1, r.server.Stats().LimitsReached["connect_timeout"])
 		assert.Empty(t, r.found(), "our limit is not the device's fault")
 	})
 }
