@@ -16,12 +16,13 @@ import (
 
 // Config describes a Server.
 type Config struct {
-	// Engine judges the traffic and reports the findings.
+	// Engine judges the traffic and reports the findings. It is required.
 	Engine *rules.Engine
 	// Log receives what is no finding: the capacity at start, unreachable brokers, failed handshakes
 	// and limits reached. A message that repeats is rate-limited. Its writer must not block. The zero
 	// value logs nothing.
-	Log       zerolog.Logger
+	Log zerolog.Logger
+	// Listeners must not be empty.
 	Listeners []Listener
 	Limits    Limits
 	// Portable serves plain TCP with two goroutines for each connection, as TLS, WebSocket and other

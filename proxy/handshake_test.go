@@ -108,7 +108,9 @@ func TestSetTLSKeepsOpenConnections(t *testing.T) {
 }
 
 func TestBrokerIsVerifiedByDefault(t *testing.T) {
-	t.Parallel()
+	// No root of the system's would do, and loading them all is slow.
+	t.Setenv("SSL_CERT_FILE", testbed.NewCA(t).CertFile)
+	t.Setenv("SSL_CERT_DIR", t.TempDir())
 	r := newRig(t, plainToTLS, rules.Monitor)
 	r.listener.Upstream.TLS = nil
 	device := r.start().dial()

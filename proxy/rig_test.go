@@ -24,6 +24,12 @@ const patience = 20 * time.Second
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
+// cheaply picks a curve that is written in assembly, which the race detector does not slow.
+func cheaply(config *tls.Config) *tls.Config {
+	config.CurvePreferences = []tls.CurveID{tls.CurveP256}
+	return config
+}
+
 // path is one way through the proxy.
 type path struct {
 	listen, upstream string
@@ -94,7 +100,7 @@ func newRig(t *testing.T, p path, mode rules.Mode) *rig {
 		r.listener.TLS = r.brokerTLS.Clone()
 	}
 	if schemes[p.upstream].secure {
-		r.listener.Upstream.TLS = &tls.Config{RootCAs: r.ca.Pool}
+		r.listener.Upstream.TLS = cheaply(&tls.Config{RootCAs: r.ca.Pool})
 	}
 	return r
 }
@@ -182,7 +188,7 @@ func (r *rig) dialTCP() *peer {
 func (r *rig) dial() *peer {
 	device := r.dialTCP()
 	if schemes[r.path.listen].secure {
-		require.NoError(r.t, device.secure(tls.Client(device.tcp, r.ca.ClientConfig())))
+		require.NoError(r.t, device.secure(tls.Client(device.tcp, cheaply(r.ca.ClientConfig()))))
 	}
 	if schemes[r.path.listen].websocket {
 		require.NoError(r.t, device.upgrade("ws://device/mqtt", "mqtt"))

@@ -29,13 +29,14 @@ type ListenerStats struct {
 	Accepted uint64
 	// Probes closed without sending anything, as health checks do.
 	Probes uint64
-	// HandshakeFailures ended in their PROXY header, TLS or WebSocket handshake.
+	// HandshakeFailures ended in their PROXY header, TLS or WebSocket, before any MQTT.
 	HandshakeFailures uint64
 	// Loops were refused because they would have led back to this proxy.
 	Loops uint64
 	// Unreachable were closed because no broker answered.
 	Unreachable uint64
-	Kills       uint64
+	// Kills were cut for a finding.
+	Kills uint64
 	// Bytes counts the MQTT bytes forwarded, and is indexed by the sending rules.Side.
 	Bytes [2]uint64
 	// Upstreams is in the order of Upstream.URLs.
@@ -44,6 +45,7 @@ type ListenerStats struct {
 
 // UpstreamStats counts the attempts to reach one broker.
 type UpstreamStats struct {
+	// URL has its scheme and port, and no query, which may hold a token.
 	URL             string
 	Dials, Failures uint64
 	// Up is false from a failed attempt until one succeeds.
@@ -56,7 +58,7 @@ type Connection struct {
 	Listener string
 	// ClientAddr is the device's address, also behind a trusted load balancer.
 	ClientAddr, BrokerAddr netip.AddrPort
-	// Subject is that of the client's TLS certificate.
+	// Subject is that of the client's TLS certificate, if it was verified.
 	Subject string
 	Opened  time.Time
 	// Bytes is indexed by the sending rules.Side.
