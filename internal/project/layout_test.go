@@ -22,13 +22,13 @@ const (
 )
 
 // sources parses a package's files, for every system, without its tests.
-func sources(t *testing.T, dir string) map[string]*ast.File {
+func sources(t *testing.T, dir string, mode parser.Mode) map[string]*ast.File {
 	paths, err := filepath.Glob(filepath.Join(root, dir, "*.go"))
 	require.NoError(t, err)
 	files := map[string]*ast.File{}
 	for _, path := range paths {
 		if !strings.HasSuffix(path, "_test.go") {
-			files[path], err = parser.ParseFile(token.NewFileSet(), path, nil, parser.SkipObjectResolution)
+			files[path], err = parser.ParseFile(token.NewFileSet(), path, nil, mode|parser.SkipObjectResolution)
 			require.NoError(t, err)
 		}
 	}
@@ -41,7 +41,7 @@ func sources(t *testing.T, dir string) map[string]*ast.File {
 func imports(t *testing.T, dir string) []string {
 	seen := map[string]bool{}
 	for queue := []string{dir}; len(queue) > 0; queue = queue[1:] {
-		for _, file := range sources(t, queue[0]) {
+		for _, file := range sources(t, queue[0], parser.ImportsOnly) {
 			for _, spec := range file.Imports {
 				path, err := strconv.Unquote(spec.Path.Value)
 				require.NoError(t, err)
@@ -89,7 +89,7 @@ func TestTheEngineHasNoIOGoroutineOrClock(t *testing.T) {
 			touchesTheWorld := within(path, "os", "io", "bufio", "net", "log", "syscall", "context", "golang.org/x/sys", "github.com/rs/zerolog")
 			assert.False(t, touchesTheWorld && path != "net/netip", "%s imports %s", dir, path)
 		}
-		for path, file := range sources(t, dir) {
+		for path, file := range sources(t, dir, 0) {
 			assert.Empty(t, sideEffects(file), path)
 		}
 	}

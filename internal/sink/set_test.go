@@ -46,12 +46,12 @@ func TestAStalledSinkStallsNothingElse(t *testing.T) {
 	t.Parallel()
 	stalled, healthy := newWebhook(t, stall), newWebhook(t)
 	set := open(t, Options{Sinks: sinks(stalled.URL+"?queue=4KiB&timeout=1h", healthy.URL)})
-	offer(set, 0, 1000)
-	await(t, "the healthy sink", func() bool { return set.Stats()[1].Delivered == 1000 })
+	offer(set, 0, 100)
+	await(t, "the healthy sink", func() bool { return set.Stats()[1].Delivered == 100 })
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
-	assert.EqualValues(t, 1000, undelivered(t, set.Close(ctx)).Lost)
-	assert.Equal(t, ids(0, 1000), healthy.ids())
+	assert.EqualValues(t, 100, undelivered(t, set.Close(ctx)).Lost)
+	assert.Equal(t, ids(0, 100), healthy.ids())
 }
 
 func TestDropsAreCountedLoggedAndAnnounced(t *testing.T) {

@@ -2,6 +2,7 @@ package sink
 
 import (
 	"bufio"
+	"bytes"
 	"crypto/tls"
 	"fmt"
 	"io"
@@ -98,8 +99,10 @@ func TestWhatASyslogReceiverNeverTookIsNotDelivered(t *testing.T) {
 	collect := func(conn net.Conn) {
 		defer func() { _ = conn.Close() }()
 		for lines := bufio.NewScanner(conn); lines.Scan(); {
-			if parts := syslogMessage.FindStringSubmatch(lines.Text()); parts != nil {
-				got.store(parseEvent(t, []byte(parts[1])))
+			// The last line of a connection that was given up may be torn.
+			_, message, _ := bytes.Cut(lines.Bytes(), []byte(" finding - "))
+			if event, err := format.ParseJSON(message); err == nil {
+				got.store(event)
 			}
 		}
 	}
