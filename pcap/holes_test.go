@@ -123,6 +123,9 @@ func TestNobodyIsAccusedOfWhatTheCaptureLost(t *testing.T) {
 		nextDamage := deck(random, damages)
 		carried, port := []string{"", "", "websocket", "proxy-v2"}[random.IntN(4)], []int{1883, 51883}[random.IntN(2)]
 		segments := record(t, legalTalk(random, carrierForms[carried], port))
+		if seed%8 == 0 {
+			segments = tcpForms["bytewise"](segments)
+		}
 		first, second := nextDamage(), nextDamage()
 		if segments = damages[first](random, segments); len(segments) > 100 {
 			segments = damages[second](random, segments)
@@ -176,6 +179,46 @@ func TestTheEndOfAPayloadIsNotTakenForAFault(t *testing.T) {
 		assert.Empty(t, o.verdicts(), name)
 		assert.EqualValues(t, 4, o.Packets, name)
 		assert.EqualValues(t, len(tail), o.omitted()["skipped_bytes"], name)
+	}
+}
+
+func TestAOneByteSegmentIsNoSignOfABoundary(t *testing.T) {
+	o := analyze(t, func(c *synth.Capture) {
+		conn := accepted(c, deviceAddr, connack)
+		conn.Skip(client, 20)
+		// All of this is the end of a payload.
+		for _, data := range []string{"x", "\xc0", "\x00", "\xe0\x00\xc0\x00\xff"} {
+			conn.Send(client, []byte(data))
+		}
+		conn.Send(client, publish(1, "a"))
+	})
+	assert.Empty(t, o.verdicts())
+	assert.EqualValues(t, 7, o.omitted()["skipped_bytes"])
+	assert.EqualValues(t, 1, o.PacketsByType["PUBLISH"])
+}
+
+func TestAKeepAliveProbeDoesNotStandInForALostByte(t *testing.T) {
+	message := publish(1, "payload")
+	for _, lost := range []int{1, 5} {
+		for _, acked := range []bool{false, true} {
+			if lost == 1 && !acked {
+				continue // Nothing tells that probe from data.
+			}
+			o := analyze(t, func(c *synth.Capture) {
+				conn := accepted(c, deviceAddr, connack)
+				// The last byte that is lost is the first of a PINGREQ.
+				conn.Send(client, message[:len(message)+1-lost])
+				if conn.Skip(client, lost); acked {
+					conn.Ack(broker)
+				}
+				c.Wait(time.Minute)
+				conn.Skip(client, -1)
+				conn.Send(client, []byte{0})
+				conn.Send(client, ping[1:])
+			})
+			assert.Empty(t, o.verdicts(), "%d bytes, acknowledged: %t", lost, acked)
+			assert.EqualValues(t, 1, o.omitted()["gaps"], "%d bytes, acknowledged: %t", lost, acked)
+		}
 	}
 }
 

@@ -64,12 +64,21 @@ func (o *opening) decide(final bool) (next stream, decided bool) {
 		}
 	}
 	switch {
-	case !o.fromStart, request.broken:
+	case !o.fromStart, request.broken, !request.ended && !reply.ended && o.mayStartCarrier(request.data):
 		return o.midStream(), true
 	case o.expectsMQTT():
 		return openMQTT(o.route, false), true
 	}
 	return &prospect{route: o.route}, true
+}
+
+// mayStartCarrier reports whether more bytes could have made these an upgrade or a PROXY header.
+func (o *opening) mayStartCarrier(data []byte) bool {
+	if _, size, err := websocket.ParseRequest(data); err == nil && size == 0 {
+		return o.carriers&overWebSocket == 0
+	}
+	_, size, err := proxyheader.Parse(data)
+	return o.carriers == 0 && err == nil && size == 0
 }
 
 func (o *opening) midStream() stream {

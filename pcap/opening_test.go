@@ -62,6 +62,14 @@ func TestWhatAFlowOpensWithDecidesWhatItIs(t *testing.T) {
 	}
 }
 
+func TestACaptureThatEndsInsideACarriersFirstBytesShowsNoFault(t *testing.T) {
+	for _, start := range []string{upgradeRequest[:20], proxyV1[:10], proxyV2[:10]} {
+		o := analyze(t, func(c *synth.Capture) { carrier{request: start}.dial(c, 40001, 1883) })
+		assert.Empty(t, o.verdicts(), "%q", start)
+		assert.Equal(t, map[string]uint64{"unrecognised_flows": 1}, o.omitted(), "%q", start)
+	}
+}
+
 func TestAnEndpointIsKnownForMQTTOnceItHasAnswered(t *testing.T) {
 	for answer, want := range map[string]int{string(connack): 1, "": 0} {
 		o := analyze(t, func(c *synth.Capture) {

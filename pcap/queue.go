@@ -94,8 +94,12 @@ type run struct {
 	final bool
 }
 
-// bytewise reports whether each byte has a segment of its own, so that their edges say nothing.
-func (r *run) bytewise() bool { return len(r.data) == len(r.ends) }
+// bytewiseAt reports whether the byte at an offset has a segment of its own. A sender that writes
+// byte by byte does so inside packets too, so the edges of such a segment say nothing.
+func (r *run) bytewiseAt(offset int) bool {
+	at, ends := slices.BinarySearch(r.ends, offset+1)
+	return ends && (offset == 0 || at > 0 && r.ends[at-1] == offset)
+}
 
 // endsSegment reports whether the sender ended a segment at an offset.
 func (r *run) endsSegment(offset int) bool {

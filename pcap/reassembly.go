@@ -45,6 +45,10 @@ type piece struct {
 
 func (p *piece) size() int { return len(p.data) + p.missing }
 
+// mayProbe reports whether the piece may be a keep-alive probe, which puts any byte in place of the
+// last one sent. That shows only if the capture lost the real one.
+func (p *piece) mayProbe() bool { return len(p.data) == 1 && p.missing == 0 && !p.fin }
+
 // covers reports whether another piece with the same start adds nothing.
 func (p *piece) covers(other *piece) bool {
 	return len(p.data) >= len(other.data) && p.size() >= other.size() && (p.fin || !other.fin)
@@ -83,6 +87,9 @@ func (f *flow) receive(from direction, s *segment) {
 	case f.closed || f.ignored:
 		h.next, h.ended = max(h.next, h.sent), h.ended || s.FIN
 	case p.size() == 0 && !s.FIN:
+	case p.mayProbe() && p.start == h.next && p.start < h.acked:
+		f.lose(from, p.start+1, p.at)
+		f.unpark(from, s.at.time)
 	case p.start <= h.next:
 		f.pass(from, p)
 		f.unpark(from, s.at.time)
@@ -143,6 +150,9 @@ func (f *flow) skipTo(from direction, offset int64) {
 		end := offset
 		if len(h.parked) > 0 {
 			end = min(end, h.parked[0].start)
+			if h.parked[0].start == end && h.parked[0].mayProbe() {
+				end++
+			}
 		}
 		f.lose(from, end, f.last)
 		f.unpark(from, 0)

@@ -80,10 +80,11 @@ func (s *seeker) overtaken(r *run) bool {
 
 // follow walks the chain from an offset, and also returns how far it got.
 func (s *seeker) follow(r *run, start int, atSegment bool) (result guess, found evidence, at int) {
-	aligned := atSegment && !r.bytewise()
+	bytewise := r.bytewiseAt(start)
+	aligned := atSegment && !bytewise
 	for at = start; at < len(r.data); {
 		fit := s.try(r.data[at:])
-		if fit == misfit || !s.allowed(decode.Type(r.data[at]>>4), &found, aligned || r.bytewise() && found.named > 0) {
+		if fit == misfit || !s.allowed(decode.Type(r.data[at]>>4), &found, aligned || bytewise && found.named > 0) {
 			return no, found, at
 		}
 		if fit == headerFits {
@@ -96,7 +97,7 @@ func (s *seeker) follow(r *run, start int, atSegment bool) (result guess, found 
 		at += s.packet.Size
 		endsSegment := r.endsSegment(at)
 		// Among one-byte segments, the end of the last is the only edge that says anything.
-		endsAll := endsSegment && r.bytewise() && r.final && at == len(r.data)
+		endsAll := endsSegment && bytewise && r.final && at == len(r.data)
 		switch {
 		case found.named == 0 && at-start > maxNameless:
 			return no, found, at

@@ -162,7 +162,7 @@ func startsFrames(r *run, masked bool) guess {
 	switch f := readFraming(r, masked); {
 	case !f.valid:
 		return no
-	case !r.bytewise() && (f.whole || f.long):
+	case !r.bytewiseAt(0) && (f.whole || f.long):
 		return yes
 	default:
 		return f.holdsMQTT(r.final)

@@ -184,7 +184,9 @@ func (a *Analyzer) pull(f *flow, from direction, behalf *segment, before uint32,
 		if relation == opens && entry.SYN {
 			return
 		}
-		if entry.taken || relation != belongs || int32(entry.Seq-before) >= 0 {
+		// One byte, long after the ACK for it, is a keep-alive probe.
+		probes := entry.Size() == 1 && entry.at.time-behalf.at.time > a.patience.reorder
+		if entry.taken || probes || relation != belongs || int32(entry.Seq-before) >= 0 {
 			vain++
 			continue
 		}
