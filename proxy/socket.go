@@ -81,6 +81,17 @@ func (s *socket) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	s.ledger.wire += uint64(len(p))
 	s.mu.Unlock()
+	n, err := s.transmit(p)
+	if n < len(p) {
+		// What never entered the send queue would look acknowledged.
+		s.mu.Lock()
+		s.ledger.wire -= uint64(len(p) - n)
+		s.mu.Unlock()
+	}
+	return n, err
+}
+
+func (s *socket) transmit(p []byte) (int, error) {
 	n, err := s.eager.write(s.raw, p)
 	if err != nil || n == len(p) {
 		return n, err

@@ -46,6 +46,14 @@ func (r *rig) awaitDelivered(to rules.Side, want int) {
 	})
 }
 
+// awaitWritten waits until the socket towards a side has taken this much in all.
+func (r *rig) awaitWritten(to rules.Side, want int) {
+	r.t.Helper()
+	r.await(fmt.Sprint(want, " bytes written"), func() bool {
+		return r.inspect(func(c *relay) bool { return c.bytes[to.Peer()].Load() == uint64(want) && !c.flows[to.Peer()].busy })
+	})
+}
+
 func TestLinkCountsWhatTCPAcknowledged(t *testing.T) {
 	onPaths(t, append([]path{{listen: "wss", upstream: "wss"}}, allPaths...), func(t *testing.T, p path) {
 		r := newRig(t, p, rules.Monitor).start()
@@ -55,7 +63,7 @@ func TestLinkCountsWhatTCPAcknowledged(t *testing.T) {
 		device.deafen()
 		for n := 1; n <= 3; n++ {
 			broker.send(pong)
-			r.await("the write", func() bool { return r.stats().Bytes[rules.Broker] == uint64(len(connack)+n*len(pong)) })
+			r.awaitWritten(rules.Client, len(connack)+n*len(pong))
 			r.awaitDelivered(rules.Client, len(connack))
 		}
 		broker.finish()
@@ -81,9 +89,27 @@ func TestLinkLeavesOutTheProxyHeader(t *testing.T) {
 		r.awaitDelivered(rules.Broker, len(cleanConnect))
 		broker.deafen()
 		device.send(ping)
-		r.await("the write", func() bool { return r.stats().Bytes[rules.Client] > uint64(len(cleanConnect)) })
+		r.awaitWritten(rules.Broker, len(cleanConnect)+len(ping))
 		r.awaitDelivered(rules.Broker, len(cleanConnect))
 	})
+}
+
+func TestLinkLeavesOutAWriteThatFailed(t *testing.T) {
+	t.Parallel()
+	listener := listenTCP(t, "127.0.0.1:0")
+	conn, err := net.Dial("tcp", listener.Addr().String())
+	require.NoError(t, err)
+	ours := newPeer(t, conn)
+	acceptTCP(t, listener).reset()
+	ours.expectCut()
+
+	sock := newSocket(ours.tcp, func() {})
+	sock.carry(len(pong))
+	_, err = sock.Write(pong)
+	require.Error(t, err)
+	acked, known := sock.acked()
+	assert.True(t, known)
+	assert.Zero(t, acked)
 }
 
 func TestLedgerNeverErrsLow(t *testing.T) {
@@ -120,7 +146,7 @@ func TestLostAckIsFound(t *testing.T) {
 			} else {
 				device.deafen()
 				broker.send(puback(7))
-				r.await("the write", func() bool { return r.stats().Bytes[rules.Broker] > uint64(len(connack)) })
+				r.awaitWritten(rules.Client, len(connack)+len(puback(7)))
 				r.awaitDelivered(rules.Client, len(connack))
 			}
 			if fate != "taken over" {
