@@ -197,6 +197,16 @@ func TestAOneByteSegmentIsNoSignOfABoundary(t *testing.T) {
 	assert.EqualValues(t, 1, o.PacketsByType["PUBLISH"])
 }
 
+func TestAFixedHeaderMayComeInSegmentsOfItsOwn(t *testing.T) {
+	o := analyze(t, func(c *synth.Capture) {
+		conn := c.Join(deviceAddr, brokerAddr)
+		for _, data := range [][]byte{connack[:1], connack[1:2], connack[2:]} {
+			conn.Send(broker, data)
+		}
+	})
+	assert.EqualValues(t, 1, o.PacketsByType["CONNACK"])
+}
+
 func TestAKeepAliveProbeDoesNotStandInForALostByte(t *testing.T) {
 	message := publish(1, "payload")
 	for _, lost := range []int{1, 5} {

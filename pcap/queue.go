@@ -94,11 +94,22 @@ type run struct {
 	final bool
 }
 
-// bytewiseAt reports whether the byte at an offset has a segment of its own. A sender that writes
-// byte by byte does so inside packets too, so the edges of such a segment say nothing.
-func (r *run) bytewiseAt(offset int) bool {
-	at, ends := slices.BinarySearch(r.ends, offset+1)
-	return ends && (offset == 0 || at > 0 && r.ends[at-1] == offset)
+// bytewiseFrom reports whether each byte from an offset on has a segment of its own, so that their
+// edges say nothing. Some senders write only a fixed header that way, so it looks further than one.
+func (r *run) bytewiseFrom(start int) bool {
+	const longestFixedHeader = 5
+	for at := start; at <= start+longestFixedHeader && at < len(r.data); at++ {
+		if !r.alone(at) {
+			return false
+		}
+	}
+	return true
+}
+
+// alone reports whether the byte at an offset has a segment of its own.
+func (r *run) alone(offset int) bool {
+	at, last := slices.BinarySearch(r.ends, offset+1)
+	return last && (offset == 0 || at > 0 && r.ends[at-1] == offset)
 }
 
 // endsSegment reports whether the sender ended a segment at an offset.

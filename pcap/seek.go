@@ -80,7 +80,7 @@ func (s *seeker) overtaken(r *run) bool {
 
 // follow walks the chain from an offset, and also returns how far it got.
 func (s *seeker) follow(r *run, start int, atSegment bool) (result guess, found evidence, at int) {
-	bytewise := r.bytewiseAt(start)
+	bytewise := r.bytewiseFrom(start)
 	aligned := atSegment && !bytewise
 	for at = start; at < len(r.data); {
 		fit := s.try(r.data[at:])
@@ -103,7 +103,7 @@ func (s *seeker) follow(r *run, start int, atSegment bool) (result guess, found 
 			return no, found, at
 		case found.has(decode.Disconnect):
 			return lastWord(r, at), found, at
-		case aligned && endsSegment,
+		case aligned && endsSegment && !r.alone(at-1),
 			endsAll && (found.named > 0 || s.weighing),
 			found.named > 0 && endsSegment && found.packets >= 2,
 			found.named > 0 && found.packets >= longChain && (aligned || at > r.ends[0]):

@@ -151,7 +151,7 @@ func readFraming(r *run, masked bool) (f framing) {
 		if at += n; piece.Data() && len(f.payload) < enoughPayload {
 			f.payload = append(f.payload, piece.Plain(&scratch)...)
 		}
-		f.whole = f.whole || piece.Last && r.endsSegment(at)
+		f.whole = f.whole || piece.Last && r.endsSegment(at) && !r.alone(at-1)
 	}
 	f.valid = true
 	return f
@@ -162,7 +162,7 @@ func startsFrames(r *run, masked bool) guess {
 	switch f := readFraming(r, masked); {
 	case !f.valid:
 		return no
-	case !r.bytewiseAt(0) && (f.whole || f.long):
+	case !r.bytewiseFrom(0) && (f.whole || f.long):
 		return yes
 	default:
 		return f.holdsMQTT(r.final)
