@@ -105,13 +105,22 @@ func (v *visit) takeSpare(id uint16, ack decode.Type) bool {
 	return true
 }
 
+// holderFor returns the message in flight that an ack or PUBREL names.
+func (c *Conn) holderFor(l *ledger, ev *event) *message {
+	m := l.flights.holder(ev.id)
+	if m == nil && (c.is(blurred) || len(l.lost) > 0) {
+		return c.accountFor(l, ev)
+	}
+	return m
+}
+
 // acknowledge judges an ack against the ledger of the side that it goes to.
 func (c *Conn) acknowledge(l *ledger, ev *event) {
 	refusal := ev.kind == decode.Pubrec && ev.code >= firstErrorCode
 	if v := &l.visit; v.unfinished > 0 && (refusal || ev.kind == decode.Puback || ev.kind == decode.Pubcomp) {
 		v.unfinished--
 	}
-	m := l.flights.holder(ev.id)
+	m := c.holderFor(l, ev)
 	if m == nil || m.wants != ev.kind {
 		c.judgeStrayAck(l, m, ev)
 		return
@@ -142,14 +151,14 @@ func (c *Conn) finish(l *ledger, m *message, ev *event) {
 }
 
 func (c *Conn) settle(l *ledger, m *message, ev *event) {
-	var ackEnd uint64
-	if ev.kind == decode.Puback || ev.kind == decode.Pubrec {
-		ackEnd = ev.end
-	}
 	if ev.code >= firstErrorCode && ev.kind != decode.Pubrel {
 		m.marks |= rejected
 	}
-	l.remember(c.engine, m, ev.at.clock, ackEnd)
+	if l.history.crowded(c.engine) && c.oldestMayComeBack(l, ev) {
+		l.flights.settle(m)
+	} else {
+		l.remember(c.engine, m, c.waitStart(m), c.ackEnd(ev))
+	}
 	// A sender answers any PUBREC with PUBREL, also for a message that it has renumbered. So where the
 	// receiver has repeated its PUBREC after a reconnect, that answer clears nobody.
 	prompted := m.has(carried) && l.visit.repeated(m.id)
@@ -205,7 +214,7 @@ func (c *Conn) accuseUnexpected(ev *event) {
 // release judges a PUBREL against its own sender's ledger.
 func (c *Conn) release(l *ledger, ev *event) {
 	v := &l.visit
-	m := l.flights.holder(ev.id)
+	m := c.holderFor(l, ev)
 	if m == nil || !m.has(exactlyOnce) || m.wants == decode.Pubcomp {
 		c.releaseAgain(l, m, ev)
 		return

@@ -70,6 +70,12 @@ func (b *book) inFlight() (count int) {
 	return count
 }
 
+// unfinished reports whether a re-send is due.
+func (b *book) unfinished() (due bool) {
+	b.each(func(_ Side, l *ledger) { due = due || l.flights.count > 0 || len(l.lost) > 0 })
+	return due
+}
+
 // room is how much of the budget the book holds.
 func (b *book) room() (room int) {
 	b.each(func(_ Side, l *ledger) { room += l.room() })
@@ -102,10 +108,8 @@ func (b *book) resume(c *Conn) {
 			c.arm(c.answered + c.wait(resendMissing))
 		}
 	})
-	// Packets of this connection that we missed may have settled any of it.
 	if c.is(blurred) {
-		b.blur(c.engine, Broker)
-		b.each(func(_ Side, l *ledger) { l.settleUnseen(c.engine) })
+		c.bridgeResumed()
 	}
 }
 
@@ -115,26 +119,6 @@ func (b *book) doubt() {
 			m.marks |= inDoubt
 		}
 	})
-}
-
-// blur forgets what a side has sent, since a first copy may be missing from it, and takes what its
-// peer has sent for answered.
-func (b *book) blur(e *Engine, from Side) {
-	b.ledgers[from].release(e)
-	b.ledgers[from], b.subscriptions = nil, nil
-	if l := b.ledgers[from.Peer()]; l != nil {
-		l.settleUnseen(e)
-	}
-}
-
-func (l *ledger) settleUnseen(e *Engine) {
-	for _, m := range l.flights.all() {
-		if m.has(owed) {
-			l.remember(e, m, m.clock, 0)
-		}
-		l.flights.remove(m)
-	}
-	l.visit.confirmed, l.visit.unfinished = l.history.total, 0
 }
 
 // shrink frees what only a connection needs.

@@ -92,8 +92,9 @@ const (
 	fresh facts = 1 << iota
 	// newSession: no older message can be waiting for its re-send.
 	newSession
-	// blurred: some packet was not seen or not read.
-	blurred
+	// clientHoled and brokerHoled: some packet from that side was not seen or not read.
+	clientHoled
+	brokerHoled
 	// guessedVersion: the version was inferred.
 	guessedVersion
 	// renewed: an allowed second CONNECT has started the conversation anew.
@@ -126,6 +127,9 @@ const (
 	toldNotDropped
 	toldStaleState
 	toldCutConnect
+
+	// blurred, as a fact to test, is a hole in either direction, and as one to set, in both.
+	blurred = clientHoled | brokerHoled
 )
 
 func (c *Conn) is(f facts) bool { return c.facts&f != 0 }
@@ -146,9 +150,11 @@ type pending struct {
 	// rival is the live connection that held the identifier when this one's CONNECT passed.
 	rival *rival
 	// carriers are the WebSocket faults that came before the version was known.
-	carriers   []carrierFault
-	probes     *[2]linkProbe
-	holdUntil  time.Duration
+	carriers  []carrierFault
+	probes    *[2]linkProbe
+	holdUntil time.Duration
+	// crowdedAt is when the oldest ack in a crowded history was last found to be under way.
+	crowdedAt  time.Duration
 	cutConnect instant
 	pings      int
 	pinged     instant
@@ -247,6 +253,7 @@ func (c *Conn) finishClose() {
 	if !c.stopped() {
 		c.judgeCutConnect()
 		c.judgeCarriers()
+		c.noteUnansweredSends()
 		c.stopDeferring()
 	}
 	if c.ended() {

@@ -199,7 +199,7 @@ func (c *Conn) assumeAccepted() {
 		}
 	}
 	if c.phase == awaiting {
-		c.facts = c.facts&^(fresh|newSession) | blurred
+		c.facts = c.facts&^(fresh|newSession) | brokerHoled
 		c.streams[Client].aliasMax = ^uint16(0)
 		c.accept(nil, sessionUnknown)
 	}

@@ -24,7 +24,7 @@ func (c *Conn) submit(ev *event) {
 	p := c.pending()
 	if len(p.early) >= c.engine.limits.EarlyPackets {
 		c.engine.reached(limitEarlyPackets)
-		c.blur(ev.from)
+		c.bridge(ev.from, 1) // all that matters of its size is where it ends
 		return
 	}
 	kept := ev.keep()

@@ -21,6 +21,7 @@ type Engine struct {
 
 	opened   atomic.Uint64
 	sessions sessionTable
+	orphans  orphanTable
 	trails   pastTrails
 	counters counters
 }

@@ -62,6 +62,10 @@ const (
 	rejected
 	// ackLost: its PUBACK passed us and did not arrive.
 	ackLost
+	// presumed: settled because its ack may have gone unread. With ackLost, no ack can have arrived.
+	presumed
+	// beforeGap: packets have gone unread since it was sent.
+	beforeGap
 )
 
 func (t *trace) has(m marks) bool { return t.marks&m != 0 }
@@ -222,6 +226,10 @@ func (t *flightTable) displace(m *message, limit int) {
 }
 
 func (t *flightTable) findDisplaced(id uint16, content digest) *message {
+	// The index by content spares most packets the search.
+	if len(t.displaced) == 0 || t.oldestOwed(content) == nil {
+		return nil
+	}
 	for _, m := range t.displaced {
 		if m.id == id && m.content == content {
 			return m

@@ -68,8 +68,11 @@ func play(t *testing.T, data []byte, piece int) []rules.Finding {
 	p := &program{rest: data}
 	l := newLab(t, rules.Options{
 		Policy: rules.Policy{
-			Mode:  rules.Mode(1 + p.choose(3)),
-			Rules: map[string]rules.Setting{"second-connect": {Allow: rules.Allow(1 + p.choose(3))}},
+			Mode: rules.Mode(1 + p.choose(3)),
+			Rules: map[string]rules.Setting{
+				"second-connect": {Allow: rules.Allow(1 + p.choose(3))},
+				"resend-new-id":  {Payloads: rules.Payloads(p.choose(3))},
+			},
 		},
 		Limits: rules.Limits{Sessions: fuzzSessions, History: 8, TotalHistory: fuzzBudget, HeaderBytes: 40, EarlyPackets: 4, AliasBytes: 60},
 		DryRun: p.choose(2) == 0, Trail: 3,
@@ -80,7 +83,12 @@ func play(t *testing.T, data []byte, piece int) []rules.Finding {
 		i := p.choose(2*fuzzLines) % fuzzLines
 		if lines[i] == nil {
 			lines[i] = l.open(decode.Version(3 + p.choose(3)))
-			if p.choose(8) != 0 {
+			switch p.choose(8) {
+			case 0:
+			case 1:
+				lines[i].Gap(rules.Client, l.at(), 1)
+				lines[i].AssumeVersion(lines[i].version)
+			default:
 				lines[i].send(p.packet(decode.Connect))
 			}
 		}

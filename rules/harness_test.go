@@ -143,3 +143,12 @@ func (l *lab) leaveOwed(clientID string) {
 	c.send(publish(7, "open"))
 	c.hangUp()
 }
+
+// abandonMidStream ends a connection whose CONNECT was not seen, with message 7 unanswered.
+func (l *lab) abandonMidStream(addr, payload string) {
+	c := &line{lab: l, version: decode.V311}
+	c.Conn = l.Open(l.at(), rules.ConnInfo{ClientAddr: netip.AddrPortFrom(netip.MustParseAddr(addr), 1), BrokerName: "broker", MidStream: true})
+	c.AssumeVersion(c.version)
+	c.send(publish(7, payload))
+	c.hangUp()
+}

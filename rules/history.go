@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"iter"
 	"math"
 	"time"
 )
@@ -13,7 +14,8 @@ const pageSize = 128
 // settled is a message that has had its ack.
 type settled struct {
 	trace
-	// ackEnd is the stream offset after its PUBACK or refusing PUBREC, or 0 if something else settled it.
+	// ackEnd is how far its sender must have read to have its PUBACK or refusing PUBREC. It is 0 if
+	// something else settled it.
 	ackEnd uint64
 }
 
@@ -61,6 +63,17 @@ func (h *history) extend() {
 	}
 }
 
+// latest yields up to n messages with their places, the newest first.
+func (h *history) latest(n int) iter.Seq2[uint64, *settled] {
+	return func(yield func(uint64, *settled) bool) {
+		for age := range uint64(min(n, int(h.count))) {
+			if place := h.total - 1 - age; !yield(place, h.at(place)) {
+				return
+			}
+		}
+	}
+}
+
 func anyMessage(*settled) bool { return true }
 
 // newest returns the latest settled message with this content that also fits.
@@ -79,6 +92,19 @@ func (h *history) search(content digest, fits func(*settled) bool) (place uint64
 	return 0, nil
 }
 
+// crowded reports whether Limits.History leaves no room without forgetting a message whose ack may
+// still be awaited, and counts that.
+func (h *history) crowded(e *Engine) bool {
+	if int(h.count) < e.limits.History || h.count >= assumedHistory {
+		return false
+	}
+	if !h.cut {
+		h.cut = true
+		e.reached(limitHistory)
+	}
+	return true
+}
+
 // push returns the slot for one more message, or nil if there is no room at all.
 func (h *history) push(e *Engine) *settled {
 	if h.count == h.size {
@@ -86,11 +112,8 @@ func (h *history) push(e *Engine) *settled {
 		if h.next == 0 && int(h.size) < e.limits.History {
 			h.grow(e)
 		}
-		if h.count == h.size && h.count < assumedHistory {
-			if !h.cut && int(h.count) >= e.limits.History {
-				e.reached(limitHistory)
-			}
-			h.cut = true
+		if h.count == h.size && h.count < assumedHistory && !h.crowded(e) {
+			h.cut = true // by the budget, which has counted it
 		}
 	}
 	if h.size == 0 {
@@ -119,14 +142,14 @@ func (h *history) grow(e *Engine) {
 	}
 }
 
-// remember settles a message.
-func (l *ledger) remember(e *Engine, m *message, now time.Duration, ackEnd uint64) {
+// remember settles a message, whose sender has waited for its ack from the time given.
+func (l *ledger) remember(e *Engine, m *message, waitStart time.Duration, ackEnd uint64) {
 	l.flights.settle(m)
 	if !m.content.known() {
 		l.history.cut = true
 	}
 	if slot := l.history.push(e); slot != nil {
 		slot.trace, slot.ackEnd = m.trace, ackEnd
-		slot.clock = now
+		slot.clock = waitStart
 	}
 }

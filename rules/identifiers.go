@@ -71,7 +71,9 @@ func (c *Conn) judgeZero(ev *event) {
 // track judges a packet that has an identifier, and enters it in the book unless it is stopped.
 func (c *Conn) track(ev *event) {
 	if c.book == nil {
-		c.noteStraggler(ev)
+		if c.phase == accepted {
+			c.noteStraggler(ev)
+		}
 		return
 	}
 	switch ev.kind {
@@ -110,7 +112,7 @@ func (c *Conn) send(l *ledger, ev *event) {
 		return
 	}
 	var earlier *trace
-	if holder != nil || !l.plainlyNew(ev) {
+	if holder != nil || !l.plainlyNew(ev) || c.neverRepeats(ev) {
 		earlier = c.judgeNew(l, holder, ev)
 	}
 	// A sender that reuses an identifier takes its holder for finished, so the excess has that one cause.
@@ -148,8 +150,9 @@ func (c *Conn) judgeNew(l *ledger, holder *message, ev *event) *trace {
 		}
 		return nil
 	}
-	earlier := c.judgeComeback(l, holder, ev)
-	taken := earlier == nil && c.judgeTwin(l, holder, ev)
+	unheard := c.unheardOriginal(l, holder, ev)
+	earlier := c.judgeComeback(l, holder, unheard, ev)
+	taken := earlier == nil && c.judgeTwin(l, holder, unheard, ev)
 	if holder != nil && !taken {
 		c.accuseInUse(holder, ev)
 	}
@@ -157,8 +160,8 @@ func (c *Conn) judgeNew(l *ledger, holder *message, ev *event) *trace {
 }
 
 func (c *Conn) accuseInUse(holder *message, ev *event) {
-	// The identifier 0 has had its finding.
-	if ev.id != 0 {
+	// The identifier 0 has had its finding, and a gap may hide the end of the holder's exchange.
+	if ev.id != 0 && !holder.has(beforeGap) {
 		c.accuse(ev, c.inUseCharge(holder, ev))
 	}
 }
@@ -226,8 +229,8 @@ func (c *Conn) admit(l *ledger, ev *event, earlier *trace) {
 		l.visit.noteRepeat(ev.id)
 	}
 	l.flights.add(m)
-	if c.streams[ev.from.Peer()].blind {
-		l.settleUnseen(c.engine)
+	if s := &c.streams[ev.from.Peer()]; s.blind && s.uncounted {
+		l.presume(c.engine, m, 0)
 	}
 	c.arm(ev.at.clock + c.wait(answerMissing))
 }

@@ -235,7 +235,7 @@ func (x *inspection) apply() {
 		if x.hasID {
 			c.submit(&x.event)
 		} else if x.packet.Oversize && (x.kind != decode.Publish || x.flags.QoS() > 0) {
-			c.blur(x.from)
+			c.bridge(x.from, uint64(x.packet.Size))
 		}
 	}
 }

@@ -113,11 +113,12 @@ func TestNewPolicyReachesOpenConnections(t *testing.T) {
 
 func TestPolicyErrorsNameTheCause(t *testing.T) {
 	for want, policy := range map[string]rules.Policy{
-		`"packet-id-zero" does not wait`:  {Rules: map[string]rules.Setting{"packet-id-zero": {After: new(time.Second)}}},
-		`"resend-new-id" has no "allow"`:  {Rules: map[string]rules.Setting{"resend-new-id": {Allow: rules.AllowAny}}},
-		`"after" must be between`:         {Rules: map[string]rules.Setting{"resend-new-id": {After: new(-time.Second)}}},
-		`override 1: unknown rule "typo"`: {Overrides: []rules.Override{{Rules: map[string]rules.Setting{"typo": {}}}}},
-		"lone backslash":                  {Overrides: []rules.Override{{ClientIDs: []string{`dev\`}}}},
+		`"packet-id-zero" does not wait`:     {Rules: map[string]rules.Setting{"packet-id-zero": {After: new(time.Second)}}},
+		`"second-connect" has no "payloads"`: {Rules: map[string]rules.Setting{"second-connect": {Payloads: rules.PayloadsUnique}}},
+		`"resend-new-id" has no "allow"`:     {Rules: map[string]rules.Setting{"resend-new-id": {Allow: rules.AllowAny}}},
+		`"after" must be between`:            {Rules: map[string]rules.Setting{"resend-new-id": {After: new(-time.Second)}}},
+		`override 1: unknown rule "typo"`:    {Overrides: []rules.Override{{Rules: map[string]rules.Setting{"typo": {}}}}},
+		"lone backslash":                     {Overrides: []rules.Override{{ClientIDs: []string{`dev\`}}}},
 	} {
 		assert.ErrorContains(t, policy.Validate(), want)
 	}

@@ -65,6 +65,36 @@ func TestHistoryCutShortLowersTheConfidence(t *testing.T) {
 	assert.Equal(t, uint64(1), l.Stats().LimitsReached["history"])
 }
 
+func TestOrphansAreBounded(t *testing.T) {
+	resend := func(l *lab, payloads ...string) {
+		c := l.connect(decode.V311, "dev1", false, true)
+		for i, payload := range payloads {
+			c.send(publish(uint16(10+i), payload))
+		}
+		c.hangUp()
+	}
+	t.Run("at one address", func(t *testing.T) {
+		l := newLab(t, rules.Options{})
+		for i := 1; i <= 9; i++ {
+			l.abandonMidStream("192.0.2.10", strconv.Itoa(i))
+		}
+		resend(l, "8", "9")
+		require.Len(t, l.findings, 1)
+		assert.Equal(t, uint16(10), l.findings[0].PacketID)
+	})
+	t.Run("in all", func(t *testing.T) {
+		l := newLab(t, rules.Options{})
+		l.abandonMidStream("192.0.2.10", "oldest")
+		l.abandonMidStream("192.0.2.10", "next")
+		for i := range 4095 {
+			l.abandonMidStream(fmt.Sprintf("10.0.%d.%d", i/256, i%256), "other")
+		}
+		resend(l, "next", "oldest")
+		require.Len(t, l.findings, 1)
+		assert.Equal(t, uint16(10), l.findings[0].PacketID)
+	})
+}
+
 func TestEndedSessionsGiveAllTheirRoomBack(t *testing.T) {
 	l := newLab(t, rules.Options{})
 	for i := range 50 {

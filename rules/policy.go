@@ -62,6 +62,27 @@ func (a Allow) String() string { return nameOf(allowNames, a) }
 // UnmarshalText reads what String writes, in any case.
 func (a *Allow) UnmarshalText(text []byte) error { return parseName("allow", allowNames, text, a) }
 
+// Payloads says whether a client may publish one content twice. The zero value inherits.
+type Payloads uint8
+
+// What an operator knows of a client's payloads.
+const (
+	// PayloadsMayRepeat leaves it to the wire to tell a copy from a repeated reading.
+	PayloadsMayRepeat Payloads = iota + 1
+	// PayloadsUnique makes any repeat of a recent message a suspected re-send.
+	PayloadsUnique
+)
+
+var payloadsNames = []string{"", "may-repeat", "unique"}
+
+// String returns "may-repeat" or "unique".
+func (p Payloads) String() string { return nameOf(payloadsNames, p) }
+
+// UnmarshalText reads what String writes, in any case.
+func (p *Payloads) UnmarshalText(text []byte) error {
+	return parseName("payloads", payloadsNames, text, p)
+}
+
 // Setting changes one rule. A zero field leaves that part as it is.
 type Setting struct {
 	Action Action
@@ -69,6 +90,8 @@ type Setting struct {
 	After *time.Duration
 	// Allow is for second-connect only.
 	Allow Allow
+	// Payloads is for resend-new-id only.
+	Payloads Payloads
 }
 
 // Policy says what to do about each fault. The zero value monitors, with every rule at its default.

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -18,8 +19,9 @@ func (p *Policy) Validate() error {
 
 // profile is a policy as it applies to one connection.
 type profile struct {
-	mode  Mode
-	allow Allow
+	mode     Mode
+	allow    Allow
+	payloads Payloads
 	// actions and waits are indexed by rule.index.
 	actions []Action
 	waits   []time.Duration
@@ -39,7 +41,7 @@ type override struct {
 }
 
 func compile(policy *Policy) (*policySet, error) {
-	defaults := &profile{mode: Monitor, allow: AllowNone}
+	defaults := &profile{mode: Monitor, allow: AllowNone, payloads: PayloadsMayRepeat}
 	for _, r := range allRules {
 		defaults.actions = append(defaults.actions, r.Action)
 		defaults.waits = append(defaults.waits, r.After)
@@ -72,7 +74,8 @@ func compileOverride(o *Override, base *profile) (compiled override, err error) 
 }
 
 func (p *profile) with(mode Mode, settings map[string]Setting) (*profile, error) {
-	next := &profile{mode: p.mode, allow: p.allow, actions: slices.Clone(p.actions), waits: slices.Clone(p.waits)}
+	next := new(*p)
+	next.actions, next.waits = slices.Clone(p.actions), slices.Clone(p.waits)
 	if mode > Strict {
 		return nil, fmt.Errorf("unknown mode %d", mode)
 	}
@@ -92,23 +95,21 @@ func (p *profile) set(id string, s Setting) error {
 	switch {
 	case r == nil:
 		return fmt.Errorf("unknown rule %q", id)
-	case s.Action > Kill || s.Allow > AllowAny:
-		return fmt.Errorf("rule %q has an unknown action or allow", id)
+	case s.Action > Kill || s.Allow > AllowAny || s.Payloads > PayloadsUnique:
+		return fmt.Errorf("rule %q has an unknown action, allow or payloads", id)
 	case s.After != nil && r.After == 0:
 		return fmt.Errorf(`rule %q does not wait, so it has no "after"`, id)
 	case s.After != nil && (*s.After < 0 || *s.After > longestWait):
 		return fmt.Errorf(`rule %q: "after" must be between 0s and %s`, id, longestWait)
 	case s.Allow != 0 && r != secondConnect:
 		return fmt.Errorf(`rule %q has no "allow"; only %q has`, id, secondConnect.ID)
+	case s.Payloads != 0 && r != resendNewID:
+		return fmt.Errorf(`rule %q has no "payloads"; only %q has`, id, resendNewID.ID)
 	}
-	if s.Action != 0 {
-		p.actions[r.index] = s.Action
-	}
+	p.actions[r.index] = cmp.Or(s.Action, p.actions[r.index])
+	p.allow, p.payloads = cmp.Or(s.Allow, p.allow), cmp.Or(s.Payloads, p.payloads)
 	if s.After != nil {
 		p.waits[r.index] = *s.After
-	}
-	if s.Allow != 0 {
-		p.allow = s.Allow
 	}
 	return nil
 }

@@ -131,10 +131,16 @@ func (l *ledger) restore(e *Engine, header recordLedger, data []byte) {
 		t, wants := readMessage(data)
 		if i < header.InFlight {
 			l.restoreInFlight(e, t, wants)
-		} else if slot := l.history.push(e); slot != nil {
-			if *slot = (settled{trace: t}); t.has(ackLost) {
-				l.lost = append(l.lost, l.history.total-1)
-			}
+		} else {
+			l.restoreSettled(e, t)
+		}
+	}
+}
+
+func (l *ledger) restoreSettled(e *Engine, t trace) {
+	if slot := l.history.push(e); slot != nil {
+		if *slot = (settled{trace: t}); t.has(ackLost) {
+			l.lost = append(l.lost, l.history.total-1)
 		}
 	}
 }

@@ -124,7 +124,7 @@ func (c *Conn) judgeResend(l *ledger, m *message, ev *event) {
 // accuseCopy completes a charge whose message follows the packet's label.
 func (c *Conn) accuseCopy(ev *event, first *trace, ch charge) {
 	ch.message, ch.original, ch.details = ev.label()+ch.message, first.witness(ev.from, ev.kind), details{}
-	if first.has(ackLost) {
+	if first.ackSeenLost() {
 		ch.details["ack_lost"] = true
 	}
 	c.addOriginalFrame(ch.details, first.frame, ev)
@@ -152,26 +152,26 @@ func (c *Conn) judgeResendOrder(l *ledger, m *message, ev *event) {
 }
 
 // judgeComeback looks for an earlier message with the packet's identifier and content that no longer
-// holds the identifier. The packet is then a copy of it, and no twin.
-func (c *Conn) judgeComeback(l *ledger, holder *message, ev *event) *trace {
+// holds the identifier. The packet is then a copy of it, and no twin. unheard is from unheardOriginal.
+func (c *Conn) judgeComeback(l *ledger, holder *message, unheard *settled, ev *event) *trace {
 	var earlier *trace
-	switch {
-	case len(l.flights.displaced) > 0 && l.flights.oldestOwed(ev.content) != nil && l.flights.findDisplaced(ev.id, ev.content) != nil:
-		m := l.flights.findDisplaced(ev.id, ev.content)
+	switch m := l.flights.findDisplaced(ev.id, ev.content); {
+	case m != nil:
 		earlier = new(m.trace)
 		l.flights.remove(m)
 	case ev.dup() || ev.kind != decode.Publish:
 		earlier = c.judgeLateCopy(l, holder, ev)
-	case holder == nil:
-		if s := c.lostAck(l, ev); s != nil && s.id == ev.id {
-			earlier = new(s.trace)
-			c.accuseCopy(ev, earlier, charge{
-				rule: resendWithoutDup, confidence: Suspected, cites: citeDupOnResend,
-				message: " was sent again with DUP clear, after its " + s.finalAck().String() + " passed and did not arrive",
-			})
-			if !c.stopped() {
-				s.cameBack()
-			}
+	case unheard != nil && unheard.id == ev.id:
+		earlier = new(unheard.trace)
+		reason := setUnique
+		if earlier.has(ackLost) {
+			reason = earlier.missedAck()
+		}
+		c.accuseCopy(ev, earlier, charge{
+			rule: resendWithoutDup, confidence: Suspected, cites: citeDupOnResend, message: " was sent again with DUP clear; " + reason,
+		})
+		if !c.stopped() {
+			unheard.cameBack()
 		}
 	}
 	if earlier != nil {

@@ -29,6 +29,8 @@ type session struct {
 	certain bool
 	// endSeen says that the broker closed the last owner's connection, so its expiry runs from left.
 	endSeen bool
+	// reprieved says that it has been passed over for eviction, under the sessionTable's lock.
+	reprieved bool
 	// connections counts those that refer to it, under the sessionTable's lock.
 	connections int32
 	takeovers   *takeovers
@@ -125,6 +127,9 @@ func (c *Conn) takeOver(s *session) {
 			c.book = new(book)
 		}
 	}
+	if s.ownerSerial == 0 && !carried && !c.hello.flags.Clean() && !c.is(sessionGone) {
+		c.adoptOrphans()
+	}
 	if c.is(firstSeen) && c.is(sessionGone) && !c.is(blurred) {
 		c.facts |= newSession
 	}
@@ -148,6 +153,9 @@ func (c *Conn) handOver() {
 
 // dropBook lets go of a book that no session holds.
 func (c *Conn) dropBook() {
+	if c.phase == unseen {
+		c.engine.orphans.retire(c, c.unfinished(never))
+	}
 	if c.session == nil || c.session.book != c.book {
 		c.book.release(c.engine)
 	}

@@ -91,7 +91,7 @@ func (t *sessionTable) attach(broker, clientID string) (s *session, first bool) 
 	if s.shelf != nil {
 		s.shelf.remove(s)
 	}
-	s.connections++
+	s.connections, s.reprieved = s.connections+1, false
 	return s, first
 }
 
@@ -114,9 +114,24 @@ func (t *sessionTable) detach(s *session) {
 		if t.trimmed.count > 0 {
 			t.evict(t.trimmed.oldest)
 		} else {
-			t.evict(t.idle.oldest)
+			t.evict(t.idle.leastNeeded())
 		}
 	}
+}
+
+// leastNeeded returns the session to evict: the longest idle, but one with unfinished messages goes to
+// the back of the shelf once.
+func (sh *shelf) leastNeeded() *session {
+	for range sessionsPerReclaim {
+		s := sh.oldest
+		if s.reprieved || !s.book.unfinished() {
+			break
+		}
+		sh.remove(s)
+		sh.push(s)
+		s.reprieved = true
+	}
+	return sh.oldest
 }
 
 func (t *sessionTable) evict(s *session) {

@@ -18,6 +18,8 @@ type stream struct {
 
 	// blind says that what this side sends now is not seen; lost, that it never will be.
 	blind, lost bool
+	// uncounted says, while it is blind, that no Gap need follow to tell of more missing bytes.
+	uncounted bool
 	// aliasesUnknown says that a mapping may have been missed.
 	aliasesUnknown bool
 	paused, ended  bool
@@ -55,7 +57,7 @@ func (c *Conn) Gap(from Side, at Moment, n uint64) (framed bool) {
 	}
 	s.interrupt()
 	s.lost = false
-	c.loseTrack(from)
+	c.loseTrack(from, n)
 	return false
 }
 
@@ -66,7 +68,7 @@ func (c *Conn) gapInPacket(from Side, n int) {
 	if s.decoder.AtBoundary() {
 		s.dropPayload()
 		s.forgetAliases()
-		c.blur(from)
+		c.bridge(from, uint64(n))
 	} else if _, inPublish := s.decoder.Partial(); inPublish {
 		s.startPayload(c.seed).holed = true
 	}
@@ -77,15 +79,17 @@ func (c *Conn) loseFraming(from Side) {
 	s := &c.streams[from]
 	s.interrupt()
 	s.lost = true
-	c.loseTrack(from)
+	c.loseTrack(from, 0)
 }
 
-// loseTrack gives up on whatever a side may have sent unseen, the handshake included.
-func (c *Conn) loseTrack(from Side) {
+// loseTrack gives up on whatever a side may have sent unseen, the handshake included. size is 0 if
+// the number of bytes is unknown.
+func (c *Conn) loseTrack(from Side, size uint64) {
+	c.streams[from].uncounted = size == 0
 	if from == Client && (c.phase == opening || c.phase == stray && !c.streams[Client].lost) {
 		c.startUnseen()
 	}
-	c.blur(from)
+	c.bridge(from, size)
 	if from == Broker {
 		c.assumeAccepted()
 	}
@@ -95,19 +99,7 @@ func (c *Conn) loseTrack(from Side) {
 func (c *Conn) startUnseen() {
 	c.phase, c.book = unseen, new(book)
 	c.facts |= blurred
-}
-
-// blur notes that a packet from a side went unread. It may have been any message, or any answer.
-func (c *Conn) blur(from Side) {
-	c.facts = c.facts&^(fresh|newSession) | blurred
-	if c.extra != nil {
-		c.extra.pings = 0
-		c.extra.early = c.extra.early[:0]
-		c.dropSuspicions()
-	}
-	if c.book != nil {
-		c.book.blur(c.engine, from)
-	}
+	c.engine.orphans.add(c)
 }
 
 // AssumeVersion gives the version inferred for a connection whose CONNECT was not seen. A fault that

@@ -16,7 +16,8 @@ type suspicion struct {
 	since time.Duration
 	// fallback is a proved fault of the same packet, reported if the suspicion is dropped.
 	fallback *charge
-	// firm says that the original's ack explains nothing, since the time for re-sends was over.
+	// firm says that the original's ack explains nothing: the time for re-sends was over, or the
+	// sender's payloads are unique.
 	firm    bool
 	dropped bool
 }
@@ -57,6 +58,7 @@ func (c *Conn) suspect(l *ledger, o *original, holder *message, twin *event) {
 		s.since = o.clock
 		s.firm = twin.dup() && !o.has(firstDup) && !c.is(blurred) && c.pastResends(twin)
 	}
+	s.firm = s.firm || c.neverRepeats(twin)
 	if c.phase != awaiting && s.due() <= c.now.clock {
 		c.accuseTwin(l, twin, &o.trace, Suspected)
 		return
@@ -168,11 +170,16 @@ func (c *Conn) accuseTwin(l *ledger, twin *event, first *trace, confidence Confi
 		ch.cites = citeSameIDResumed[twin.from]
 		ch.message += " after a reconnect"
 	}
+	if first.ackSeenLost() {
+		ch.details["ack_lost"] = true
+	}
 	switch {
 	case first.has(ackLost):
-		ch.details["ack_lost"] = true
-		ch.message += "; its " + first.finalAck().String() + " passed here and did not arrive"
-	case confidence == Suspected && first.has(owed):
+		ch.message += "; " + first.missedAck()
+	case confidence == Certain:
+	case c.neverRepeats(twin):
+		ch.message += "; " + setUnique
+	case first.has(owed):
 		ch.message += "; the original is still unfinished"
 	}
 	c.addOriginalFrame(ch.details, first.frame, twin)

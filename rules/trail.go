@@ -29,6 +29,8 @@ type trail struct {
 	// past holds the summaries of the session's earlier connections.
 	past                  []Summary
 	pinned, rescued, ring []numbered
+	// orphans holds those of connections that may have been the session's. One is shown only for its original.
+	orphans []*pastTrail
 	// oldest is the ring's first packet, once it is full.
 	oldest  int
 	sequels []sequel
@@ -55,7 +57,7 @@ type witness struct {
 }
 
 func (t *trace) witness(from Side, kind decode.Type) *witness {
-	return &witness{from: from, kind: kind, id: t.id, content: t.content.lo, ackLost: t.has(ackLost)}
+	return &witness{from: from, kind: kind, id: t.id, content: t.content.lo, ackLost: t.ackSeenLost()}
 }
 
 func (c *Conn) record(x *inspection) {
@@ -153,21 +155,33 @@ func (c *Conn) trailTo(ev *event, ch *charge) []Summary {
 		all[offender].Role, before = Offender, all[:offender]
 	}
 	w := ch.original
-	if w == nil {
+	if w == nil || w.mark(before, len(c.trail.past)) || w.kind != decode.Publish {
 		return all
 	}
-	first := w.find(before, len(c.trail.past))
+	for _, orphan := range c.trail.orphans {
+		if packets := orphan.packets.Load(); packets != nil {
+			if joined := slices.Concat(*packets, all); w.mark(joined[:len(*packets)], 0) {
+				return joined
+			}
+		}
+	}
+	return all
+}
+
+// mark gives the original and its lost ack their roles, and reports whether the original is there.
+func (w *witness) mark(all []Summary, ownStart int) bool {
+	first := w.find(all, ownStart)
 	if first < 0 {
-		return all
+		return false
 	}
 	all[first].Role = Original
-	ack := slices.IndexFunc(before[first:], func(s Summary) bool {
+	ack := slices.IndexFunc(all[first:], func(s Summary) bool {
 		return s.Type == decode.Puback && s.From != w.from && s.PacketID == w.id
 	})
 	if w.ackLost && ack >= 0 {
 		all[first+ack].Role = LostAck
 	}
-	return all
+	return true
 }
 
 // find returns the connection's first CONNECT, or the latest copy of a message.

@@ -72,3 +72,15 @@ func TestFindingHoldsNoSecret(t *testing.T) {
 	assert.NotContains(t, fmt.Sprintf("%+v %+v", f, f.Trail[0].Connect), "secret")
 	assert.Equal(t, f.Trail[0].Connect, f.Trail[2].Connect)
 }
+
+func TestTrailShowsAnOrphanOnlyForItsOriginal(t *testing.T) {
+	l := newLab(t, rules.Options{Trail: 8})
+	l.abandonMidStream("192.0.2.10", "open")
+	c := l.connect(decode.V311, "dev1", false, true)
+	c.send(publish(0, "other"), publish(8, "open"))
+	c.hangUp()
+
+	require.Len(t, l.findings, 2)
+	assert.Equal(t, []string{"CONNECT 0", "CONNACK 0", "PUBLISH 0 offender"}, sketch(l.findings[0].Trail))
+	assert.Equal(t, []string{"PUBLISH 7 original", "CONNECT 0", "CONNACK 0", "PUBLISH 0", "PUBLISH 8 offender"}, sketch(l.findings[1].Trail))
+}

@@ -62,8 +62,8 @@ const (
 )
 
 // judgeTwin judges a packet by its content. It reports whether that has accounted for the packet.
-func (c *Conn) judgeTwin(l *ledger, holder *message, ev *event) bool {
-	o, found := c.findOriginal(l, holder, ev)
+func (c *Conn) judgeTwin(l *ledger, holder *message, unheard *settled, ev *event) bool {
+	o, found := c.findOriginal(l, holder, unheard, ev)
 	verdict := honestRepeat
 	switch {
 	case found:
@@ -103,14 +103,16 @@ func (c *Conn) hidesInUse(verdict twinVerdict, holder *message) bool {
 	return c.hidesKill(named, sureIf(verdict != suspectCopy), packetIDInUse, c.holderConfidence(holder))
 }
 
-func (c *Conn) findOriginal(l *ledger, holder *message, ev *event) (o original, found bool) {
+func (c *Conn) findOriginal(l *ledger, holder *message, unheard *settled, ev *event) (o original, found bool) {
 	// With DUP=0 a broker may send one copy for each matching subscription.
 	if ev.from == Broker && !ev.dup() {
 		return o, false
 	}
 	if m := l.flights.oldestOwed(ev.content); m != nil {
 		o.trace, o.inFlight = m.trace, m
-	} else if s := c.settledOriginal(l, holder, ev); s != nil {
+	} else if unheard != nil {
+		o.trace = unheard.trace
+	} else if s := c.newestOriginal(l, holder, ev); s != nil {
 		o.trace = s.trace
 	} else {
 		return o, false
@@ -121,25 +123,58 @@ func (c *Conn) findOriginal(l *ledger, holder *message, ev *event) (o original, 
 	return o, holder == nil || l.history.newest(ev.content, anyMessage) == nil
 }
 
-func (c *Conn) settledOriginal(l *ledger, holder *message, ev *event) *settled {
-	if holder != nil || ev.kind != decode.Publish {
+// unheardOriginal returns the settled message that a PUBLISH with DUP clear may be a copy of: one whose
+// ack was lost or, where payloads never repeat, any recent one.
+func (c *Conn) unheardOriginal(l *ledger, holder *message, ev *event) *settled {
+	if holder != nil || ev.kind != decode.Publish || ev.dup() {
 		return nil
 	}
-	lost := c.lostAck(l, ev)
-	if !ev.dup() {
+	if lost := c.lostAck(l, ev); lost != nil || !c.neverRepeats(ev) {
 		return lost
 	}
-	place, newest := l.history.search(ev.content, anyMessage)
-	if newest != nil && place < l.visit.start {
-		newest.marks |= carried
+	for place, s := range l.history.latest(longestUnconfirmed) {
+		if s.content == ev.content {
+			return l.noteCarried(place)
+		}
 	}
-	return newest
+	return nil
+}
+
+// newestOriginal returns the settled message that a PUBLISH with DUP set may be a copy of.
+func (c *Conn) newestOriginal(l *ledger, holder *message, ev *event) *settled {
+	if holder != nil || !ev.dup() {
+		return nil
+	}
+	c.lostAck(l, ev) // so that a finding can tell of it
+	place, newest := l.history.search(ev.content, anyMessage)
+	if newest == nil {
+		return nil
+	}
+	return l.noteCarried(place)
+}
+
+// noteCarried returns a settled message, marked if an earlier connection sent it.
+func (l *ledger) noteCarried(place uint64) *settled {
+	s := l.history.at(place)
+	if place < l.visit.start {
+		s.marks |= carried
+	}
+	return s
+}
+
+// setUnique is the reason for a suspicion that rests on neverRepeats.
+const setUnique = "this client's payloads are set to be unique"
+
+// neverRepeats reports whether the policy says that this packet's sender has unique payloads. A name
+// that is a mere claim counts too, since that only tightens.
+func (c *Conn) neverRepeats(ev *event) bool {
+	return max(c.profile.payloads, c.claimed.payloads) == PayloadsUnique && ev.from == Client && ev.kind == decode.Publish
 }
 
 // gradeTwin is the table of the manual's page on verdicts. The first row that fits decides.
 func (c *Conn) gradeTwin(l *ledger, o *original, ev *event) twinVerdict {
 	if !ev.dup() {
-		if ev.from == Client && (o.has(owed) || o.has(ackLost)) && !o.habit {
+		if ev.from == Client && o.has(owed|ackLost) && !o.habit || c.neverRepeats(ev) {
 			return suspectCopy // row 6
 		}
 		return honestRepeat // row 7
@@ -153,8 +188,12 @@ func (c *Conn) gradeTwin(l *ledger, o *original, ev *event) twinVerdict {
 		return provedCopy // rows 1 and 2
 	case c.is(fresh):
 		return strayDup // row 3
+	case c.neverRepeats(ev):
+		return suspectCopy
 	case explained:
 		return honestRepeat // row 4
+	case o.has(beforeGap) && !o.has(owed|ackLost):
+		return honestRepeat // the twin's own first copy may be in the gap
 	case o.has(owed) || !o.habit:
 		return suspectCopy // row 5
 	default:

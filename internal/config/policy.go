@@ -45,9 +45,10 @@ func unknownRule(name string) error {
 
 // RuleSetting is a rules.Setting.
 type RuleSetting struct {
-	Action rules.Action
-	After  *time.Duration
-	Allow  rules.Allow
+	Action   rules.Action
+	After    *time.Duration
+	Allow    rules.Allow
+	Payloads rules.Payloads
 }
 
 // RuleSettings changes some rules.
@@ -107,7 +108,10 @@ func (c *Config) checkRules(section string, settings RuleSettings) error {
 		for _, part := range []struct {
 			key     string
 			setting rules.Setting
-		}{{"action", rules.Setting{Action: s.Action}}, {"after", rules.Setting{After: s.After}}, {"allow", rules.Setting{Allow: s.Allow}}} {
+		}{
+			{"action", rules.Setting{Action: s.Action}}, {"after", rules.Setting{After: s.After}},
+			{"allow", rules.Setting{Allow: s.Allow}}, {"payloads", rules.Setting{Payloads: s.Payloads}},
+		} {
 			policy := rules.Policy{Rules: map[string]rules.Setting{string(id): part.setting}}
 			if err := policy.Validate(); err != nil {
 				return hint.With(c.errorf(section+"."+string(id)+"."+part.key, "%w", err),

@@ -129,6 +129,8 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 		"drain: -1s":                                            {"w.yaml:1: drain:", "negative"},
 		"drain: soon":                                           {`"soon" is no time`},
 		"rules:\n  packet-id-zero:\n    after: 2s":              {"w.yaml:3: rules.packet-id-zero.after:"},
+		"rules:\n  packet-id-zero:\n    payloads: unique":       {"w.yaml:3: rules.packet-id-zero.payloads:"},
+		"rules:\n  resend-new-id:\n    payloads: yes":           {"w.yaml:3: rules.resend-new-id.payloads:", "may-repeat, unique"},
 		"rules:\n  packet-id-zero:\n    allow: any":             {"w.yaml:3: rules.packet-id-zero.allow:"},
 		"limits:\n  sessions: 10.000":                           {"w.yaml:2: limits.sessions: want a whole number"},
 		"limits:\n  sessions: -1":                               {"w.yaml:2: limits.sessions: want a whole number"},

@@ -30,6 +30,7 @@ type Rule struct {
 	Mode          string     `json:"mode"`
 	After         string     `json:"after,omitempty"`
 	Allow         string     `json:"allow,omitempty"`
+	Payloads      string     `json:"payloads,omitempty"`
 	Overrides     []string   `json:"overrides,omitempty"`
 	Summary       string     `json:"summary"`
 	Why           string     `json:"why"`
@@ -79,8 +80,11 @@ func inForce(rule rules.Rule, cfg *config.Config) Rule {
 	if rule.After != 0 {
 		r.After = cmp.Or(setting.After, &rule.After).String()
 	}
-	if takesAllow := (&rules.Policy{Rules: map[string]rules.Setting{rule.ID: {Allow: rules.AllowAny}}}).Validate() == nil; takesAllow {
+	if takes(rule.ID, rules.Setting{Allow: rules.AllowAny}) {
 		r.Allow = cmp.Or(setting.Allow, rules.AllowNone).String()
+	}
+	if takes(rule.ID, rules.Setting{Payloads: rules.PayloadsUnique}) {
+		r.Payloads = cmp.Or(setting.Payloads, rules.PayloadsMayRepeat).String()
 	}
 	for _, override := range cfg.Overrides {
 		own, changed := override.Rules[id]
@@ -92,6 +96,11 @@ func inForce(rule rules.Rule, cfg *config.Config) Rule {
 		r.Statements = append(r.Statements, Citation{ID: s.ID, Protocol: s.Version.String(), Text: s.Text})
 	}
 	return r
+}
+
+func takes(id string, setting rules.Setting) bool {
+	policy := rules.Policy{Rules: map[string]rules.Setting{id: setting}}
+	return policy.Validate() == nil
 }
 
 // Rule returns the rule with this ID, which must exist.

@@ -35,9 +35,9 @@ func TestTheListShowsEachActionUnderItsMode(t *testing.T) {
 }
 
 func TestARuleHasOnlyTheSettingsThatItTakes(t *testing.T) {
-	list := listFor(t, "rules: {resend-new-id: {after: 0}}")
-	for id, want := range map[string][2]string{"resend-new-id": {"0s", ""}, "second-connect": {"", "none"}, "packet-id-zero": {}} {
-		assert.Equal(t, want, [2]string{list.Rule(id).After, list.Rule(id).Allow}, id)
+	list := listFor(t, "rules: {resend-new-id: {after: 0, payloads: unique}}")
+	for id, want := range map[string][3]string{"resend-new-id": {"0s", "", "unique"}, "second-connect": {"", "none"}, "packet-id-zero": {}} {
+		assert.Equal(t, want, [3]string{list.Rule(id).After, list.Rule(id).Allow, list.Rule(id).Payloads}, id)
 	}
 }
 

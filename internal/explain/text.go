@@ -66,6 +66,7 @@ func (r *Rule) write(page *terminal.Page) {
 	page.Row("action", action)
 	page.Row("after", r.After)
 	page.Row("allow", r.Allow)
+	page.Row("payloads", r.Payloads)
 	for _, override := range r.Overrides {
 		page.Row("override", terminal.Safe(override))
 	}

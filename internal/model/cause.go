@@ -22,7 +22,8 @@ type Injection struct {
 }
 
 // Injected returns the first second CONNECT, or the first renumbered re-send whose first copy passed
-// in the same MQTT session. It must leave time for a suspicion to ripen before the history ends.
+// the inspector in the same MQTT session. It must leave time for a suspicion to ripen before the
+// history ends. Before the trial is judged, no packet counts as dropped.
 func (t *Trial) Injected() (Injection, bool) {
 	for i, event := range t.Events {
 		p := event.Packet
@@ -35,7 +36,7 @@ func (t *Trial) Injected() (Injection, bool) {
 		first := slices.IndexFunc(t.Events[:i], func(e world.Event) bool {
 			return e.Packet != nil && e.Packet.Message == p.Message && e.Packet.Copy == 0 && e.At >= t.View.Start
 		})
-		if session := t.Conns[event.Conn].Session; first >= 0 && session != 0 && session == t.Conns[t.Events[first].Conn].Session {
+		if session := t.Conns[event.Conn].Session; first >= 0 && !t.missed[first] && session != 0 && session == t.Conns[t.Events[first].Conn].Session {
 			return Injection{first, i}, true
 		}
 	}

@@ -91,9 +91,7 @@ type node struct {
 func (t *Trial) newNode(place int) *node {
 	n := &node{server: t.store, place: place, alarm: world.Never}
 	options := rules.Options{Limits: t.View.Limits, Report: func(f rules.Finding) { t.Findings = append(t.Findings, f) }}
-	if t.noWait {
-		options.Policy.Rules = map[string]rules.Setting{resendRule: {After: new(time.Duration)}}
-	}
+	options.Policy.Rules = map[string]rules.Setting{resendRule: t.setting}
 	if s := t.store; s != nil {
 		options.Store = n
 		queue := 100

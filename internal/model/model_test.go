@@ -6,10 +6,12 @@ import (
 	"math"
 	"runtime/debug"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
 	"github.com/mqttwarden/mqttwarden/internal/model/world"
+	"github.com/mqttwarden/mqttwarden/rules"
 )
 
 var (
@@ -18,8 +20,14 @@ var (
 	showSeed  = flag.Uint64("show", 0, "print the transcript of this seed for each run, and measure nothing")
 )
 
+// The settings that a fleet with unique payloads may choose.
+var (
+	noWait    = rules.Setting{After: new(time.Duration)}
+	setUnique = rules.Setting{Payloads: rules.PayloadsUnique}
+)
+
 // longRun is the number of histories from which the lesser runs are made too, and the rates are exact enough.
-const longRun = 200_000
+const longRun = 1_000_000
 
 func TestMain(m *testing.M) {
 	// The heap stays tiny, so by default a fifth of the time goes to collecting it.
@@ -43,7 +51,8 @@ func TestLegalTrafficIsNeverCertain(t *testing.T) {
 	}{
 		{"repeating", Setup{}, 70},
 		{"unique", Setup{Options: world.Options{Unique: true}}, 30},
-		{"unique-no-wait", Setup{Options: world.Options{Unique: true}, NoWait: true}, 5},
+		{"unique-no-wait", Setup{Options: world.Options{Unique: true}, Setting: noWait}, 5},
+		{"set-unique", Setup{Options: world.Options{Unique: true}, Setting: setUnique}, 5},
 		{"cluster", Setup{Options: world.Options{Nodes: 3}}, 2},
 		{"failing-cluster", Setup{Options: world.Options{Nodes: 3, Failing: true}}, 10},
 	} {
@@ -75,16 +84,17 @@ func TestFaultsAreFound(t *testing.T) {
 		all, fullView, certain float64
 	}{
 		{"second-connect", Setup{Options: world.Options{Fault: world.SecondConnect}}, 95, 100, 100},
-		{"dup", Setup{Options: withDup}, 90, 95, 5},
-		{"no-dup", Setup{Options: withoutDup}, 80, 90, 0},
-		{"no-dup-no-wait", Setup{Options: withoutDup, NoWait: true}, 80, 90, 0},
+		{"dup", Setup{Options: withDup}, 95, 99, 5},
+		{"no-dup", Setup{Options: withoutDup}, 90, 93, 0},
+		{"no-dup-set-unique", Setup{Options: withoutDup, Setting: setUnique}, 95, 99, 0},
+		{"no-dup-no-wait", Setup{Options: withoutDup, Setting: noWait}, 90, 95, 0},
 		{"broker", Setup{Options: world.Options{Unique: true, Fault: world.RenumberWithDup, Culprit: world.Broker}}, 85, 95, 25},
 		{"repeating-dup", Setup{Options: world.Options{Fault: world.RenumberWithDup}}, 45, 45, 3},
 		{"repeating-no-dup", Setup{Options: world.Options{Fault: world.RenumberWithoutDup}}, 30, 30, 0},
 		{"cluster", Setup{Options: world.Options{Unique: true, Fault: world.RenumberWithDup, Nodes: 3}}, 70, 70, 0},
 	}
 	if *histories < longRun && *showSeed == 0 {
-		runs = runs[:3]
+		runs = runs[:4]
 	}
 	for _, run := range runs {
 		t.Run(run.name, func(t *testing.T) {
@@ -92,7 +102,7 @@ func TestFaultsAreFound(t *testing.T) {
 			if shown(run.setup) {
 				return
 			}
-			faulty := MeasureFaulty(run.setup, *firstSeed, max(*histories/100, 150))
+			faulty := MeasureFaulty(run.setup, *firstSeed, max(*histories/25, 120))
 			t.Logf("all: %s\nwith a full view: %s", &faulty.All, &faulty.FullView)
 			found := []string{string(Certain), string(Suspected), string(OtherRule)}
 			assertAtLeast(t, &faulty.All, run.all, found...)

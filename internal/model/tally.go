@@ -105,11 +105,13 @@ type Faulty struct {
 func MeasureFaulty(setup Setup, first uint64, histories int) (faulty Faulty) {
 	for seed := first; faulty.All.Total < histories; seed++ {
 		trial := newTrial(seed, setup)
+		if _, ok := trial.Injected(); ok {
+			trial.judge()
+		}
 		injection, ok := trial.Injected()
 		if !ok {
 			continue
 		}
-		trial.judge()
 		outcome := trial.Outcome(injection)
 		labels := []string{string(outcome)}
 		if outcome == Missed {

@@ -56,8 +56,8 @@ func drawView(dice world.Dice, nodes int) (view View) {
 // Setup chooses a kind of history, and how it is judged.
 type Setup struct {
 	world.Options
-	// NoWait sets the wait of resend-new-id to 0, as a fleet with unique payloads may.
-	NoWait bool
+	// Setting is that of resend-new-id.
+	Setting rules.Setting
 }
 
 // Trial is one history as an inspector judged it.
@@ -71,12 +71,12 @@ type Trial struct {
 	// Misled says that the store called a record current that was not the last connection's.
 	Misled bool
 
-	noWait bool
-	agenda world.Agenda
-	dice   world.Dice
-	nodes  []*node
-	store  *server
-	taps   []*tap
+	setting rules.Setting
+	agenda  world.Agenda
+	dice    world.Dice
+	nodes   []*node
+	store   *server
+	taps    []*tap
 	// missed marks the events that the inspector did not see.
 	missed []bool
 }
@@ -90,11 +90,12 @@ func Run(seed uint64, setup Setup) *Trial {
 
 func newTrial(seed uint64, setup Setup) *Trial {
 	dice := world.NewDice(seed, viewStream)
-	return &Trial{History: world.Simulate(seed, setup.Options), View: drawView(dice, setup.Nodes), noWait: setup.NoWait, dice: dice}
+	history := world.Simulate(seed, setup.Options)
+	return &Trial{History: history, View: drawView(dice, setup.Nodes), setting: setup.Setting, dice: dice, missed: make([]bool, len(history.Events))}
 }
 
 func (t *Trial) judge() {
-	t.taps, t.missed = make([]*tap, len(t.Conns)), make([]bool, len(t.Events))
+	t.taps = make([]*tap, len(t.Conns))
 	if t.Nodes > 1 {
 		// A proxy joins the store before it listens.
 		t.agenda.Now = -time.Second

@@ -57,7 +57,7 @@ func (c *connection) Wake() {}
 
 func (c *connection) step(step *Step) {
 	if step.Kind == Downlink {
-		c.deaf, c.heard = !step.On, c.streams[rules.Broker].given
+		c.deaf, c.heard = !step.On, c.streams[rules.Broker].given+c.streams[rules.Broker].missed
 		return
 	}
 	if c.blind {

@@ -70,6 +70,8 @@ func setPolicy(mode *rules.Mode, settings *map[string]rules.Setting, key, value 
 	switch path[2] {
 	case "action":
 		err = setting.Action.UnmarshalText([]byte(value))
+	case "payloads":
+		err = setting.Payloads.UnmarshalText([]byte(value))
 	case "allow":
 		err = setting.Allow.UnmarshalText([]byte(value))
 	case "after":
