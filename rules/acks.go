@@ -65,8 +65,6 @@ var codeCount = register(rule{
 	cites: inTypeOrder(citeCodeCount),
 })
 
-const firstErrorCode = 0x80
-
 // spare is what an identifier has left over on one connection, beside its holder.
 type spare struct {
 	// acks counts those still earned, by type: each copy sent earns one.
@@ -268,8 +266,8 @@ func (c *Conn) releaseAgain(l *ledger, m *message, ev *event) {
 
 // released reports whether a QoS 2 message has been released under an identifier.
 func (h *history) released(id uint16) bool {
-	for place := h.total; place > h.oldest(); place-- {
-		if s := h.at(place - 1); s.id == id && s.has(exactlyOnce) && !s.has(rejected) {
+	for _, s := range h.latest(int(h.count)) {
+		if s.id == id && s.has(exactlyOnce) && !s.has(rejected) {
 			return true
 		}
 	}

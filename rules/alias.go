@@ -13,8 +13,8 @@ var _ = register(rule{
 		Fix:     "Clear the aliases at each CONNECT, and store messages with their full topic.",
 	},
 	cites:      []clause{citeAliasUnmapped},
-	reasonCode: 0x94,
-	checks: []check{{on: []decode.Type{decode.Publish}, when: withProperties, run: func(x *inspection) {
+	reasonCode: reasonAliasInvalid,
+	checks: []check{{on: on(decode.Publish), when: withProperties, run: func(x *inspection) {
 		if len(x.topic) > 0 {
 			return
 		}

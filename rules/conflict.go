@@ -18,7 +18,7 @@ var clientIDConflict = register(rule{
 		Fix:     "Derive each identifier from something unique to the device, such as its serial number.",
 	},
 	cites:      []clause{citeOneClientPerID},
-	reasonCode: 0x8E,
+	reasonCode: reasonTakenOver,
 })
 
 const (

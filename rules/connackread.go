@@ -42,9 +42,8 @@ func (c *Conn) reusesFreedID(ev *event) bool {
 		return false
 	}
 	l := c.book.ledgers[Client]
-	h := &l.history
-	for place := h.total; place > max(h.oldest(), l.visit.start) && h.total-place < recentlySettled; place-- {
-		if s := h.at(place - 1); s.id == ev.id {
+	for place, s := range l.history.latest(recentlySettled) {
+		if place >= l.visit.start && s.id == ev.id {
 			return !s.has(carried|inDoubt|sentEarly) && l.flights.holder(ev.id) == nil
 		}
 	}

@@ -56,7 +56,7 @@ var receiveMaximum = register(rule{
 		Fix:     "Count unfinished messages on each connection, and queue new ones while the count is at the limit.",
 	},
 	cites:      flatten(citeQuota),
-	reasonCode: 0x93,
+	reasonCode: reasonOverReceiveMaximum,
 })
 
 // resendWindow is how long after CONNACK a sender is assumed to have made its re-sends.

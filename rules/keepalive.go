@@ -14,8 +14,6 @@ var (
 	citeClientKeepAlive = clause{v5: "MQTT-3.2.2-22"}
 )
 
-const reasonKeepAliveTimeout = 0x8D
-
 var keepAliveOverrun = register(rule{
 	Rule: Rule{
 		ID: "keep-alive-overrun", Severity: Low,
@@ -48,7 +46,7 @@ var _ = register(rule{
 		Fix:     "Announce the limit as Server Keep Alive in CONNACK.",
 	},
 	cites: []clause{citeClientKeepAlive},
-	checks: []check{{on: []decode.Type{decode.Disconnect}, versions: onlyV5, from: brokerOnly, run: func(x *inspection) {
+	checks: []check{{on: on(decode.Disconnect), versions: onlyV5, from: brokerOnly, run: func(x *inspection) {
 		c := x.conn
 		silence := x.at.clock - c.heard
 		// A packet that has just passed may have crossed the DISCONNECT, unless the connection is too young for any timeout.

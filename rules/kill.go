@@ -6,11 +6,6 @@ import (
 	"github.com/mqttwarden/mqttwarden/decode"
 )
 
-const (
-	reasonMalformed     = 0x81
-	reasonProtocolError = 0x82
-)
-
 func (c *Conn) kill(ch *charge) {
 	switch {
 	case c.stopped():

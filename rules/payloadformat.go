@@ -20,9 +20,9 @@ var _ = register(rule{
 		Fix:     "Set the indicator to 1 only for valid UTF-8, and leave it out for binary data.",
 	},
 	cites:      []clause{citePayloadText, citeWillText},
-	reasonCode: 0x99,
+	reasonCode: reasonBadPayload,
 	checks: []check{
-		{on: []decode.Type{decode.Publish}, when: withProperties, run: func(x *inspection) {
+		{on: on(decode.Publish), when: withProperties, run: func(x *inspection) {
 			if !x.badText {
 				return
 			}
@@ -33,7 +33,7 @@ var _ = register(rule{
 				x.suspect(citePayloadText, "the payload is marked as text and is not valid UTF-8; its publisher may be at fault")
 			}
 		}},
-		{on: []decode.Type{decode.Connect}, when: withProperties, run: func(x *inspection) {
+		{on: on(decode.Connect), when: withProperties, run: func(x *inspection) {
 			f := &x.packet.Connect
 			if f.WillProperties.Number(decode.PayloadFormat, 0) == 1 && !utf8.Valid(f.WillPayload) {
 				x.certain(citeWillText, "the Will's payload is marked as text and is not valid UTF-8")

@@ -14,11 +14,18 @@ const (
 	reasonNoSubscription     = 0x11
 	reasonContinueAuth       = 0x18
 	reasonReauthenticate     = 0x19
+	firstErrorCode           = 0x80
+	reasonMalformed          = 0x81
+	reasonProtocolError      = 0x82
 	reasonUnsupportedVersion = 0x84
 	reasonBadIdentifier      = 0x85
+	reasonKeepAliveTimeout   = 0x8D
+	reasonTakenOver          = 0x8E
 	reasonTopicInvalid       = 0x90
+	reasonOverReceiveMaximum = 0x93
 	reasonAliasInvalid       = 0x94
 	reasonTooLarge           = 0x95
+	reasonBadPayload         = 0x99
 	reasonNoRetain           = 0x9A
 	reasonNoQoS              = 0x9B
 )
