@@ -79,13 +79,3 @@ func (f *Filters) Next() (filter []byte, options uint8, ok bool) {
 	f.rest = c.rest
 	return filter, options, true
 }
-
-// Count returns how many filters are left.
-func (f *Filters) Count() int {
-	rest := *f
-	for n := 0; ; n++ {
-		if _, _, ok := rest.Next(); !ok {
-			return n
-		}
-	}
-}

@@ -68,7 +68,6 @@ func listOf(properties decode.Properties) []decode.Property {
 
 func TestFilters(t *testing.T) {
 	filters := decodeOne(t, decode.V311, unhex(t, "82 09 0001 0001 61 02 0000 01")).Filters
-	assert.Equal(t, 2, filters.Count())
 	assert.Equal(t, []encode.Filter{{Filter: "a", Options: 2}, {Options: 1}}, filtersOf(filters))
 	assert.Equal(t, []encode.Filter{{Filter: "a"}, {Filter: "#"}},
 		filtersOf(decodeOne(t, decode.V5, unhex(t, "a2 09 0001 00 0001 61 0001 23")).Filters))

@@ -32,7 +32,8 @@ type Options struct {
 
 // Limits bounds all that the wire can grow. A zero field takes its value from DefaultLimits.
 type Limits struct {
-	// Sessions bounds the sessions remembered with no connection. The longest idle goes first.
+	// Sessions bounds the sessions remembered with no connection. The longest idle goes first, but
+	// one with unfinished messages is passed over once.
 	Sessions int
 	// History bounds the settled messages that a session remembers in each direction.
 	History int
