@@ -73,9 +73,11 @@ type Analyzer struct {
 	// trialBytes is how much may still be decrypted in vain.
 	trialBytes int
 	// brokers holds the endpoints known to speak MQTT, and clients the latest flow of each client.
-	brokers    map[service]struct{}
-	clients    map[session]*flow
-	superseded []*flow
+	brokers map[service]struct{}
+	clients map[session]*flow
+	// superseded holds the flows whose client has connected again, and perhapsSuperseded those with no
+	// name whose host has.
+	superseded, perhapsSuperseded []*flow
 	// held counts the bytes under Limits.HeldBytes.
 	held int
 	// unmasked and decrypted are reused for each chunk.

@@ -169,18 +169,22 @@ func (f *flow) tickSilent(now int64) {
 	}
 }
 
+// catchUp gives the engine all that the flow holds back, and tells it if the capture has stopped since.
+func (f *flow) catchUp() {
+	if f.flush(); f.mqtt != nil && f.mqtt.conn != nil && !f.over && f.last.time < f.a.blindUntil {
+		f.mqtt.doubt(f.last)
+	}
+}
+
 // supersede brings the flow up to date, because its client has connected again.
 func (f *flow) supersede(now int64) {
-	f.flush()
+	f.catchUp()
 	f.tickSilent(now)
 	switch {
 	case f.mqtt == nil:
 	case f.over:
 		f.close()
 	default:
-		if f.last.time < f.a.blindUntil {
-			f.mqtt.doubt(f.last)
-		}
 		// A dead link never closes, so the flow must not count as open for long.
 		f.unlink()
 		f.a.flows.other.append(f)

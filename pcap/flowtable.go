@@ -153,6 +153,11 @@ func (a *Analyzer) forget(f *flow) {
 // housekeep does what is due between two segments.
 func (a *Analyzer) housekeep(now int64) {
 	t := &a.flows
+	for len(a.perhapsSuperseded) > 0 {
+		f := a.perhapsSuperseded[0]
+		a.perhapsSuperseded = a.perhapsSuperseded[1:]
+		f.catchUp()
+	}
 	for len(a.superseded) > 0 {
 		f := a.superseded[0]
 		a.superseded = a.superseded[1:]
@@ -210,5 +215,5 @@ func (a *Analyzer) closeFlows() {
 			a.forget(f)
 		}
 	}
-	t.ending, a.superseded = nil, nil
+	t.ending, a.superseded, a.perhapsSuperseded = nil, nil, nil
 }

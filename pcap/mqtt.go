@@ -1,6 +1,7 @@
 package pcap
 
 import (
+	"net/netip"
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/decode"
@@ -8,10 +9,11 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-// session names a client of a broker.
+// session names a client of a broker: by its identifier or, if its CONNECT was not captured, by its host.
 type session struct {
 	broker   dissect.Endpoint
 	clientID string
+	host     netip.Addr
 }
 
 // mqttStream gives a flow's bytes to the engine, and finds the packet boundaries again after a gap.
@@ -60,6 +62,26 @@ func (m *mqttStream) open(at moment) {
 		info.ClientAddr = m.relayed
 	}
 	m.conn = m.flow.a.engine.Open(m.moment(at), info)
+	if info.MidStream {
+		m.enlist(m.unnamed())
+	}
+}
+
+func (m *mqttStream) unnamed() session {
+	ends := m.flow.path(m.client)
+	return session{broker: ends.Dst, host: ends.Src.AddrPort().Addr()}
+}
+
+// enlist makes this the latest flow of a session, and of no other.
+func (m *mqttStream) enlist(s session) {
+	m.delist()
+	m.session, m.flow.a.clients[s] = s, m.flow
+}
+
+func (m *mqttStream) delist() {
+	if clients := m.flow.a.clients; clients[m.session] == m.flow {
+		delete(clients, m.session)
+	}
 }
 
 func (m *mqttStream) moment(at moment) rules.Moment {
@@ -168,11 +190,13 @@ func (m *mqttStream) identify() {
 		return
 	}
 	a := m.flow.a
-	m.session = session{m.flow.path(m.client).Dst, state.ClientID}
-	if before := a.clients[m.session]; before != nil {
+	named := session{broker: m.flow.path(m.client).Dst, clientID: state.ClientID}
+	if before := a.clients[named]; before != nil {
 		a.superseded = append(a.superseded, before)
+	} else if before = a.clients[m.unnamed()]; before != nil && before != m.flow {
+		a.perhapsSuperseded = append(a.perhapsSuperseded, before)
 	}
-	a.clients[m.session] = m.flow
+	m.enlist(named)
 }
 
 func (m *mqttStream) rememberBroker() {
@@ -202,9 +226,7 @@ func (m *mqttStream) close(at moment) {
 	a := m.flow.a
 	m.admitUnseen()
 	m.conn.Close(m.moment(at))
-	if a.clients[m.session] == m.flow {
-		delete(a.clients, m.session)
-	}
+	m.delist()
 	if !m.flow.half[0].seen || !m.flow.half[1].seen {
 		a.omit(oneWayConnections, 1)
 	}
