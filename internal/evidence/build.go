@@ -26,10 +26,11 @@ type setup struct {
 	rules map[string]rules.Setting
 }
 
-// setups lists the default config, and then the setting that a finding may have depended on.
+// setups lists the default config, and then the settings that a finding may have depended on.
 var setups = []setup{
 	{},
 	{"rules: {resend-new-id: {after: 1us}}", map[string]rules.Setting{"resend-new-id": {After: new(time.Microsecond)}}},
+	{"rules: {resend-new-id: {payloads: unique}}", map[string]rules.Setting{"resend-new-id": {Payloads: rules.PayloadsUnique}}},
 }
 
 // build returns the pcapng for a finding. A trail is a part of the story, and leaving packets out

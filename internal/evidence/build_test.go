@@ -81,6 +81,21 @@ func TestTheTranscriptsGiveTheirFindingAndNoOther(t *testing.T) {
 	assert.Greater(t, proved, 40)
 }
 
+// A file cannot show a gap as it was, so its finding may give another reason for the same fault.
+func TestASuspicionOnPartialKnowledgeHasAFile(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"bridged/resend-across-a-gap", "bridged/resend-after-mid-stream-start", "design/unique-payloads"} {
+		source, err := os.ReadFile("../../rules/testdata/" + name + ".mqtt")
+		require.NoError(t, err)
+		findings := findingsOf(t, string(source))
+		require.NotEmpty(t, findings, name)
+		for i, f := range findings {
+			_, err := build(&f, "1.0")
+			assert.NoError(t, err, "%s, finding %d: %s", name, i+1, f.Message)
+		}
+	}
+}
+
 // wildScript is a short conversation of a device that does anything.
 func wildScript(random *rand.Rand) string {
 	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/decode"
@@ -90,6 +91,9 @@ func (d draft) render() ([]byte, error) {
 		}
 		capture.Annotate(roleNotes[packet.Role])
 		conn.Send(packet.From, standIns.packet(packet))
+		if packet.Type == decode.Connect && d.doubt == earlyGap && !d.showsConnack(packet.ConnID) {
+			conn.Skip(rules.Broker, 4)
+		}
 		if i == last[packet.ConnID] && packet.ConnID != d.finding.ConnID {
 			conn.Reset(rules.Client)
 		}
@@ -99,6 +103,10 @@ func (d draft) render() ([]byte, error) {
 	conns[d.finding.ConnID].Close(rules.Client)
 	err := capture.Close()
 	return file.Bytes(), err
+}
+
+func (d draft) showsConnack(connID string) bool {
+	return slices.ContainsFunc(d.packets, func(s rules.Summary) bool { return s.ConnID == connID && s.Type == decode.Connack })
 }
 
 func (d draft) brokerAddr() netip.AddrPort {
