@@ -252,7 +252,7 @@ func reading(id uint16, dup bool) []byte {
 	return encode.Packet{Type: decode.Publish, QoS: 1, ID: id, Dup: dup, Topic: "meter", Payload: []byte("41")}.Bytes()
 }
 
-func puback(id uint16) []byte { return encode.Packet{Type: decode.Puback, ID: id}.Bytes() }
+var puback7 = encode.Packet{Type: decode.Puback, ID: 7}.Bytes()
 
 // bulk is a QoS 0 PUBLISH whose payload shows any byte lost or moved.
 func bulk(version decode.Version, size int) []byte {

@@ -141,12 +141,12 @@ func TestLostAckIsFound(t *testing.T) {
 			pass(device, broker, reading(7, false))
 			r.awaitDelivered(rules.Client, len(connack))
 			if fate == "arrives" {
-				pass(broker, device, puback(7))
-				r.awaitDelivered(rules.Client, len(connack)+len(puback(7)))
+				pass(broker, device, puback7)
+				r.awaitDelivered(rules.Client, len(connack)+len(puback7))
 			} else {
 				device.deafen()
-				broker.send(puback(7))
-				r.awaitWritten(rules.Client, len(connack)+len(puback(7)))
+				broker.send(puback7)
+				r.awaitWritten(rules.Client, len(connack)+len(puback7))
 				r.awaitDelivered(rules.Client, len(connack))
 			}
 			if fate != "taken over" {
