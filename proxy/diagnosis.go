@@ -60,7 +60,8 @@ func (r *relay) explainEnd(from rules.Side, err error) {
 	case r.closing != nil && (r.killed || r.flows[from.Peer()].eof):
 	case errors.Is(err, errFraming):
 		r.warn(brokenFraming, func(e logEvent) { e.Stringer("sender", from).Err(err) })
-	case from == rules.Broker && r.bytes[rules.Broker].Load() == 0:
+	// A broker may well close on a faulty client without a word.
+	case from == rules.Broker && r.bytes[rules.Broker].Load() == 0 && r.inspector.State().Findings == 0:
 		r.warn("the broker closed a connection without an answer", func(e logEvent) {
 			if !errors.Is(err, io.EOF) {
 				withError(err)(e)

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/pires/go-proxyproto"
@@ -151,6 +152,22 @@ func TestWrongProtocolIsLoggedWithItsCause(t *testing.T) {
 		device.send(c.first)
 		device.expectCut()
 		r.awaitLog(c.want)
+	}
+}
+
+func TestSilentCloseBlamesTheUpstreamOnlyIfTheDeviceHadNoFault(t *testing.T) {
+	t.Parallel()
+	for first, blamed := range map[string]bool{string(cleanConnect): true, string(upgradeStart): false} {
+		r := newRig(t, loopPath, rules.Monitor).start()
+		device := r.dialTCP()
+		device.send([]byte(first))
+		broker := r.accept()
+		broker.expect([]byte(first))
+		require.NoError(t, broker.tcp.Close())
+		device.expectEOF()
+		require.NoError(t, device.tcp.Close())
+		r.awaitOpen(0)
+		assert.Equal(t, blamed, strings.Contains(r.logged(), "without an answer"), "%q", first)
 	}
 }
 

@@ -51,7 +51,7 @@ func TestAMistakeGetsItsCauseAndANextStep(t *testing.T) {
 		"proxy":                    {"no upstream", "--upstream"},
 		"proxy --config missing":   {"cannot read missing"},
 		"proxy -u 127.0.0.1:1 --tls-cert a --tls-key b":       {"no listener uses TLS", "mqtts://"},
-		"proxy -u 127.0.0.1:1 --listen " + busy:               {busy, "another program has that port"},
+		"proxy -u 127.0.0.1:1 --listen " + busy:               {busy, "another program", "choose another"},
 		"proxy -u 127.0.0.1:1 -l 127.0.0.1:0 --admin " + busy: {"admin server", busy},
 		"config check " + file:                                {file + `:2: unknown rule "second-conect"`, `closest name is "second-connect"`},
 		"config check":                                        {"no file to check"},

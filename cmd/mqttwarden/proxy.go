@@ -82,7 +82,7 @@ func onSecondSignal(ctx context.Context, signals <-chan os.Signal, act func()) {
 func listenHint(err error) string {
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
-		return "another program has that port: stop it, or choose another port"
+		return "stop what has the port, or choose another"
 	case errors.Is(err, syscall.EADDRNOTAVAIL):
 		return "that address is not one of this host's: listen on one that is, or on 0.0.0.0 for all"
 	default:
