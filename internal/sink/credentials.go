@@ -1,7 +1,6 @@
 package sink
 
 import (
-	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -52,7 +51,7 @@ func (t *target) tlsConfig() (*tls.Config, error) {
 		}
 	}
 	if t.Cert != "" {
-		certificate, err := loadKeyPair(t.Cert, t.Key)
+		certificate, err := textfile.KeyPair(t.Cert, t.Key)
 		if err != nil {
 			return nil, fmt.Errorf("cert and key: %w", err)
 		}
@@ -62,13 +61,4 @@ func (t *target) tlsConfig() (*tls.Config, error) {
 		}
 	}
 	return config, nil
-}
-
-func loadKeyPair(certFile, keyFile string) (tls.Certificate, error) {
-	cert, certErr := textfile.Read(certFile)
-	key, keyErr := textfile.Read(keyFile)
-	if err := cmp.Or(certErr, keyErr); err != nil {
-		return tls.Certificate{}, err
-	}
-	return tls.X509KeyPair([]byte(cert), []byte(key))
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net"
 	"net/url"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +15,8 @@ import (
 
 	"github.com/rs/zerolog"
 	"github.com/valkey-io/valkey-go"
+
+	"github.com/mqttwarden/mqttwarden/internal/textfile"
 )
 
 const (
@@ -125,7 +126,7 @@ func (o Options) loadCertificates(config *tls.Config) error {
 		return errors.New("the store's client certificate and its key must be given together")
 	}
 	if o.CertFile != "" {
-		pair, err := tls.LoadX509KeyPair(o.CertFile, o.KeyFile)
+		pair, err := textfile.KeyPair(o.CertFile, o.KeyFile)
 		if err != nil {
 			return fmt.Errorf("reading the store's client certificate: %w", err)
 		}
@@ -134,12 +135,12 @@ func (o Options) loadCertificates(config *tls.Config) error {
 	if o.CAFile == "" {
 		return nil
 	}
-	pem, err := os.ReadFile(o.CAFile)
+	pem, err := textfile.Read(o.CAFile)
 	if err != nil {
 		return fmt.Errorf("reading the store's CA: %w", err)
 	}
 	config.RootCAs = x509.NewCertPool()
-	if !config.RootCAs.AppendCertsFromPEM(pem) {
+	if !config.RootCAs.AppendCertsFromPEM([]byte(pem)) {
 		return fmt.Errorf("the store's CA file %q holds no PEM certificate", o.CAFile)
 	}
 	return nil

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/mqttwarden/mqttwarden/internal/testbed"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -39,6 +40,18 @@ func TestBadOptionsNameTheCauseAndNeverThePassword(t *testing.T) {
 		require.ErrorContains(t, err, cause)
 		assert.NotContains(t, err.Error(), "hunter2")
 	}
+}
+
+func TestCertificatesMayHaveAByteOrderMark(t *testing.T) {
+	marked := func(path string) string {
+		pem, err := os.ReadFile(path)
+		require.NoError(t, err)
+		return testbed.WriteFile(t, "marked.pem", "\ufeff"+string(pem))
+	}
+	ca := testbed.NewCA(t)
+	client := ca.Client(t, "node")
+	options := Options{URL: "rediss://host", CAFile: marked(ca.CertFile), CertFile: marked(client.CertFile), KeyFile: marked(client.KeyFile)}
+	assert.NoError(t, options.Validate())
 }
 
 func TestURLs(t *testing.T) {

@@ -3,6 +3,8 @@ package textfile
 
 import (
 	"bytes"
+	"cmp"
+	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -26,6 +28,16 @@ func Read(path string) (string, error) {
 		return "", fmt.Errorf("cannot read %s: %w", path, err)
 	}
 	return Decode(raw), nil
+}
+
+// KeyPair reads a certificate and its key, both in PEM.
+func KeyPair(certFile, keyFile string) (tls.Certificate, error) {
+	cert, certErr := Read(certFile)
+	key, keyErr := Read(keyFile)
+	if err := cmp.Or(certErr, keyErr); err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.X509KeyPair([]byte(cert), []byte(key))
 }
 
 func readBounded(path string) ([]byte, error) {
