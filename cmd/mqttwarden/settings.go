@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/mqttwarden/mqttwarden/internal/config"
+	"github.com/mqttwarden/mqttwarden/internal/logging"
 	"github.com/mqttwarden/mqttwarden/internal/output"
 )
 
@@ -188,5 +189,5 @@ func loadConfig(c *cli.Context) (*config.Config, error) {
 
 // newLogger returns the log of a command that can wait for standard error.
 func newLogger(c *cli.Context, cfg *config.Config) zerolog.Logger {
-	return output.NewLogger(zerolog.SyncWriter(c.App.ErrWriter), cfg.Log, output.StyleFor(cfg, c.App.ErrWriter))
+	return logging.New(zerolog.SyncWriter(c.App.ErrWriter), cfg.Log, output.StyleFor(cfg, c.App.ErrWriter))
 }

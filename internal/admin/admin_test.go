@@ -18,6 +18,7 @@ import (
 
 	"github.com/mqttwarden/mqttwarden/decode"
 	"github.com/mqttwarden/mqttwarden/internal/evidence"
+	"github.com/mqttwarden/mqttwarden/internal/history"
 	"github.com/mqttwarden/mqttwarden/internal/output"
 	"github.com/mqttwarden/mqttwarden/internal/sink"
 	"github.com/mqttwarden/mqttwarden/internal/store"
@@ -31,21 +32,21 @@ const fromTheWire = "<script>wire\u202e"
 type busyNode struct {
 	token    string
 	draining bool
-	history  *output.History
+	history  *history.History
 }
 
 func newBusyNode() *busyNode {
-	n := &busyNode{history: output.NewHistory(10)}
-	for range output.RepeatKills {
+	n := &busyNode{history: history.New(10)}
+	for range history.RepeatKills {
 		n.history.Add(&rules.Finding{Time: time.Now(), Rule: "second-connect", Severity: rules.High, Action: rules.Kill, ClientID: fromTheWire, Topic: fromTheWire})
 	}
 	n.history.Add(&rules.Finding{Rule: "resend-new-id", Severity: rules.High, Action: rules.Flag, WouldKill: true, ClientID: "other"})
 	return n
 }
 
-func (n *busyNode) Ready() bool              { return !n.draining }
-func (n *busyNode) History() *output.History { return n.history }
-func (n *busyNode) Token() string            { return n.token }
+func (n *busyNode) Ready() bool               { return !n.draining }
+func (n *busyNode) History() *history.History { return n.history }
+func (n *busyNode) Token() string             { return n.token }
 
 func (n *busyNode) Status() Status {
 	status := Status{

@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/history"
 	"github.com/mqttwarden/mqttwarden/internal/output"
 	"github.com/mqttwarden/mqttwarden/internal/store"
 	"github.com/mqttwarden/mqttwarden/proxy"
@@ -137,9 +138,9 @@ func (s scrape) listener(l *proxy.ListenerStats) {
 	}
 }
 
-func (s scrape) findings(history *output.History) {
+func (s scrape) findings(findings *history.History) {
 	kills, wouldKill := map[string]uint64{}, map[string]uint64{}
-	for class, tally := range history.Tallies() {
+	for class, tally := range findings.Tallies() {
 		s.add("findings_total", "Findings.", float64(tally.Findings),
 			"rule", class.Rule, "severity", class.Severity.String(), "confidence", class.Confidence.String())
 		kills[class.Rule] += tally.Kills
@@ -147,7 +148,7 @@ func (s scrape) findings(history *output.History) {
 	}
 	s.byLabel("kills_total", "Findings that cut their connection.", "rule", kills)
 	s.byLabel("would_kill_total", "Findings in monitor mode that enforce mode would kill for.", "rule", wouldKill)
-	s.add("devices_killed_repeatedly", "Devices that are killed again and again, as /killed lists them.", float64(len(history.RepeatedlyKilled(time.Now()))))
+	s.add("devices_killed_repeatedly", "Devices that are killed again and again, as /killed lists them.", float64(len(findings.RepeatedlyKilled(time.Now()))))
 }
 
 func (s scrape) output(stats *output.Stats) {

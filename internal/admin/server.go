@@ -16,6 +16,7 @@ import (
 	"github.com/rs/zerolog"
 	"golang.org/x/net/netutil"
 
+	"github.com/mqttwarden/mqttwarden/internal/history"
 	"github.com/mqttwarden/mqttwarden/internal/output"
 	"github.com/mqttwarden/mqttwarden/internal/store"
 	"github.com/mqttwarden/mqttwarden/proxy"
@@ -29,7 +30,7 @@ type Node interface {
 	Ready() bool
 	// Connections returns at most limit of the open connections, or all if limit is 0.
 	Connections(limit int) []proxy.Connection
-	History() *output.History
+	History() *history.History
 	// Token is what a request for JSON must show. It is empty if there is none.
 	Token() string
 }

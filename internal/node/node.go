@@ -14,6 +14,8 @@ import (
 
 	"github.com/mqttwarden/mqttwarden/internal/admin"
 	"github.com/mqttwarden/mqttwarden/internal/config"
+	"github.com/mqttwarden/mqttwarden/internal/history"
+	"github.com/mqttwarden/mqttwarden/internal/logging"
 	"github.com/mqttwarden/mqttwarden/internal/output"
 	"github.com/mqttwarden/mqttwarden/internal/store"
 	"github.com/mqttwarden/mqttwarden/internal/terminal"
@@ -48,7 +50,7 @@ type Node struct {
 	log      zerolog.Logger
 	logQueue *output.Queue
 	output   *output.Output
-	history  *output.History
+	history  *history.History
 	engine   *rules.Engine
 	server   *proxy.Server
 	// store and admin are nil if they are off.
@@ -93,12 +95,12 @@ func (n *Node) startLog() {
 		n.log.Warn().Uint64("dropped", dropped).Msg("standard error has caught up; it missed some lines of this log")
 	})
 	settings := config.Log{Level: cfg.Log.Level, Format: cmp.Or(cfg.Log.Format, formatFor(stderr))}
-	n.log = output.NewLogger(n.logQueue, settings, output.StyleFor(cfg, stderr))
+	n.log = logging.New(n.logQueue, settings, output.StyleFor(cfg, stderr))
 }
 
 func (n *Node) bindAdmin() (err error) {
 	if address := n.initial.Admin.Listen; address != "" {
-		n.history = output.NewHistory(n.initial.Limits.RecentFindings)
+		n.history = history.New(n.initial.Limits.RecentFindings)
 		n.admin, err = admin.Listen(address, n.log)
 	}
 	return err

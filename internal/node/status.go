@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/internal/admin"
-	"github.com/mqttwarden/mqttwarden/internal/output"
+	"github.com/mqttwarden/mqttwarden/internal/history"
 	"github.com/mqttwarden/mqttwarden/proxy"
 )
 
@@ -34,7 +34,7 @@ func (n *Node) Ready() bool { return n.server.Ready() }
 func (n *Node) Connections(limit int) []proxy.Connection { return n.server.Connections(limit) }
 
 // History implements admin.Node.
-func (n *Node) History() *output.History { return n.history }
+func (n *Node) History() *history.History { return n.history }
 
 // Token implements admin.Node.
 func (n *Node) Token() string { return n.current.Load().token }

@@ -1,5 +1,5 @@
 // Package output takes findings to wherever the config sends them: standard output, sinks and
-// evidence files. It also makes the log.
+// evidence files.
 package output
 
 import (
@@ -13,6 +13,7 @@ import (
 
 	"github.com/mqttwarden/mqttwarden/internal/config"
 	"github.com/mqttwarden/mqttwarden/internal/evidence"
+	"github.com/mqttwarden/mqttwarden/internal/history"
 	"github.com/mqttwarden/mqttwarden/internal/sink"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -30,7 +31,7 @@ type Options struct {
 	// Interrupted, with Lossless, ends the waiting for receivers when it is done. It may be nil.
 	Interrupted context.Context
 	// History, if not nil, is told of every finding.
-	History *History
+	History *history.History
 }
 
 // Output receives what an engine reports. It is safe for concurrent use.

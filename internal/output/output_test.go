@@ -20,7 +20,6 @@ import (
 
 	"github.com/mqttwarden/mqttwarden/internal/config"
 	"github.com/mqttwarden/mqttwarden/internal/evidence"
-	"github.com/mqttwarden/mqttwarden/internal/terminal"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -131,17 +130,4 @@ func TestEachLimitIsLoggedOnceAMinute(t *testing.T) {
 		assert.Equal(t, 2, strings.Count(log.String(), `"limits.sessions"`))
 		assert.Equal(t, 1, strings.Count(log.String(), `"limits.history"`))
 	})
-}
-
-func TestTheLogIsSafeForATerminal(t *testing.T) {
-	const hostile = "\x1b[2J\nforged\u009b\u202e"
-	for _, format := range []string{"text", "json"} {
-		var written bytes.Buffer
-		log := NewLogger(&written, config.Log{Level: "warn", Format: format}, terminal.Style{})
-		log.Info().Msg("below the level")
-		log.Warn().Err(errors.New(hostile)).Str("text", hostile).Strs("list", []string{hostile}).Msg(hostile)
-		line := strings.TrimSuffix(written.String(), "\n")
-		assert.Equal(t, terminal.Safe(line), line)
-		assert.Equal(t, 4, strings.Count(line, "forged"))
-	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/mqttwarden/mqttwarden/internal/config"
 	"github.com/mqttwarden/mqttwarden/internal/format"
+	"github.com/mqttwarden/mqttwarden/internal/terminal"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -83,4 +84,13 @@ func (p *printer) close(ctx context.Context) error {
 		return fmt.Errorf("cannot write findings: %w", p.err)
 	}
 	return nil
+}
+
+// StyleFor returns the style of text written to w, as the color setting has it.
+func StyleFor(cfg *config.Config, w io.Writer) terminal.Style {
+	style := terminal.StyleFor(w)
+	if cfg.Color != "auto" {
+		style.Color = cfg.Color == "always"
+	}
+	return style
 }

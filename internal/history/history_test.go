@@ -1,7 +1,8 @@
-package output
+package history
 
 import (
 	"fmt"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -13,7 +14,7 @@ import (
 )
 
 func TestHistoryCountsAllAndKeepsTheLatest(t *testing.T) {
-	h := NewHistory(2)
+	h := New(2)
 	spared := finding("b")
 	spared.Action, spared.WouldKill = rules.Flag, true
 	h.Add(new(finding("a")))
@@ -27,7 +28,7 @@ func TestHistoryCountsAllAndKeepsTheLatest(t *testing.T) {
 }
 
 func TestRepeatedlyKilled(t *testing.T) {
-	h, start := NewHistory(1), time.Now()
+	h, start := New(1), time.Now()
 	kill := func(clientID string, times int, apart time.Duration) {
 		for i := range times {
 			f := finding(clientID)
@@ -48,7 +49,7 @@ func TestRepeatedlyKilled(t *testing.T) {
 }
 
 func TestManyNamesNeitherGrowTheTableNorHideALoop(t *testing.T) {
-	h := NewHistory(1)
+	h := New(1)
 	for i := range 3 * killGeneration {
 		h.addKill(new(finding(fmt.Sprint(i))))
 		if i%(killGeneration/2) == 0 {
@@ -57,4 +58,11 @@ func TestManyNamesNeitherGrowTheTableNorHideALoop(t *testing.T) {
 	}
 	assert.LessOrEqual(t, len(h.killed)+len(h.killedBefore), 2*killGeneration)
 	require.Len(t, h.RepeatedlyKilled(time.Now()), 1)
+}
+
+func finding(clientID string) rules.Finding {
+	return rules.Finding{
+		Time: time.Now(), ID: clientID, Rule: "second-connect", Severity: rules.High, Action: rules.Kill,
+		ClientID: clientID, ClientAddr: netip.MustParseAddrPort("192.0.2.1:1000"),
+	}
 }

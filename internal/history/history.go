@@ -1,4 +1,5 @@
-package output
+// Package history remembers what a running proxy has found, for its metrics and admin pages.
+package history
 
 import (
 	"cmp"
@@ -60,8 +61,8 @@ type History struct {
 	killed, killedBefore map[deviceKey]*KilledDevice
 }
 
-// NewHistory returns a History that remembers size findings.
-func NewHistory(size int) *History {
+// New returns a History that remembers size findings.
+func New(size int) *History {
 	h := &History{tallies: map[Class]Tally{}, size: size, killed: map[deviceKey]*KilledDevice{}}
 	// A count that is absent until its first finding would hide that finding from a rate.
 	for _, rule := range rules.All() {

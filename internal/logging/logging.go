@@ -1,4 +1,5 @@
-package output
+// Package logging makes the log.
+package logging
 
 import (
 	"fmt"
@@ -12,18 +13,9 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/terminal"
 )
 
-// StyleFor returns the style of text written to w, as the color setting has it.
-func StyleFor(cfg *config.Config, w io.Writer) terminal.Style {
-	style := terminal.StyleFor(w)
-	if cfg.Color != "auto" {
-		style.Color = cfg.Color == "always"
-	}
-	return style
-}
-
-// NewLogger returns a log that writes each line to w in one call, as text unless told otherwise.
+// New returns a log that writes each line to w in one call, as text unless told otherwise.
 // No value can put a control character into it.
-func NewLogger(w io.Writer, settings config.Log, style terminal.Style) zerolog.Logger {
+func New(w io.Writer, settings config.Log, style terminal.Style) zerolog.Logger {
 	if settings.Format == "json" {
 		w = safeJSON{w}
 	} else {
