@@ -13,6 +13,9 @@ unexport $(filter MQTTWARDEN_%,$(.VARIABLES))
 # By default the race detector sleeps for a second as each package's tests end.
 export GORACE ?= atexit_sleep_ms=0
 
+# With the binary's own flags, other commands share what it has compiled.
+AS_BUILT = CGO_ENABLED=0 GOFLAGS='-trimpath $(GOFLAGS)'
+
 # The race detector needs cgo, and cgo needs a C compiler.
 RACE = $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v $$(go env CC | cut -d' ' -f1) >/dev/null && echo -race)
 
@@ -28,11 +31,11 @@ test: ## Run the tests, with the race detector if there is a C compiler
 	go test $(RACE) ./...
 
 test-real: ## Also run the tests against real programs (.ci/install has the list; some need root)
-	go test -tags real -count=1 -timeout 15m ./...
+	$(AS_BUILT) go test -tags real -count=1 -timeout 15m ./...
 
 lint: ## Run go vet and golangci-lint
-	go vet -tags real ./...
-	golangci-lint run --allow-parallel-runners
+	$(AS_BUILT) go vet -tags real ./...
+	$(AS_BUILT) golangci-lint run --allow-parallel-runners
 
 bench: ## Measure beside HAProxy, nginx and tshark
 	go run ./internal/bench $(ARGS)
@@ -49,7 +52,7 @@ mutate: ## Turn off each condition of a certain re-send, and expect a test to fa
 fuzz: ## Run each fuzz target for FUZZTIME
 	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' . | while IFS=' :' read -r file _ target; do \
 		echo "$$target in $$(dirname $$file)"; \
-		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$(dirname $$file) || exit 1; \
+		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 30x $$(dirname $$file) || exit 1; \
 	done
 
 docs: ## Regenerate the generated pages of the manual
