@@ -64,7 +64,8 @@ var resendOutOfOrder = register(rule{
 
 // resend judges a copy of the message that holds its identifier.
 func (c *Conn) resend(l *ledger, m *message, ev *event) {
-	if ev.content.known() && m.content.known() && ev.id != 0 {
+	// A gap may hide that the holder is finished, and this is then a new message.
+	if ev.content.known() && m.content.known() && ev.id != 0 && !m.has(beforeGap) {
 		c.judgeResend(l, m, ev)
 	}
 	if m.has(carried) {
