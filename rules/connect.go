@@ -82,6 +82,9 @@ func (e *Engine) keyedHash(sum uint64, fields ...[]byte) uint64 {
 func (c *Conn) hear(first byte) {
 	c.judgeSilence()
 	c.heard = c.now.clock
+	if c.streams[Client].blind && c.hello.keepAlive != 0 {
+		c.arm(c.heard + c.keepAlive()) // the timer has rested since the gap
+	}
 	if c.is(toldOverrun) {
 		c.facts &^= toldOverrun | toldNotDropped
 		c.awaitKeepAlive()

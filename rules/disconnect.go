@@ -69,6 +69,7 @@ func (c *Conn) awaitClose() {
 	}
 	// A side that goes on sending has had its finding, and the close of one that is not seen may be missed.
 	if s := &c.streams[sender]; s.toldGoesOn || s.blind || c.streams[sender.Peer()].blind || c.is(toldServed) {
+		c.facts |= toldCloseMissing
 		return
 	}
 	if wait := c.wait(closeMissing); c.reached(c.parted+wait) && c.once(toldCloseMissing) {

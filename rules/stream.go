@@ -90,6 +90,7 @@ func (c *Conn) loseTrack(from Side, size uint64) {
 		c.startUnseen()
 	}
 	c.bridge(from, size)
+	c.awaitClose()
 	if from == Broker {
 		c.assumeAccepted()
 	}
