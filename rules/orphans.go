@@ -17,7 +17,9 @@ const (
 	// orphansPerHost bounds the guesses, since many devices can share an address.
 	orphansPerHost = 8
 	// orphanMessages bounds what one orphan passes on.
-	orphanMessages   = 16
+	orphanMessages = 16
+	// orphanSearches bounds the messages tried for that, since each costs a search of the history.
+	orphanSearches   = 128
 	maxClosedOrphans = 4096
 	// orphanStall is how long a message of an open orphan must have waited.
 	orphanStall = time.Second
@@ -139,9 +141,13 @@ func (c *Conn) unfinished(by time.Duration) (left legacy) {
 	}
 	l := c.book.ledgers[Client]
 	h := &l.history
+	searches := 0
 	offer := func(t trace) {
-		other := func(s *settled) bool { return s.serial != t.serial }
-		if len(left.messages) < orphanMessages && t.clock <= by && t.content.known() && h.newest(t.content, other) == nil {
+		if len(left.messages) == orphanMessages || searches == orphanSearches || t.clock > by || !t.content.known() {
+			return
+		}
+		searches++
+		if h.newest(t.content, func(s *settled) bool { return s.serial != t.serial }) == nil {
 			left.messages = append(left.messages, t)
 		}
 	}
