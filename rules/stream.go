@@ -92,7 +92,10 @@ func (c *Conn) loseTrack(from Side, size uint64) {
 	c.bridge(from, size)
 	c.awaitClose()
 	if from == Broker {
-		c.assumeAccepted()
+		sentAhead := c.phase == awaiting && c.extra != nil && len(c.extra.early) > 0
+		if c.assumeAccepted(); sentAhead {
+			c.bridge(from, size) // they are in flight only now, and their acks may be in the gap too
+		}
 	}
 }
 
