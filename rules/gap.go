@@ -44,6 +44,10 @@ func (c *Conn) bridge(from Side, size uint64) {
 	}
 	if l := c.book.ledgers[from.Peer()]; l != nil {
 		c.bridgeAcks(l, c.streams[from].offset-size)
+		// The re-sends may be in an earlier gap of the sender, and their answers in this one.
+		if c.is(holed(from.Peer())) {
+			l.presumeResent(c.engine)
+		}
 	}
 	// With both directions missing at once, a re-send and its answer may both be in the gap.
 	if c.streams[from.Peer()].blind {
