@@ -10,8 +10,8 @@ import (
 )
 
 // An orphan is a connection whose CONNECT was not seen, as most are when a capture starts. It names
-// no session, so what it leaves unfinished is offered to the clients that then resume an unknown
-// session from the same address. That is a guess, and grounds a suspicion and no more.
+// no session, so what it leaves unfinished goes to the next client that resumes an unknown session
+// from the same address. That is a guess, and grounds a suspicion and no more.
 
 const (
 	// orphansPerHost bounds the guesses, since many devices can share an address.
@@ -44,7 +44,7 @@ type legacy struct {
 	trail    *pastTrail
 }
 
-// orphanTable finds orphans by their host. Its lock is the last that anyone takes.
+// orphanTable finds orphans by their host. No connection is waited for under its lock.
 type orphanTable struct {
 	mu     sync.Mutex
 	byHost map[host][]*orphan
@@ -90,23 +90,28 @@ func (t *orphanTable) remove(o *orphan) {
 	}
 }
 
-func (t *orphanTable) find(h host) (found []orphan) {
+// hand returns the legacies of a host's orphans, each only once.
+func (t *orphanTable) hand(h host, wall int64) (all []legacy) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, o := range t.byHost[h] {
-		found = append(found, *o)
+	for _, o := range slices.Clone(t.byHost[h]) {
+		left := o.legacy
+		// To wait for a connection could deadlock, and one that is busy is not the one that died.
+		if o.conn != nil && o.conn.mu.TryLock() {
+			left = o.conn.stalled(wall)
+			o.conn.mu.Unlock()
+		}
+		if len(left.messages) > 0 {
+			all = append(all, left)
+			t.remove(o)
+		}
 	}
-	return found
+	return all
 }
 
 // adoptOrphans enters what the orphans of this host left unfinished, as messages whose ack was lost.
 func (c *Conn) adoptOrphans() {
-	for _, o := range c.engine.orphans.find(c.host()) {
-		// To wait for another connection could deadlock, and one that is busy is not the one that died.
-		if o.conn != nil && o.conn.mu.TryLock() {
-			o.legacy = o.conn.stalled(c.now.wall)
-			o.conn.mu.Unlock()
-		}
+	for _, o := range c.engine.orphans.hand(c.host(), c.now.wall) {
 		if o.trail != nil {
 			c.trail.orphans = append(c.trail.orphans, o.trail)
 		}

@@ -50,6 +50,8 @@ func (x *inspection) judgeSecondConnect() bool {
 	told := c.is(toldCutConnect)
 	c.facts &^= toldCutConnect
 	c.pending().cutConnect = instant{}
+	// One that came in pieces has set this timer, and it wakes every wait that has rested.
+	c.arm(c.now.clock + cutConnectPatience)
 	if c.allows(&second) {
 		c.awaitLater(&second)
 		if second.version != c.version() {
