@@ -142,9 +142,11 @@ func (p *program) step(c *line, piece int) bool {
 	default:
 		c.lab.wait(time.Duration(p.choose(64)) * 300 * time.Millisecond)
 	}
+	arrived := c.arrived
 	for ; len(data) > 0; data = data[min(piece, len(data)):] {
 		size := min(piece, len(data))
 		if verdict := c.pass(from, data[:size]); verdict.Kill {
+			c.arrived = arrived // else the Link's answer would depend on the split
 			return false
 		} else if verdict.Hold {
 			c.arrived[from.Peer()] += uint64(size - verdict.Cleared)
