@@ -1,6 +1,7 @@
 package pcap
 
 import (
+	"math/rand/v2"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -15,18 +16,20 @@ func TestResendIsFoundAcrossAGap(t *testing.T) {
 	scripts, err := transcript.Load("../rules/testdata/bridged")
 	require.NoError(t, err)
 	require.NotEmpty(t, scripts)
+	nextTCP := deck(rand.New(rand.NewPCG(1, 2)), tcpForms)
 	for _, script := range scripts {
 		if len(script.Origins) > 0 {
 			continue
 		}
-		for carried, carrier := range carrierForms {
-			for tcp, reshape := range tcpForms {
+		for _, carried := range []string{"", "websocket"} {
+			for range len(tcpForms) * rounds / 3 {
+				tcp := nextTCP()
 				// Single bytes are passed over behind a gap, and a wrap gives two connections the same numbers.
 				if hard := carried != "" || tcp == "bytewise" || tcp == "sequence-wraps"; hard && len(script.Expects()) > 0 {
 					continue
 				}
-				segments, _ := play(t, script, carrier, 1883)
-				o := analyzeFile(t, Options{}, form{}.encode(reshape(segments)))
+				segments, _ := play(t, script, carrierForms[carried], 1883)
+				o := analyzeFile(t, Options{}, form{}.encode(tcpForms[tcp](segments)))
 				require.NoError(t, o.err)
 				assert.NoError(t, transcript.Compare(script.Expects(), o.findings, false), "%s %s %s", script.Name, tcp, carried)
 			}

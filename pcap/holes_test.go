@@ -118,7 +118,11 @@ var damages = map[string]func(*rand.Rand, []segment) []segment{
 
 func TestNobodyIsAccusedOfWhatTheCaptureLost(t *testing.T) {
 	var packets uint64
-	for seed := range uint64(64 * rounds) {
+	seeds := uint64(64 * rounds)
+	if raceEnabled {
+		seeds /= 4 // the detector is slow, and finds nothing on one goroutine
+	}
+	for seed := range seeds {
 		random := rand.New(rand.NewPCG(seed, 0))
 		nextDamage := deck(random, damages)
 		carried, port := []string{"", "", "websocket", "proxy-v2"}[random.IntN(4)], []int{1883, 51883}[random.IntN(2)]
@@ -136,7 +140,7 @@ func TestNobodyIsAccusedOfWhatTheCaptureLost(t *testing.T) {
 		}
 		packets += o.Packets
 	}
-	assert.Greater(t, packets, uint64(64*rounds*50), "most packets must still be inspected")
+	assert.Greater(t, packets, seeds*50, "most packets must still be inspected")
 }
 
 func TestABoundaryIsFoundInsideASegment(t *testing.T) {

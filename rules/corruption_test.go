@@ -38,7 +38,11 @@ func TestCorruptedTranscriptsAreJudgedSoundly(t *testing.T) {
 	scripts, err := loadScripts()
 	require.NoError(t, err)
 	r := rand.New(rand.NewPCG(1, 2))
-	for range *corruptions {
+	rounds := *corruptions
+	if raceEnabled {
+		rounds /= 4 // the detector is slow, and finds nothing on one goroutine
+	}
+	for range rounds {
 		script := scripts[r.IntN(len(scripts))]
 		if len(script.Steps) > 100 || slices.ContainsFunc(script.Steps, func(s transcript.Step) bool { return len(s.Data) > 1000 }) {
 			continue
