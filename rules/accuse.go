@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"time"
@@ -17,9 +18,11 @@ type details = map[string]any
 type charge struct {
 	rule       *rule
 	confidence Confidence
-	cites      clause
-	message    string
-	details    details
+	// severity, if set, replaces the rule's.
+	severity Severity
+	cites    clause
+	message  string
+	details  details
 	// unreadable gives it at least the action of malformed-packet.
 	unreadable bool
 	// original points out the first copy in the trail.
@@ -35,6 +38,9 @@ func (c *Conn) accuse(ev *event, ch charge) {
 	if (c.is(guessedVersion) || c.streams[ev.from].shaky > 0) && (ch.rule != secondConnect || ch.unreadable) {
 		ch.confidence = Suspected
 	}
+	if c.is(guessedBytes) {
+		ch.confidence = Suspected
+	}
 	verdict := c.ruling(ch.rule, ch.confidence)
 	if ch.unreadable {
 		if verdict == ignored {
@@ -45,35 +51,50 @@ func (c *Conn) accuse(ev *event, ch charge) {
 	if verdict == ignored {
 		return
 	}
-	dryRun := c.engine.options.DryRun
+	dryRun := c.dryRun()
 	if ev.from == Broker || c.is(closed) && !dryRun && verdict == killed {
 		verdict = flagged
+	}
+	c.findings++
+	var repeats *repeatedFault
+	if verdict == killed && !dryRun {
+		c.kill(&ch)
+	} else if repeats = c.countRepeat(ev, &ch, verdict); repeats != nil && repeats.counted != nil {
+		return
 	}
 	finding := c.finding(ev, &ch)
 	finding.Action, finding.WouldKill = Flag, verdict == spared
 	if verdict == killed {
 		finding.Action, finding.WouldKill = Kill, dryRun
-		if !dryRun {
-			c.kill(&ch)
-		}
 	}
-	if c.engine.options.Report != nil {
-		c.engine.options.Report(finding)
+	if repeats != nil {
+		c.startCount(repeats, finding)
+		return
+	}
+	if c.trail != nil {
+		finding.Trail = c.trailTo(ev, &ch)
+		c.awaitSequel(finding.ID)
+	}
+	c.engine.report(finding)
+}
+
+func (e *Engine) report(f Finding) {
+	if e.options.Report != nil {
+		e.options.Report(f)
 	}
 }
 
 func (c *Conn) finding(ev *event, ch *charge) Finding {
-	c.findings++
 	connID := c.id()
 	id := xxh3.HashString128(fmt.Sprint(connID, c.findings, ch.rule.ID, ev.at.wall, ev.at.frame))
 	f := Finding{
 		Time: time.Unix(0, ev.at.wall).UTC(), ID: fmt.Sprintf("%016x%016x", id.Hi, id.Lo),
-		Rule: ch.rule.ID, Severity: ch.rule.Severity, Confidence: ch.confidence,
-		Sender: ev.from, Spec: ch.cites.ids(c.version()), Message: ch.message,
-		ClientID: c.hello.clientID, Username: c.hello.username, Protocol: c.version(),
+		Rule: ch.rule.ID, Severity: cmp.Or(ch.severity, ch.rule.Severity), Confidence: ch.confidence,
+		Sender: ev.from, Spec: ch.cites.ids(c.version()), Message: cutTo(ch.message, maxMessage),
+		ClientID: CutText(c.hello.clientID), Username: CutText(c.hello.username), Protocol: c.version(),
 		ClientAddr: plainAddr(c.info.ClientAddr), BrokerAddr: plainAddr(c.info.venue.Value().brokerAddr), ConnID: connID,
-		Sensor: c.engine.options.Sensor, Listener: c.info.venue.Value().listener, Subject: c.info.Subject,
-		HasPacketID: ev.hasID, Topic: string(ev.topic), Details: ch.details,
+		Sensor: c.engine.options.Sensor, Listener: c.info.venue.Value().listener, Subject: CutText(c.info.Subject),
+		HasPacketID: ev.hasID, Topic: cutTo(ev.topic, MaxText), Details: cutDetails(ch.details),
 	}
 	if ev.hasKind {
 		f.PacketType = ev.kind.String()
@@ -82,10 +103,6 @@ func (c *Conn) finding(ev *event, ch *charge) Finding {
 		f.PacketID = ev.id
 	}
 	f.File, f.Frame = c.engine.locate(ev.at.frame)
-	if c.trail != nil {
-		f.Trail = c.trailTo(ev, ch)
-		c.awaitSequel(f.ID)
-	}
 	return f
 }
 
@@ -143,5 +160,5 @@ func (ev *event) labelAs(id uint16) string {
 	if ev.kind == decode.Publish {
 		preposition = "on"
 	}
-	return fmt.Sprintf("%s %s %.*s", label, preposition, shownTopicBytes, ev.topic)
+	return label + " " + preposition + " " + cutTo(ev.topic, shownTopicBytes)
 }

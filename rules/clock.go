@@ -59,6 +59,7 @@ func (c *Conn) catchUp() {
 	c.awaitStore()
 	c.awaitCutConnect()
 	c.ripenDue()
+	c.reportCounts(false)
 	if c.ended() {
 		return
 	}

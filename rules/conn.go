@@ -97,6 +97,8 @@ const (
 	brokerHoled
 	// guessedVersion: the version was inferred.
 	guessedVersion
+	// guessedBytes: the caller is not sure that the bytes are the stream's own.
+	guessedBytes
 	// renewed: an allowed second CONNECT has started the conversation anew.
 	renewed
 	// resumed and sessionGone: CONNACK said that a session that was asked for is there, or is not.
@@ -145,6 +147,7 @@ func (c *Conn) once(f facts) bool {
 type pending struct {
 	early      []event
 	suspicions []*suspicion
+	repeats    []repeatedFault
 	// later lists the CONNECTs after the first that await their CONNACK. A forbidden one is nil.
 	later []*hello
 	// rival is the live connection that held the identifier when this one's CONNECT passed.
@@ -261,6 +264,7 @@ func (c *Conn) finishClose() {
 	}
 	c.dropSuspicions()
 	c.leaveSession()
+	c.reportCounts(true)
 	c.finishSequels()
 	for i := range c.streams {
 		c.streams[i].interrupt()
@@ -275,6 +279,8 @@ type ConnState struct {
 	Protocol           decode.Version
 	Accepted           bool
 	Mode               Mode
+	// KeepAlive is the one in force, and 0 if there is none.
+	KeepAlive time.Duration
 	// Packets and InFlight are indexed by the sending Side.
 	Packets  [2]uint64
 	InFlight [2]int
@@ -289,6 +295,7 @@ func (c *Conn) State() ConnState {
 	state := ConnState{
 		ID: c.id(), ClientID: c.hello.clientID, Username: c.hello.username, Protocol: c.version(),
 		Accepted: c.phase == accepted, Mode: max(c.profile.mode, c.claimed.mode), Findings: int(c.findings),
+		KeepAlive: c.keepAlive(),
 	}
 	for from := range c.streams {
 		state.Packets[from] = c.streams[from].packets

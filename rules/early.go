@@ -40,7 +40,7 @@ func (c *Conn) submit(ev *event) {
 // wouldBeKilled reports whether a packet ahead of CONNACK is a certain re-send if the session resumes.
 func (c *Conn) wouldBeKilled(ev *event) bool {
 	s := c.session
-	if ev.from != Client || ev.kind != decode.Publish || !ev.flags.Dup() || c.engine.options.DryRun || c.claim != nil {
+	if ev.from != Client || ev.kind != decode.Publish || !ev.flags.Dup() || c.dryRun() || c.claim != nil {
 		return false
 	}
 	if s == nil || s.book == nil || s.book.ledgers[Client] == nil || c.ruling(resendNewID, Certain) != killed {
@@ -86,6 +86,17 @@ func (c *Conn) expireHold() {
 	if c.is(holding) && c.reached(c.extra.holdUntil) {
 		c.facts &^= holding
 	}
+}
+
+// Held returns how many of the latest bytes from the client must still wait. The caller forwards the
+// rest of what it has kept. After a Kill it counts those that must never pass.
+func (c *Conn) Held() int {
+	c.lock()
+	defer c.unlock()
+	if !c.is(holding) && !c.stopped() {
+		return 0
+	}
+	return int(c.streams[Client].offset)
 }
 
 // Holding reports whether the bytes of a Verdict with Hold must still wait. After a Kill they wait for ever.

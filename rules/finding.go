@@ -67,7 +67,7 @@ func (c Confidence) String() string {
 
 // Finding is one breach of the protocol. It owns its memory, and never holds a password,
 // authentication data or a payload. Its strings come from the wire: they may hold control
-// characters and invalid UTF-8. A field that does not apply is zero.
+// characters and invalid UTF-8, and are cut as CutText does. A field that does not apply is zero.
 type Finding struct {
 	Time time.Time
 	// ID has 32 hex digits. The same input gives the same ID.
@@ -84,6 +84,11 @@ type Finding struct {
 	// Spec lists statement IDs or section numbers of the connection's version. MQTT 3.1 has none.
 	Spec    []string
 	Message string
+	// Count is 0 for a single fault. Once a connection has had 100 like findings, the rest are counted,
+	// and reported each minute and at its close as one Finding that stands for Count faults from
+	// FirstTime to Time. Its other fields describe the first of them. A real kill is never counted so.
+	Count     int
+	FirstTime time.Time
 
 	ClientID   string
 	Username   string
@@ -112,6 +117,9 @@ type Finding struct {
 
 // Killed reports whether the connection was really cut for this finding.
 func (f *Finding) Killed() bool { return f.Action == Kill && !f.WouldKill }
+
+// Faults returns how many faults the Finding stands for. Totals add this up.
+func (f *Finding) Faults() int { return max(f.Count, 1) }
 
 // Role is the part that a packet of a Trail plays in its Finding.
 type Role uint8

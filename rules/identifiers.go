@@ -245,7 +245,7 @@ func (c *Conn) firstMarks(l *ledger, ev *event) marks {
 		m |= firstDup | resent | inDoubt
 	}
 	// After a gap a spare ack may be under way. A broker may drop a message that expires.
-	if c.is(blurred) || l.visit.repeated(ev.id) || !ev.content.known() {
+	if c.is(blurred|guessedBytes) || l.visit.repeated(ev.id) || !ev.content.known() {
 		m |= inDoubt
 	}
 	if (c.is(newSession) || c.pastResends(ev)) && (!ev.expires || ev.from == Client) {

@@ -18,6 +18,7 @@ type Options struct {
 	// Sensor names this node in findings.
 	Sensor string
 	// DryRun marks kills in findings, and goes on as if the traffic had passed, which in a capture it has.
+	// Silence then counts only once a later packet shows it. A proxy sets Policy.DryRun instead.
 	DryRun bool
 	// Trail is how many packet summaries each connection keeps for Finding.Trail. 0 keeps none.
 	Trail int
@@ -32,6 +33,8 @@ type Options struct {
 
 // Limits bounds all that the wire can grow. A zero field takes its value from DefaultLimits.
 type Limits struct {
+	// Memory bounds, in bytes, all that traffic makes the engine remember. The other limits apply within it.
+	Memory int
 	// Sessions bounds the sessions remembered with no connection. The longest idle goes first, but
 	// one with unfinished messages is passed over once.
 	Sessions int
@@ -52,6 +55,7 @@ type Limits struct {
 // DefaultLimits returns the limits that apply where none is set.
 func DefaultLimits() Limits {
 	return Limits{
+		Memory:            512 << 20,
 		Sessions:          1_000_000,
 		History:           4096,
 		TotalHistory:      8_000_000,
@@ -76,16 +80,18 @@ const (
 	limitEarlyPackets
 	limitAliasBytes
 	limitSubscriptionBytes
+	limitMemory
 )
 
 var limitNames = [...]Limit{
-	"sessions", "history", "total_history", "header_bytes", "early_packets", "alias_bytes", "subscription_bytes",
+	"sessions", "history", "total_history", "header_bytes", "early_packets", "alias_bytes", "subscription_bytes", "memory",
 }
 
 func (l Limits) withDefaults() Limits {
 	or := func(value, fallback int) int { return cmp.Or(max(value, 0), fallback) }
 	d := DefaultLimits()
 	return Limits{
+		Memory:            or(l.Memory, d.Memory),
 		Sessions:          or(l.Sessions, d.Sessions),
 		History:           or(l.History, d.History),
 		TotalHistory:      or(l.TotalHistory, d.TotalHistory),

@@ -97,6 +97,8 @@ type Setting struct {
 // Policy says what to do about each fault. The zero value monitors, with every rule at its default.
 type Policy struct {
 	Mode Mode
+	// DryRun kills and holds nothing, under any override. Findings mark what the mode in force would do.
+	DryRun bool
 	// Rules is keyed by rule ID.
 	Rules map[string]Setting
 	// Overrides are tried in order, and the first that matches a connection applies to it.

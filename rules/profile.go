@@ -31,6 +31,7 @@ type profile struct {
 type policySet struct {
 	base      *profile
 	overrides []override
+	dryRun    bool
 }
 
 type override struct {
@@ -50,7 +51,7 @@ func compile(policy *Policy) (*policySet, error) {
 	if err != nil {
 		return nil, err
 	}
-	set := &policySet{base: base}
+	set := &policySet{base: base, dryRun: policy.DryRun}
 	for i := range policy.Overrides {
 		compiled, err := compileOverride(&policy.Overrides[i], base)
 		if err != nil {
@@ -208,6 +209,9 @@ func (c *Conn) applyPolicy(set *policySet) {
 		c.profile = set.match(&c.info, nil)
 	}
 }
+
+// dryRun reports whether kills are only marked.
+func (c *Conn) dryRun() bool { return c.engine.options.DryRun || c.policies.dryRun }
 
 func (c *Conn) ruling(r *rule, confidence Confidence) ruling {
 	return max(c.profile.rule(r, confidence), c.claimed.rule(r, confidence))

@@ -18,6 +18,8 @@ type Stats struct {
 	LimitsReached map[Limit]uint64
 	// Sessions and History are what is held now: sessions, and the room for messages in them.
 	Sessions, History int
+	// Memory is how much of Limits.Memory is in use.
+	Memory int
 }
 
 // Connections spread their counts over shards, so that cores seldom share a cache line.

@@ -118,6 +118,17 @@ func (c *Conn) AssumeVersion(version decode.Version) {
 	}
 }
 
+// SetGuessed says whether the bytes given from now on rest on a guess, such as that a CONNECT with no SYN
+// ahead of it starts the stream. While they do no finding is certain, and the messages among them never
+// ground a certain one later.
+func (c *Conn) SetGuessed(guessed bool) {
+	c.lock()
+	defer c.unlock()
+	if c.facts &^= guessedBytes; guessed {
+		c.facts |= guessedBytes
+	}
+}
+
 func (c *Conn) expectVersion(version decode.Version) {
 	c.streams[Client].decoder.Version, c.streams[Broker].decoder.Version = version, version
 }

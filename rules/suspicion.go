@@ -31,7 +31,7 @@ func (s *suspicion) due() time.Duration {
 
 // convict reports a twin that the wire proves to be a copy.
 func (c *Conn) convict(l *ledger, o *original, twin *event) {
-	if earlier, told := l.visit.reported[o.serial]; told && earlier == Certain && (c.engine.options.DryRun || c.ruling(resendNewID, Certain) != killed) {
+	if earlier, told := l.visit.reported[o.serial]; told && earlier == Certain && (c.dryRun() || c.ruling(resendNewID, Certain) != killed) {
 		return
 	}
 	if s := l.suspicions[o.serial]; s != nil && s.conn == c {
