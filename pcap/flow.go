@@ -169,6 +169,21 @@ func (f *flow) tickSilent(now int64) {
 	}
 }
 
+// tickBeforeAck runs the timers that are due before a segment's ACK number counts, so that the engine
+// sees how long the bytes went unacknowledged. A segment that shows a hole runs none: what they wait
+// for may be in it.
+func (f *flow) tickBeforeAck(from direction, first uint32, s *segment) {
+	own, peer := &f.half[from], &f.half[from^1]
+	acked := peer.offset(s.Ack)
+	if acked <= peer.acked || f.mqtt == nil || f.over {
+		return
+	}
+	whole := max(own.sent, own.offset(first)) <= own.next && max(peer.sent, acked) <= peer.next
+	if whole && f.mqtt.due(s.at.time) {
+		f.mqtt.tick(s.at)
+	}
+}
+
 // catchUp gives the engine all that the flow holds back, and tells it if the capture has stopped since.
 func (f *flow) catchUp() {
 	if f.flush(); f.mqtt != nil && f.mqtt.conn != nil && !f.over && f.last.time < f.a.blindUntil {

@@ -411,3 +411,31 @@ func TestLimitsAreKeptAndReported(t *testing.T) {
 	assert.EqualValues(t, 91, o.omitted()["limit_other_flows"])
 	assert.NotZero(t, o.omitted()["limit_held_bytes"])
 }
+
+func TestTimersRunBeforeAnAckCountsUnlessItsSegmentShowsAHole(t *testing.T) {
+	for _, carried := range []string{"", "websocket"} {
+		for name, lost := range map[string][2]int{"no hole": {}, "its sender's": {client: 4}, "its peer's": {broker: 4}} {
+			k := carrierForms[carried]
+			segments := record(t, func(c *synth.Capture) {
+				conn := k.dial(c, 40001, 1883)
+				k.send(conn, client, connect("dev1"))
+				k.send(conn, broker, connack)
+				k.send(conn, client, append(publish(7, "open"), publish(8, "open")...))
+				conn.Deaf(client, true)
+				k.send(conn, broker, publish(1, "late"))
+				c.Wait(2 * time.Second)
+				conn.Skip(client, lost[client])
+				conn.Skip(broker, lost[broker])
+				conn.Deaf(client, false)
+			})
+			analyzeWith(t, Options{}, func(a *Analyzer) error {
+				for i, f := range (form{}).frames(segments) {
+					a.frame(&f, uint64(i+1))
+				}
+				a.drain(true)
+				assert.Equal(t, name == "no hole", a.summary.Findings == 1, "%s %s", carried, name)
+				return nil
+			})
+		}
+	}
+}

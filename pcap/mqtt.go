@@ -205,7 +205,17 @@ func (m *mqttStream) rememberBroker() {
 	}
 }
 
-// tick runs the timers of a silent connection. The engine runs them itself before bytes and ends.
+// due reports whether a timer has run out by a time. While a direction is not being read, a layer
+// below may still hold what the timer waits for.
+func (m *mqttStream) due(now int64) bool {
+	if m.begun != [2]bool{true, true} || m.lost != [2]bool{} {
+		return false
+	}
+	deadline := m.conn.Deadline()
+	return !deadline.IsZero() && !deadline.After(time.Unix(0, now))
+}
+
+// tick runs the timers between packets. The engine runs them itself before bytes and ends.
 func (m *mqttStream) tick(at moment) {
 	if m.conn != nil && len(m.held.events) == 0 {
 		m.conn.Tick(m.moment(at))

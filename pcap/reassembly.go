@@ -76,6 +76,7 @@ func (f *flow) receive(from direction, s *segment) {
 	h.seen, h.lastHeard, f.lastFrom = true, max(h.lastHeard, s.at.time), from
 	if s.ACK {
 		h.bareAcks = h.bareAcks || s.Size() == 0
+		f.tickBeforeAck(from, first, s)
 		f.acknowledge(from^1, s.Ack)
 	}
 	p := piece{start: h.offset(first), fin: s.FIN, at: s.at}
