@@ -16,7 +16,7 @@ type Kind string
 const (
 	// Single is one finding.
 	Single Kind = ""
-	// Folded stands for Count findings of one rule and device, and shows the gravest of them.
+	// Folded stands for Count findings of one rule, and shows the first or the gravest of them.
 	Folded Kind = "folded"
 	// Loss announces that Count events for this sink were dropped.
 	Loss Kind = "loss"
@@ -28,7 +28,7 @@ const (
 type Event struct {
 	rules.Finding
 	Kind Kind
-	// Count is that of a Folded or Loss event.
+	// Count is that of a Folded or Loss event. It and First are written in place of the Finding's own.
 	Count int64
 	// Kills, First and Addresses describe the findings behind a Folded event: how many cut their
 	// connection, when the first happened, and where they came from.
@@ -37,6 +37,22 @@ type Event struct {
 	Addresses []netip.Addr
 	// Truncated says that values were shortened or left out.
 	Truncated bool
+}
+
+// NewEvent returns the event for a finding: a Folded one if the finding is a count.
+func NewEvent(finding *rules.Finding) *Event {
+	e := &Event{Finding: *finding}
+	if finding.Count == 0 {
+		return e
+	}
+	e.Kind, e.Count, e.First = Folded, int64(finding.Count), finding.FirstTime
+	if finding.Killed() {
+		e.Kills = e.Count
+	}
+	if addr := finding.ClientAddr.Addr(); addr.IsValid() {
+		e.Addresses = []netip.Addr{addr}
+	}
+	return e
 }
 
 // notice reports whether the event is about us and not about a device.

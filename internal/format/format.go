@@ -58,7 +58,7 @@ type Encoder struct {
 
 // AppendFinding appends a finding to dst, with no line break.
 func (e Encoder) AppendFinding(dst []byte, finding *rules.Finding) []byte {
-	return e.Append(dst, &Event{Finding: *finding})
+	return e.Append(dst, NewEvent(finding))
 }
 
 // Append appends an event to dst, with no line break.

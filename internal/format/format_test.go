@@ -74,6 +74,24 @@ func TestADryRunIsNotBlocked(t *testing.T) {
 	assert.Contains(t, render(OCSF, e), `"action_id":1,"disposition_id":15`)
 }
 
+func TestACountedFindingIsAFoldedEvent(t *testing.T) {
+	finding := sample().Finding
+	finding.Action, finding.Count, finding.FirstTime = rules.Flag, 4900, finding.Time.Add(-time.Minute)
+	for format, parts := range map[Format][]string{
+		JSON: {`"kind":"folded"`, `"count":4900,"first_time":"2026-03-01T09:59:02.114Z"`},
+		CEF:  {" cat=folded ", " cnt=4900 start=1772359142114 "},
+		LEEF: {"^cat=folded^", "^count=4900^firstTime=1772359142114^"},
+		ECS:  {`"kind":"folded"`, `"count":4900`, `"start":"2026-03-01T09:59:02.114Z"`},
+		OCSF: {`"kind":"folded"`, `"count":4900,"start_time":1772359142114`},
+	} {
+		line := string(Encoder{Format: format}.AppendFinding(nil, &finding))
+		for _, part := range parts {
+			assert.Contains(t, line, part)
+		}
+		assert.NotContains(t, line, "kills")
+	}
+}
+
 func TestEventsComeBackFromJSON(t *testing.T) {
 	wild := sample()
 	wild.Time = time.Unix(1<<40, 0)
