@@ -54,6 +54,7 @@ var (
 		{flag: "verbose", alias: "v", key: "verbose", shape: onOff, usage: "show the packets that led to each finding, in text"},
 		{flag: "color", key: "color", usage: "`WHEN` to use colour: auto, always or never"},
 		{flag: "sensor", key: "sensor", usage: "the `NAME` of this node in findings (a proxy's default: the host name)"},
+		{flag: "broker-name", key: "upstream.name", usage: "keep sessions under one `NAME`, whatever the broker's address (a proxy's default: the first upstream)"},
 	}}
 	sinkSettings = settingGroup{title: "SIEM", settings: []setting{
 		{flag: "sink", key: "sinks", shape: urlList, usage: "also send findings to `URL`, such as syslog+tcp://127.0.0.1:514?format=cef"},
@@ -80,7 +81,6 @@ var (
 		{flag: "max-connections-per-address", key: "limits.connections_per_address", usage: "hold at most `N` connections from one address"},
 	}}
 	brokerSettings = settingGroup{title: "Towards the broker", settings: []setting{
-		{flag: "broker-name", key: "upstream.name", usage: "the `NAME` that sessions are kept under (default: the first upstream)"},
 		{flag: "upstream-ca", key: "upstream.tls.ca", usage: "trust the authorities in `FILE` instead of the system's"},
 		{flag: "upstream-server-name", key: "upstream.tls.server_name", usage: "expect `NAME` in the broker's certificate"},
 		{flag: "upstream-cert", key: "upstream.tls.cert", usage: "show the broker the client certificate in `FILE`"},

@@ -21,6 +21,12 @@ import (
 // version is that of the file format.
 const version = 1
 
+const (
+	memoryKey = "limits.memory"
+	// leastMemory catches a number of megabytes that lacks its unit.
+	leastMemory = 64 << 10
+)
+
 // Config holds every setting. Load makes one.
 type Config struct {
 	Version   int
@@ -160,6 +166,9 @@ func (c *Config) checkLimits() error {
 		if key := "limits." + f.key; c.origins.has(key) && f.value.IsZero() {
 			return hint.With(c.errorf(key, "must be above 0"), "leave the key out for its default")
 		}
+	}
+	if memory := c.Limits.Memory; memory > 0 && memory < leastMemory {
+		return hint.With(c.errorf(memoryKey, "%d bytes is too little: the least is 64KiB", memory), "give the size a unit, as in 512MiB")
 	}
 	if c.ShutdownTimeout == 0 {
 		return c.errorf("shutdown_timeout", "must be above 0")

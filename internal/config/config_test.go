@@ -34,10 +34,13 @@ func TestAnAssignmentReplacesOnlyItsKey(t *testing.T) {
 }
 
 func TestLimits(t *testing.T) {
-	c := parse(t, "limits: {sessions: 1_000, header_bytes: 1MiB, connections_per_address: 7.0, connect_timeout: 1m30s}\nstore: {url: 'redis://db', ttl: 7d}")
-	assert.Equal(t, rules.Limits{Sessions: 1000, HeaderBytes: 1 << 20}, c.Limits.EngineLimits)
+	c := parse(t, "limits: {memory: 1GiB, sessions: 1_000, header_bytes: 1MiB, connections_per_address: 7.0, connect_timeout: 1m30s}\nstore: {url: 'redis://db', ttl: 7d}")
+	assert.Equal(t, rules.Limits{Memory: 1 << 30, Sessions: 1000, HeaderBytes: 1 << 20}, c.Limits.EngineLimits)
 	assert.Equal(t, proxy.Limits{ConnectionsPerAddress: 7, ConnectTimeout: 90 * time.Second}, c.Limits.ProxyLimits)
 	assert.Equal(t, 7*24*time.Hour, c.Store.TTL)
+
+	_, err := Parse("w.yaml", []byte("limits: {memory: 512}"))
+	assert.Contains(t, shown(t, err), "w.yaml:1: limits.memory: 512 bytes is too little")
 }
 
 func TestPathsInAFileStartAtItsFolder(t *testing.T) {

@@ -46,7 +46,7 @@ func setScalar(target reflect.Value, text, key string, choices []string) (err er
 		*pointer, err = parseSwitch(word)
 	default:
 		if target.CanInt() {
-			return setNumber(target, word, strings.HasSuffix(key, "bytes"))
+			return setNumber(target, word, strings.HasSuffix(key, "bytes") || key == memoryKey)
 		}
 		target.SetString(text)
 	}
