@@ -16,6 +16,8 @@ const (
 	farewellChecks = 2
 	// backlogPatience multiplies CloseTimeout while a peer has yet to take bytes that we owe it.
 	backlogPatience = 6
+	// shutdownGrace is how long Server.Close gives a broker to take the bytes that were held.
+	shutdownGrace = time.Second
 )
 
 // closing watches a connection that is on its way out.
@@ -24,14 +26,16 @@ const (
 // each side is half-closed, and read until it closes too or nothing moves any more.
 type closing struct {
 	nextCheck, movedAt instant
-	progress           uint64
-	checks             int
+	// deadline is never, unless the server is closing.
+	deadline instant
+	progress uint64
+	checks   int
 }
 
 func (r *relay) startClosing() {
 	if r.closing == nil {
 		now := r.server().since(r.wires.now())
-		r.closing = &closing{nextCheck: now + r.checkInterval(), movedAt: now}
+		r.closing = &closing{nextCheck: now + r.checkInterval(), movedAt: now, deadline: never}
 	}
 }
 
@@ -43,7 +47,9 @@ func (r *relay) kill() {
 	if r.killed {
 		return
 	}
-	r.killed, r.held = true, nil
+	if r.killed = true; r.held != nil {
+		r.dropStopped()
+	}
 	r.listener.kills.Add(1)
 	r.startClosing()
 	r.closing.checks = 0
@@ -156,7 +162,7 @@ func (r *relay) checkClosing(now instant) {
 	if !r.killed {
 		progress, owing = progress+toClient, owing || owingClient
 	}
-	if progress != c.progress {
+	if progress != c.progress || r.awaitsVerdict() {
 		c.progress, c.movedAt = progress, now
 	}
 	patience := r.server().limits.CloseTimeout
@@ -165,7 +171,7 @@ func (r *relay) checkClosing(now instant) {
 	}
 	back := &r.flows[rules.Broker]
 	switch {
-	case r.killed && back.over() && r.flows[rules.Client].flushed() && !owing && !owingClient:
+	case now >= c.deadline, r.killed && back.over() && r.flows[rules.Client].flushed() && !owing && !owingClient:
 		r.close()
 	case now-c.movedAt >= patience:
 		r.reached(limitCloseTimeout)
@@ -181,6 +187,30 @@ func (r *relay) delivery(to rules.Side) (progress uint64, owing bool) {
 		acked = sent
 	}
 	return acked, !f.broken && (f.busy || acked < sent)
+}
+
+// shutDown ends the connection because the server closes. No verdict will come for held bytes, so they
+// pass first.
+func (r *relay) shutDown() {
+	if r.done || r.closing != nil && r.closing.deadline != never {
+		return
+	}
+	if r.held == nil {
+		r.close()
+		return
+	}
+	at := r.moment()
+	if r.inspector.Tick(at) {
+		r.kill()
+	}
+	r.inspector.Close(at)
+	if r.held != nil {
+		r.held.cleared = len(r.held.data)
+	}
+	r.flows[rules.Client].eof, r.flows[rules.Broker].closed = true, true
+	r.startClosing()
+	r.closing.deadline = r.server().since(at.Time) + shutdownGrace
+	r.advance(at.Time)
 }
 
 // close ends the connection now. The engine goes first, since it asks the sockets what arrived.

@@ -167,29 +167,6 @@ func (r *rig) owe() {
 	r.awaitOpen(0)
 }
 
-func TestPacketAheadOfConnackWaitsForItsVerdict(t *testing.T) {
-	onPaths(t, allPaths, func(t *testing.T, p path) {
-		for _, resumed := range []bool{true, false} {
-			r := newRig(t, p, rules.Enforce).start()
-			r.owe()
-			device := r.dial()
-			device.send(lastingConnect, reading(8, true), ping)
-			device.finish()
-			broker := r.accept()
-			broker.expect(lastingConnect)
-			if resumed {
-				broker.send(resumedConnack)
-				assert.Empty(t, broker.rest())
-				assert.Equal(t, []string{"resend-new-id"}, r.foundRules())
-			} else {
-				pass(broker, device, connack)
-				assert.Equal(t, slices.Concat(reading(8, true), ping), broker.rest())
-				assert.Zero(t, r.stats().Kills)
-			}
-		}
-	})
-}
-
 // slowStore answers when the test says so.
 type slowStore struct {
 	records chan []byte

@@ -68,7 +68,17 @@ func (g *loops) each(f func(*loop)) {
 	done.Wait()
 }
 
-func (g *loops) stop() { g.each(func(l *loop) { l.stopping = true }) }
+// stop has each loop end its connections, and then itself.
+func (g *loops) stop() {
+	g.each(func(l *loop) {
+		l.stopping = true
+		for _, c := range l.conns {
+			if c != nil {
+				c.guarded(c.shutDown)
+			}
+		}
+	})
+}
 
 // loop owns its connections: but for the last group of fields, only its goroutine touches it.
 type loop struct {
@@ -123,7 +133,7 @@ func newLoop(s *Server, group *loops, index int) (*loop, error) {
 
 func (l *loop) run() {
 	l.clock = time.Now()
-	for !l.stopping {
+	for !l.stopping || l.load.Load() > 0 {
 		events := l.nextEvents()
 		l.clock = time.Now()
 		unfinished := l.again
@@ -138,7 +148,9 @@ func (l *loop) run() {
 		l.spare = unfinished
 		l.runTimers()
 	}
-	l.shutDown()
+	l.emptyInbox(true)
+	l.inboxSignal.close()
+	l.poller.close()
 }
 
 func (l *loop) nextEvents() []unix.EpollEvent {
@@ -204,17 +216,6 @@ func (l *loop) emptyInbox(last bool) {
 	for _, f := range posted {
 		f()
 	}
-}
-
-func (l *loop) shutDown() {
-	l.emptyInbox(true)
-	for _, c := range l.conns {
-		if c != nil {
-			c.guarded(c.close)
-		}
-	}
-	l.inboxSignal.close()
-	l.poller.close()
 }
 
 func (l *loop) add(c *loopConn) {

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"bytes"
 	"math"
 	"net/netip"
 	"sync/atomic"
@@ -64,8 +63,8 @@ type relay struct {
 	arrival *arrival
 	// closing is nil until a side ends or is killed.
 	closing *closing
-	// held has been inspected, and waits for a verdict that needs CONNACK.
-	held *[]byte
+	// held is nil unless bytes from the client wait.
+	held *heldBytes
 
 	client netip.AddrPort
 	// broker points into a list that its connections share, and is set along with inspector.
@@ -99,13 +98,13 @@ func (r *relay) moment() rules.Moment { return rules.Moment{Time: r.wires.now()}
 // mayRead reports whether to take more from a side. Not taking it is what slows a sender.
 func (r *relay) mayRead(from rules.Side) bool {
 	f := &r.flows[from]
-	return !r.done && !f.busy && !f.eof && (from == rules.Broker || r.held == nil)
+	return !r.done && !f.busy && !f.eof
 }
 
 // forward inspects what a side sent, and writes as much of it as the engine clears.
 func (r *relay) forward(from rules.Side, now time.Time, data []byte) {
 	f := &r.flows[from]
-	if r.done || f.closed {
+	if r.done || f.closed || f.eof {
 		return
 	}
 	if r.inspector == nil {
@@ -116,19 +115,23 @@ func (r *relay) forward(from rules.Side, now time.Time, data []byte) {
 		now = r.wires.now()
 	}
 	verdict := r.inspector.Inspect(from, rules.Moment{Time: now}, data)
+	n := verdict.Cleared
+	// A goroutine's read may end while released bytes are being written.
+	if from == rules.Client && !r.killed && (verdict.Hold || r.held != nil || f.busy) {
+		r.hold(data, n)
+		n = 0
+	}
 	if verdict.Kill {
 		r.kill()
-	} else if verdict.Hold {
-		r.held = new(bytes.Clone(data[verdict.Cleared:]))
 	}
-	if verdict.Cleared == 0 {
+	if n == 0 {
 		r.advance(now)
 		return
 	}
-	r.begin(from, verdict.Cleared)
+	r.begin(from, n)
 	// The write may block, so the timer and the other direction come first.
 	r.advance(now)
-	r.wires.write(from.Peer(), data[:verdict.Cleared])
+	r.wires.write(from.Peer(), data[:n])
 }
 
 // begin notes a write of n forwarded bytes.
@@ -227,16 +230,6 @@ func (r *relay) advance(now time.Time) {
 	if !r.done {
 		r.arm(now)
 	}
-}
-
-func (r *relay) releaseHeld() {
-	if r.flows[rules.Client].busy || r.inspector.Holding() {
-		return
-	}
-	held := *r.held
-	r.held = nil
-	r.begin(rules.Client, len(held))
-	r.wires.enqueue(rules.Broker, held, false)
 }
 
 // arm brings the timer forward to the earliest deadline. One that has moved later is left to fire.

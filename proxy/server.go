@@ -211,8 +211,9 @@ func (s *Server) closeListeners() {
 }
 
 // Close ends every connection and releases all that the server holds. When it returns, the Engine has
-// reported its last finding, but for those that wait for a rules.Store. It waits for no peer, and may
-// be called again.
+// reported its last finding, but for those that wait for a rules.Store. Bytes that were held for a
+// verdict are passed on, for which it gives a broker a second or two. It waits for no other peer, and
+// may be called again.
 func (s *Server) Close() {
 	s.stopAccepting()
 	s.cancel()

@@ -39,7 +39,7 @@ func serveStream(l *listener, shard int, conn *net.TCPConn) {
 	s.start(s, l, shard, addrPortOf(conn.RemoteAddr()))
 	client := s.adopt(rules.Client, conn)
 	s.guarded(func() {
-		s.detach = context.AfterFunc(l.server.ctx, func() { s.guarded(s.close) })
+		s.detach = context.AfterFunc(l.server.ctx, func() { s.guarded(s.shutDown) })
 		s.arm(s.now())
 		if l.keepAlive > 0 {
 			_ = conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: l.keepAlive, Interval: l.keepAlive, Count: keepAliveProbes})

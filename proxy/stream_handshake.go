@@ -140,6 +140,9 @@ func (s *stream) dial() bool {
 			s.waiting(func() { way.lookedUp(way.broker().lookUp(server.ctx, server.limits.DialTimeout)) })
 		case stepDial:
 			end, err := s.connect(&way)
+			if server.ctx.Err() != nil {
+				s.close()
+			}
 			if s.done {
 				return false
 			}
