@@ -5,7 +5,9 @@ package output
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -25,8 +27,8 @@ type Options struct {
 	Log    zerolog.Logger
 	// Version is the program's, for the formats that name their producer.
 	Version string
-	// Lossless makes Report wait for a slow reader or receiver. Without it Report never blocks, and
-	// what does not fit in a queue is dropped, counted and logged.
+	// Lossless makes Report wait for a slow reader or receiver. Without it Report only queues, and
+	// what does not fit in a queue is counted and logged.
 	Lossless bool
 	// Interrupted, with Lossless, ends the waiting for receivers when it is done. It may be nil.
 	Interrupted context.Context
@@ -37,18 +39,23 @@ type Options struct {
 // Output receives what an engine reports. It is safe for concurrent use.
 type Output struct {
 	options Options
-	printer *printer
-	sinks   *sink.Set
+	// dispatcher is nil if the output is lossless.
+	dispatcher *dispatcher
+	printer    *printer
+	sinks      *sink.Set
 	// evidence is nil if it is off.
 	evidence *evidence.Writer
+	lossLog  *zerolog.Logger
 	// limitLogs holds a rate-limited zerolog.Logger for each rules.Limit that was reached.
 	limitLogs sync.Map
 }
 
 // Stats describes each destination.
 type Stats struct {
-	Stdout QueueStats
-	Sinks  []sink.Stats
+	// Overflow counts the findings that came faster than they could be rendered, and went out as counts.
+	Overflow uint64
+	Stdout   QueueStats
+	Sinks    []sink.Stats
 	// Evidence is nil if it is off.
 	Evidence *evidence.Stats
 }
@@ -58,7 +65,7 @@ func Open(options Options) (*Output, error) {
 	if options.Interrupted == nil {
 		options.Interrupted = context.Background()
 	}
-	o, cfg := &Output{options: options}, options.Config
+	o, cfg := &Output{options: options, lossLog: onceAMinute(options.Log)}, options.Config
 	var err error
 	if cfg.Evidence.Dir != "" {
 		o.evidence, err = evidence.Open(evidence.Options{
@@ -72,6 +79,12 @@ func Open(options Options) (*Output, error) {
 		return nil, errors.Join(err, o.closeEvidence(context.Background()))
 	}
 	o.printer = newPrinter(options)
+	if !options.Lossless {
+		log := onceAMinute(options.Log)
+		o.dispatcher = startDispatcher(dispatchBytes, o.offer, func(faults uint64) {
+			log.Error().Uint64("findings", faults).Msg("findings come faster than they can be written, so some are counted without their devices; this is logged once a minute")
+		})
+	}
 	return o, nil
 }
 
@@ -96,18 +109,29 @@ func (o *Output) Report(finding rules.Finding) {
 	if o.options.History != nil {
 		o.options.History.Add(&finding)
 	}
-	o.printer.print(&finding)
-	if o.options.Lossless {
-		o.sinks.Send(o.options.Interrupted, finding)
-	} else {
-		o.sinks.Offer(finding)
+	if o.dispatcher != nil {
+		o.dispatcher.offer(&finding)
+		return
 	}
-	switch {
-	case o.evidence == nil:
-	case o.options.Lossless:
+	o.printer.print(&finding)
+	o.sinks.Send(o.options.Interrupted, finding)
+	if o.evidence != nil && finding.Count == 0 {
 		o.evidence.Send(finding)
-	default:
-		o.evidence.Offer(finding)
+	}
+}
+
+// offer renders a finding into the queue of each destination, and waits for none.
+func (o *Output) offer(finding *rules.Finding) {
+	// A finding is built from what a device sent, and none is worth the proxy's connections.
+	defer func() {
+		if cause := recover(); cause != nil {
+			o.lossLog.Error().Str("panic", fmt.Sprint(cause)).Bytes("stack", debug.Stack()).Str("finding", finding.ID).Msg("a bug lost a finding")
+		}
+	}()
+	o.printer.print(finding)
+	o.sinks.Offer(*finding)
+	if o.evidence != nil && finding.Count == 0 {
+		o.evidence.Offer(*finding)
 	}
 }
 
@@ -120,8 +144,8 @@ func (o *Output) Reopen() { o.sinks.Reopen() }
 // Stats returns the counts so far.
 func (o *Output) Stats() Stats {
 	stats := Stats{Sinks: o.sinks.Stats()}
-	if o.printer.queue != nil {
-		stats.Stdout = o.printer.queue.Stats()
+	if o.dispatcher != nil {
+		stats.Overflow, stats.Stdout = o.dispatcher.overflow(), o.printer.queue.Stats()
 	}
 	if o.evidence != nil {
 		stats.Evidence = new(o.evidence.Stats())
@@ -131,6 +155,9 @@ func (o *Output) Stats() Stats {
 
 // Close writes what is left, or gives up when ctx ends. Its error says what was not delivered.
 func (o *Output) Close(ctx context.Context) error {
+	if o.dispatcher != nil {
+		o.dispatcher.close()
+	}
 	// The other queues work on while the sinks are waited for.
 	return errors.Join(o.sinks.Close(ctx), o.closeEvidence(ctx), o.printer.close(ctx))
 }

@@ -57,7 +57,8 @@ func TestQueueDropsWholeRecordsAndSaysHowMany(t *testing.T) {
 	var want strings.Builder
 	for i := range 150 {
 		record := fmt.Sprintf("%099d\n", i)
-		if assert.Equal(t, i < 100, q.Offer([]byte(record))); i < 100 {
+		_, err := q.Write([]byte(record))
+		if require.NoError(t, err); i < 100 {
 			want.WriteString(record)
 		}
 	}
@@ -79,8 +80,8 @@ func TestABlockedStdoutStallsNeitherReportNorSinksNorClose(t *testing.T) {
 	for i := range 100 {
 		o.Report(finding(fmt.Sprint("dev", i)))
 	}
-	assert.Greater(t, o.Stats().Stdout.Dropped, uint64(90))
 	require.Eventually(t, func() bool { return o.Stats().Sinks[0].Delivered == 100 }, time.Minute, time.Millisecond)
+	assert.Greater(t, o.Stats().Stdout.Dropped, uint64(90))
 	over, cancel := context.WithCancel(t.Context())
 	cancel()
 	assert.EqualError(t, o.Close(over), "standard output did not take 100 of 100 findings")

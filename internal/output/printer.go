@@ -50,20 +50,21 @@ func renderer(options Options) func(*rules.Finding) []byte {
 }
 
 func (p *printer) print(finding *rules.Finding) {
-	record := p.render(finding)
+	text := p.render(finding)
 	if p.queue == nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if p.err == nil {
-			_, p.err = p.direct.Write(record)
+			_, p.err = p.direct.Write(text)
 		}
 		return
 	}
-	queued := p.queue.Offer(record)
+	before := p.queue.Stats()
+	p.queue.offer(record{text, finding.Faults()}, finding.Killed())
 	switch stats := p.queue.Stats(); {
 	case stats.Err != nil:
 		p.lossLog.Error().Err(stats.Err).Uint64("dropped", stats.Dropped).Msg("cannot write findings to standard output")
-	case !queued:
+	case stats.Dropped > before.Dropped:
 		p.lossLog.Error().Uint64("dropped", stats.Dropped).Str("setting", "limits.output_bytes").
 			Msg("standard output is not being read; dropping findings for it")
 	}

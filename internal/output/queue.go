@@ -1,6 +1,7 @@
 package output
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"sync"
@@ -13,22 +14,27 @@ const atomicWrite = 4096
 // Queue is a writer that never blocks. Each Write is one record, which is written whole and in
 // order, or dropped and counted if too much is waiting.
 type Queue struct {
-	w        io.Writer
-	maxBytes int
+	w io.Writer
 	// resumed is told, outside the lock, how many records were lost once writing works again.
 	resumed func(dropped uint64)
 	done    chan struct{}
 
 	mu       sync.Mutex
 	work     sync.Cond
-	records  [][]byte
+	backlog  backlog[record]
 	stats    QueueStats
-	bytes    int
 	reported uint64
 	closed   bool
 }
 
-// QueueStats counts records.
+// record is a line of the log, or a finding.
+type record struct {
+	text []byte
+	// count is how many findings it stands for.
+	count int
+}
+
+// QueueStats counts lines of the log, or findings.
 type QueueStats struct {
 	Waiting          int
 	Written, Dropped uint64
@@ -38,31 +44,33 @@ type QueueStats struct {
 
 // NewQueue starts a Queue that holds up to maxBytes for w. It calls resumed after a loss has ended.
 func NewQueue(w io.Writer, maxBytes int, resumed func(dropped uint64)) *Queue {
-	q := &Queue{w: w, maxBytes: maxBytes, resumed: resumed, done: make(chan struct{})}
-	q.work.L = &q.mu
+	q := &Queue{w: w, resumed: resumed, done: make(chan struct{})}
+	q.work.L, q.backlog = &q.mu, backlog[record]{maxBytes: maxBytes, drop: q.drop}
 	go q.run()
 	return q
 }
 
-// Write is Offer for a logger. It never fails.
-func (q *Queue) Write(record []byte) (int, error) {
-	q.Offer(record)
-	return len(record), nil
+// Write queues a copy of a logger's line. It never fails.
+func (q *Queue) Write(line []byte) (int, error) {
+	q.offer(record{bytes.Clone(line), 1}, false)
+	return len(line), nil
 }
 
-// Offer copies a record into the queue, and reports whether there was room.
-func (q *Queue) Offer(record []byte) bool {
+func (q *Queue) offer(r record, kill bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.closed || q.bytes > 0 && q.bytes+len(record) > q.maxBytes {
-		q.stats.Dropped++
-		return false
+	q.stats.Waiting += r.count
+	if q.closed {
+		q.drop(r)
+		return
 	}
-	q.records = append(q.records, append([]byte(nil), record...))
-	q.bytes += len(record)
-	q.stats.Waiting++
+	q.backlog.add(r, len(r.text), kill)
 	q.work.Signal()
-	return true
+}
+
+func (q *Queue) drop(r record) {
+	q.stats.Waiting -= r.count
+	q.stats.Dropped += uint64(r.count)
 }
 
 // Stats returns the counts so far.
@@ -87,10 +95,11 @@ func (q *Queue) Close(ctx context.Context) {
 func (q *Queue) run() {
 	defer close(q.done)
 	var batch []byte
-	for {
-		var count int
-		if batch, count = q.take(batch[:0]); count == 0 {
-			return
+	for records := q.take(nil); len(records) > 0; records = q.take(records[:0]) {
+		count := 0
+		batch = batch[:0]
+		for _, r := range records {
+			batch, count = append(batch, r.text...), count+r.count
 		}
 		_, err := q.w.Write(batch)
 		if dropped := q.finish(len(batch), count, err); dropped > 0 {
@@ -99,30 +108,22 @@ func (q *Queue) run() {
 	}
 }
 
-// take waits for records, and joins as many as make one write. It returns none after Close.
-func (q *Queue) take(batch []byte) (joined []byte, count int) {
+// take waits for records, and appends as many as make one write. It appends none after Close.
+func (q *Queue) take(records []record) []record {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for len(q.records) == 0 && !q.closed {
+	for q.backlog.len() == 0 && !q.closed {
 		q.work.Wait()
 	}
-	for _, record := range q.records {
-		if count > 0 && len(batch)+len(record) > atomicWrite {
-			break
-		}
-		batch = append(batch, record...)
-		count++
-	}
-	clear(q.records[:count])
-	q.records = q.records[count:]
-	return batch, count
+	records, _ = q.backlog.take(records, atomicWrite)
+	return records
 }
 
 // finish accounts for a write. Once the queue has caught up, it returns the losses not yet reported.
-func (q *Queue) finish(bytes, count int, err error) (dropped uint64) {
+func (q *Queue) finish(size, count int, err error) (dropped uint64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.bytes -= bytes
+	q.backlog.release(size)
 	q.stats.Waiting -= count
 	if q.stats.Err = err; err != nil {
 		q.stats.Dropped += uint64(count)
