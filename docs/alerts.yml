@@ -54,12 +54,20 @@ groups:
           description: "Raise limits.connections or the descriptor limit, or add a node."
 
       - alert: MqttwardenLimitReached
-        expr: increase(mqttwarden_limits_reached_total{limit!~"connect_timeout|close_timeout|history"}[10m]) > 0
+        expr: increase(mqttwarden_limits_reached_total{limit!~"connect_timeout|close_timeout|history|memory"}[10m]) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} keeps reaching its limit {{ $labels.limit }}"
           description: "Connections are refused, or traffic is judged less closely."
+
+      - alert: MqttwardenMemoryBudgetReached
+        expr: increase(mqttwarden_limits_reached_total{limit="memory"}[10m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps reaching its memory budget"
+          description: "Traffic passes, but some re-sends are missed or only suspected. Raise limits.memory, or add a node."
 
       - alert: MqttwardenSinkDown
         expr: mqttwarden_sink_up == 0
@@ -70,7 +78,10 @@ groups:
           description: "Findings wait in its queue or spool until that is full. mqttwarden test-sink says why."
 
       - alert: MqttwardenFindingsLost
-        expr: increase(mqttwarden_sink_dropped_total[10m]) > 0 or increase(mqttwarden_stdout_dropped_total[10m]) > 0
+        expr: |
+          increase(mqttwarden_sink_dropped_total[10m]) > 0
+            or increase(mqttwarden_stdout_dropped_total[10m]) > 0
+            or increase(mqttwarden_findings_overflow_total[10m]) > 0
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} has dropped findings"

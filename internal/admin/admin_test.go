@@ -52,7 +52,7 @@ func (n *busyNode) Status() Status {
 	status := Status{
 		Version: "1.2.3", Mode: rules.Enforce, Store: &store.Stats{Stale: 3},
 		Config: ConfigStatus{Err: errors.New("w.yaml:1: bad"), Failures: 1, NeedRestart: []string{"listen"}},
-		Engine: rules.Stats{LimitsReached: map[rules.Limit]uint64{"sessions": 2}},
+		Engine: rules.Stats{Memory: 300, LimitsReached: map[rules.Limit]uint64{"sessions": 2, "memory": 6}}, MemoryLimit: 900,
 		Proxy: proxy.Stats{LimitsReached: map[string]uint64{"descriptors": 4}, Listeners: []proxy.ListenerStats{{
 			Name: "plant", Open: 2, Upstreams: []proxy.UpstreamStats{{URL: "mqtt://b:1", Up: true}, {URL: "mqtt://b:1"}},
 		}}},
@@ -164,6 +164,7 @@ func TestMetrics(t *testing.T) {
 		`kills_total{rule="second-connect"} 5`, `kills_total{rule="packet-id-zero"} 0`, `would_kill_total{rule="resend-new-id"} 1`,
 		`devices_killed_repeatedly 1`, `packets_total{sender="broker",type="PUBACK"} 7`, `connections_open{listener="plant"} 2`,
 		`limits_reached_total{limit="sessions"} 2`, `limits_reached_total{limit="descriptors"} 4`, `sink_dropped_total{sink="siem"} 9`,
+		`memory_used_bytes 300`, `memory_limit_bytes 900`, `limits_reached_total{limit="memory"} 6`,
 		`store_claims_total{result="stale"} 3`, `config_last_reload_successful 0`, `mode{mode="enforce"} 1`, `mode{mode="monitor"} 0`,
 		`upstream_up{listener="plant",upstream="mqtt://b:1"} 1`, `certificate_expiry_timestamp_seconds{listener="plant"} 2000`,
 	} {

@@ -114,6 +114,8 @@ func (s scrape) limits(status *Status) {
 	for limit, count := range status.Engine.LimitsReached {
 		reached[string(limit)] += count
 	}
+	s.add("memory_used_bytes", "What traffic makes the engine remember, as counted against limits.memory.", float64(status.Engine.Memory))
+	s.add("memory_limit_bytes", "The budget, limits.memory. The engine keeps its use within two thirds of it.", float64(status.MemoryLimit))
 	s.byLabel("limits_reached_total", "Times that a limit of mqttwarden's own was reached.", "limit", reached)
 }
 
@@ -152,6 +154,7 @@ func (s scrape) findings(findings *history.History) {
 }
 
 func (s scrape) output(stats *output.Stats) {
+	s.add("findings_overflow_total", "Findings that came faster than they could be written, and went out as counts with no device.", float64(stats.Overflow))
 	s.add("stdout_queued_findings", "Findings that wait for standard output.", float64(stats.Stdout.Waiting))
 	s.add("stdout_dropped_total", "Findings that standard output did not take.", float64(stats.Stdout.Dropped))
 	if stats.Evidence != nil {

@@ -40,8 +40,10 @@ type Status struct {
 	Version string
 	Mode    rules.Mode
 	Engine  rules.Stats
-	Proxy   proxy.Stats
-	Output  output.Stats
+	// MemoryLimit is the budget of which Engine.Memory is in use.
+	MemoryLimit int
+	Proxy       proxy.Stats
+	Output      output.Stats
 	// Store is nil while sessions live in memory.
 	Store      *store.Stats
 	LogDropped uint64
@@ -82,7 +84,7 @@ func Listen(address string, log zerolog.Logger) (*Server, error) {
 		ReadTimeout:    5 * time.Second,
 		WriteTimeout:   30 * time.Second,
 		IdleTimeout:    90 * time.Second,
-		MaxHeaderBytes: 16 << 10,
+		MaxHeaderBytes: 256 << 10, // the longest client identifier, escaped
 		ErrorLog:       stdlog.New(sampled, "admin server: ", 0),
 	}}, nil
 }

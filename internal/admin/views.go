@@ -49,6 +49,11 @@ func serveView(w http.ResponseWriter, r *http.Request, node Node, show view) {
 
 func matches(wanted, value string) bool { return wanted == "" || wanted == value }
 
+// names reports whether the query asks for a client. Either name may have been cut.
+func (q query) names(clientID string) bool {
+	return matches(q.clientID, clientID) || q.clientID == rules.CutText(clientID) || rules.CutText(q.clientID) == clientID
+}
+
 func status(node Node, _ query) any {
 	s := node.Status()
 	reloadError := ""
@@ -96,9 +101,6 @@ type traffic struct {
 	InFlight int    `json:"in_flight"`
 }
 
-// shorten keeps a list of 64 KiB names from filling memory.
-func shorten(name string) string { return fmt.Sprintf("%.512s", name) }
-
 func connections(node Node, q query) any {
 	scan := q.limit
 	if q.clientID != "" {
@@ -106,12 +108,12 @@ func connections(node Node, q query) any {
 	}
 	list := []connection{}
 	for _, c := range node.Connections(scan) {
-		if !matches(q.clientID, c.ClientID) || len(list) == q.limit {
+		if !q.names(c.ClientID) || len(list) == q.limit {
 			continue
 		}
 		from := func(side rules.Side) traffic { return traffic{c.Bytes[side], c.Packets[side], c.InFlight[side]} }
 		list = append(list, connection{
-			ID: c.ID, ClientID: shorten(c.ClientID), Username: shorten(c.Username), Subject: shorten(c.Subject),
+			ID: c.ID, ClientID: rules.CutText(c.ClientID), Username: rules.CutText(c.Username), Subject: rules.CutText(c.Subject),
 			Protocol: c.Protocol.String(), ClientAddr: c.ClientAddr, BrokerAddr: c.BrokerAddr, Listener: c.Listener,
 			Opened: c.Opened.UTC(), Accepted: c.Accepted, Mode: c.Mode.String(), Findings: c.Findings,
 			FromClient: from(rules.Client), FromBroker: from(rules.Broker),
@@ -123,7 +125,7 @@ func connections(node Node, q query) any {
 func findings(node Node, q query) any {
 	list := []json.RawMessage{}
 	for _, event := range node.History().Recent() {
-		if matches(q.clientID, event.ClientID) && matches(q.rule, event.Rule) && len(list) < q.limit {
+		if q.names(event.ClientID) && matches(q.rule, event.Rule) && len(list) < q.limit {
 			list = append(list, format.Encoder{}.Append(nil, event))
 		}
 	}
@@ -134,7 +136,7 @@ func killed(node Node, q query) any {
 	devices := node.History().RepeatedlyKilled(time.Now())
 	list := devices[:0]
 	for _, device := range devices {
-		if matches(q.clientID, device.ClientID) && matches(q.rule, device.Rule) && len(list) < q.limit {
+		if q.names(device.ClientID) && matches(q.rule, device.Rule) && len(list) < q.limit {
 			list = append(list, device)
 		}
 	}

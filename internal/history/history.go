@@ -18,12 +18,8 @@ const (
 	repeatWindow = 10 * time.Minute
 )
 
-const (
-	// keptTextBytes bounds each text that the history keeps from the wire.
-	keptTextBytes = 512
-	// killGeneration bounds each of the two tables of killed devices.
-	killGeneration = 10_000
-)
+// killGeneration bounds each of the two tables of killed devices.
+const killGeneration = 10_000
 
 // Class is what findings are counted by. None of it comes from the wire.
 type Class struct {
@@ -72,19 +68,20 @@ func New(size int) *History {
 	return h
 }
 
-// Add records a finding.
+// Add records a finding, whose texts the engine has cut.
 func (h *History) Add(finding *rules.Finding) {
-	event := (&format.Event{Finding: *finding}).Clipped(keptTextBytes)
+	event, faults := format.NewEvent(finding), uint64(finding.Faults())
+	event.Trail = nil
 	class := Class{finding.Rule, finding.Severity, finding.Confidence}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	tally := h.tallies[class]
-	tally.Findings++
+	tally.Findings += faults
 	if finding.WouldKill {
-		tally.WouldKill++
+		tally.WouldKill += faults
 	}
 	if finding.Killed() {
-		tally.Kills++
+		tally.Kills += faults
 		h.addKill(&event.Finding)
 	}
 	h.tallies[class] = tally

@@ -3,28 +3,28 @@ package history
 import (
 	"fmt"
 	"net/netip"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/mqttwarden/mqttwarden/internal/format"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
 func TestHistoryCountsAllAndKeepsTheLatest(t *testing.T) {
 	h := New(2)
 	spared := finding("b")
-	spared.Action, spared.WouldKill = rules.Flag, true
+	spared.WouldKill, spared.Count = true, 40
 	h.Add(new(finding("a")))
 	h.Add(&spared)
-	h.Add(new(finding(strings.Repeat("c", 60_000))))
-	assert.Equal(t, Tally{Findings: 3, Kills: 2, WouldKill: 1}, h.Tallies()[Class{"second-connect", rules.High, rules.Certain}])
+	h.Add(new(finding("c")))
+	assert.Equal(t, Tally{Findings: 42, Kills: 2, WouldKill: 40}, h.Tallies()[Class{"second-connect", rules.High, rules.Certain}])
 	recent := h.Recent()
 	require.Len(t, recent, 2)
-	assert.LessOrEqual(t, len(recent[0].ClientID), keptTextBytes)
-	assert.Equal(t, "b", recent[1].ClientID)
+	assert.Equal(t, "c", recent[0].ClientID)
+	assert.Equal(t, []any{"b", format.Folded, int64(40)}, []any{recent[1].ClientID, recent[1].Kind, recent[1].Count})
 }
 
 func TestRepeatedlyKilled(t *testing.T) {

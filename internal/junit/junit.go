@@ -17,7 +17,7 @@ import (
 const (
 	// maxQuoted bounds the findings that one outcome of a case spells out. The rest are counted.
 	maxQuoted = 50
-	// maxField bounds one text from the wire, in characters.
+	// maxField bounds one text, in bytes.
 	maxField = 500
 )
 
@@ -45,7 +45,8 @@ type Suite struct {
 // quotes holds the first findings of a kind as text, and counts them all.
 type quotes struct {
 	lines []string
-	count int
+	// quoted is how much of count the lines stand for.
+	count, quoted int
 }
 
 // New returns a Suite in which a finding of this severity or a higher one fails its rule's case.
@@ -62,8 +63,8 @@ func (s *Suite) Add(finding rules.Finding) {
 		byRule = s.tolerated
 	}
 	q := byRule[finding.Rule]
-	if q.count++; q.count <= maxQuoted {
-		q.lines = append(q.lines, describe(&finding))
+	if q.count += finding.Faults(); len(q.lines) < maxQuoted {
+		q.lines, q.quoted = append(q.lines, describe(&finding)), q.count
 	}
 	byRule[finding.Rule] = q
 }
@@ -123,7 +124,7 @@ func (s *Suite) ruleCase(rule rules.Rule, run Run) testCase {
 
 func (q quotes) String() string {
 	text := strings.Join(q.lines, "")
-	if more := q.count - len(q.lines); more > 0 {
+	if more := q.count - q.quoted; more > 0 {
 		text += fmt.Sprintf("and %d more\n", more)
 	}
 	return text
@@ -133,6 +134,9 @@ func (q quotes) String() string {
 func describe(f *rules.Finding) string {
 	var line strings.Builder
 	fmt.Fprintf(&line, "%s %s %s: %s [sent by the %s", f.Time.UTC().Format(time.RFC3339Nano), f.Severity, f.Confidence, clean(f.Message), f.Sender)
+	if f.Count > 0 {
+		fmt.Fprintf(&line, "; %s since %s", terminal.Count(f.Count, "such fault"), f.FirstTime.UTC().Format(time.RFC3339Nano))
+	}
 	if f.ClientID != "" {
 		fmt.Fprintf(&line, "; client %s", clean(f.ClientID))
 	}
@@ -150,5 +154,5 @@ func describe(f *rules.Finding) string {
 
 // clean shortens a text and spells out what XML cannot hold, or what would forge a line.
 func clean(text string) string {
-	return terminal.Safe(fmt.Sprintf("%.*s", maxField, text))
+	return terminal.Safe(terminal.Cut(text, maxField))
 }

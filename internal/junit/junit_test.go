@@ -25,6 +25,16 @@ func (d testSuites) named(name string) testCase {
 	return d.Suite.Cases[slices.IndexFunc(d.Suite.Cases, func(c testCase) bool { return c.Name == name })]
 }
 
+func TestACountAddsAllThatItStandsFor(t *testing.T) {
+	s := New(rules.Low)
+	for range maxQuoted + 1 {
+		s.Add(rules.Finding{Rule: "unexpected-ack", Severity: rules.Low, Count: 1000, Message: strings.Repeat("m", 1000)})
+	}
+	failure := roundTrip(t, s, Run{}).named("unexpected-ack").Failure
+	assert.Contains(t, failure.Message, "Findings: 51000.")
+	assert.Contains(t, failure.Text, "m… [sent by the client; 1,000 such faults since 0001-01-01T00:00:00Z]\nand 1000 more\n")
+}
+
 func TestOutcomes(t *testing.T) {
 	s := New(rules.High)
 	for range maxQuoted + 2 {

@@ -14,7 +14,7 @@ import (
 )
 
 // New returns a log that writes each line to w in one call, as text unless told otherwise.
-// No value can put a control character into it.
+// No value can put a control character into it, and a long one is cut.
 func New(w io.Writer, settings config.Log, style terminal.Style) zerolog.Logger {
 	if settings.Format == "json" {
 		w = safeJSON{w}
@@ -22,7 +22,7 @@ func New(w io.Writer, settings config.Log, style terminal.Style) zerolog.Logger 
 		w = zerolog.ConsoleWriter{Out: w, NoColor: !style.Color, TimeFormat: time.TimeOnly, FormatPrepare: makeSafe}
 	}
 	level, _ := zerolog.ParseLevel(settings.Level) // the config has checked it
-	return zerolog.New(w).Level(level).With().Timestamp().Logger()
+	return zerolog.New(cutValues{w}).Level(level).With().Timestamp().Logger()
 }
 
 func makeSafe(event map[string]any) error {

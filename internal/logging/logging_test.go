@@ -24,3 +24,17 @@ func TestTheLogIsSafeForATerminal(t *testing.T) {
 		assert.Equal(t, 4, strings.Count(line, "forged"))
 	}
 }
+
+func TestLongValuesAreCut(t *testing.T) {
+	long := strings.Repeat(`é"`, 30_000)
+	for _, format := range []string{"text", "json"} {
+		var written bytes.Buffer
+		log := New(&written, config.Log{Level: "warn", Format: format}, terminal.Style{})
+		log.Warn().Err(errors.New(long)).Strs("list", []string{long}).Str("stack", strings.Repeat("s", 5000)).Str("last", "kept").Msg(long)
+		line := written.String()
+		assert.Equal(t, 3, strings.Count(line, "…"))
+		assert.Equal(t, 3*(maxValue/3), strings.Count(line, "é"))
+		assert.Contains(t, line, strings.Repeat("s", 5000))
+		assert.Contains(t, line, "kept")
+	}
+}

@@ -94,9 +94,11 @@ func (r *rig) reload(settings string) {
 
 func (r *rig) addr() string { return r.server.Addrs()[0].String() }
 
-func (r *rig) join() (device, broker *testbed.Client) {
+func (r *rig) join() (device, broker *testbed.Client) { return r.joinAs("dev1") }
+
+func (r *rig) joinAs(clientID string) (device, broker *testbed.Client) {
 	device = testbed.Dial(r.t, r.addr())
-	device.Send(connect("dev1"))
+	device.Send(connect(clientID))
 	conn, err := r.broker.Accept()
 	require.NoError(r.t, err)
 	broker = testbed.NewClient(r.t, conn)

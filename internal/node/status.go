@@ -1,11 +1,13 @@
 package node
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/internal/admin"
 	"github.com/mqttwarden/mqttwarden/internal/history"
 	"github.com/mqttwarden/mqttwarden/proxy"
+	"github.com/mqttwarden/mqttwarden/rules"
 )
 
 // Status implements admin.Node.
@@ -14,7 +16,8 @@ func (n *Node) Status() admin.Status {
 	status := admin.Status{
 		Version: n.options.Version, Mode: current.Mode, Config: current.status,
 		Engine: n.engine.Stats(), Proxy: n.server.Stats(), Output: n.output.Stats(),
-		LogDropped: n.logQueue.Stats().Dropped, CertificateExpiry: map[string]time.Time{},
+		MemoryLimit: cmp.Or(n.initial.Limits.Memory, rules.DefaultLimits().Memory),
+		LogDropped:  n.logQueue.Stats().Dropped, CertificateExpiry: map[string]time.Time{},
 	}
 	if n.store != nil {
 		status.Store = new(n.store.Stats())

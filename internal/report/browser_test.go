@@ -104,6 +104,18 @@ func (b tab) checkWidths() {
 	}
 }
 
+func TestCountsInChromium(t *testing.T) {
+	r, count := newReport(t), resend(1, "pump", "t")
+	count.Count, count.FirstTime, count.Trail = 4900, noon, nil
+	r.Add(resend(0, "pump", "t"))
+	r.Add(count)
+	b := openInChromium(t, r, Run{})
+	assert.Equal(t, []string{"4,901 findings"}, b.texts("#matches"))
+	assert.Equal(t, []string{"4,901", "4,901"}, b.texts("#by-rule b, #by-device b"))
+	assert.Contains(t, b.texts("#timeline p")[0], "The tallest has 4,900 findings.")
+	assert.Contains(t, b.texts(".headline .tag"), "4,900 times")
+}
+
 func TestMarkupInChromium(t *testing.T) {
 	r, finding := newReport(t), resend(0, markup, markup+strings.Repeat("x", 150))
 	r.Add(finding)

@@ -7,7 +7,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
+	"github.com/mqttwarden/mqttwarden/internal/terminal"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -22,6 +24,8 @@ type row struct {
 	Sender     string `json:"sender"`
 	Device     string `json:"device"`
 	Message    string `json:"message"`
+	// Count is that of a finding that stands for many.
+	Count int `json:"count,omitempty"`
 	// Terms holds the other texts that the filter searches.
 	Terms string `json:"terms"`
 }
@@ -67,6 +71,7 @@ func newRow(f *rules.Finding) row {
 		Sender:     f.Sender.String(),
 		Device:     wireText(deviceName(f)),
 		Message:    wireText(f.Message),
+		Count:      f.Count,
 		Terms:      strings.Join(append(terms, f.Spec...), " "),
 	}
 }
@@ -93,6 +98,10 @@ func facts(f *rules.Finding) [][2]string {
 		packet += " " + strconv.Itoa(int(f.PacketID))
 	}
 	var list [][2]string
+	if f.Count > 0 {
+		since := f.FirstTime.UTC().Format(time.DateTime)
+		list = append(list, [2]string{"count", terminal.Count(f.Count, "such fault") + " since " + since + " UTC; this is the first"})
+	}
 	for _, fact := range [][2]string{
 		{"client identifier", f.ClientID},
 		{"user name", f.Username},

@@ -49,7 +49,8 @@ type Report struct {
 	file    *os.File
 	batches batchWriter
 	tally   tally
-	limit   int
+	// rows is how many findings are listed, and limit its bound.
+	rows, limit int
 	// awaiting maps the ID of a listed finding to its position, until its sequel comes.
 	awaiting map[string]int
 }
@@ -76,11 +77,14 @@ func (r *Report) Add(finding rules.Finding) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	ofRule := r.tally.count(&finding)
-	if r.tally.Listed >= r.limit && ofRule > listedPerRule {
+	if r.rows >= r.limit && ofRule > listedPerRule {
 		return
 	}
-	r.awaiting[finding.ID] = r.tally.Listed
-	r.tally.Listed++
+	if finding.Count == 0 {
+		r.awaiting[finding.ID] = r.rows
+	}
+	r.rows++
+	r.tally.Listed += finding.Faults()
 	r.batches.addFinding(newRow(&finding), newEvidence(&finding))
 }
 

@@ -171,6 +171,23 @@ func TestAFloodIsCountedAndHidesNoOtherRule(t *testing.T) {
 	assert.Len(t, r.awaiting, 151)
 }
 
+func TestACountAddsAllThatItStandsFor(t *testing.T) {
+	r, count, later := newReport(t), resend(1, "pump", "t"), resend(2, "pump", "t")
+	count.Count, count.FirstTime, count.Trail = 4900, noon, nil
+	r.Add(count)
+	r.Add(later)
+	r.Sequel(later.ID, ack(later, 8))
+	page := render(t, r, Run{})
+
+	assert.Contains(t, page, "<h1>4,901 faults proven<")
+	assert.Contains(t, page, "4,901 findings would cut")
+	assert.NotContains(t, page, "This page lists")
+	assert.Contains(t, page, "4,900 such faults since 2026-03-01 12:00:00 UTC")
+	batch := batchesOf[index](t, page, "index")[0]
+	assert.Equal(t, 4900, batch.Rows[0].Count)
+	assert.Equal(t, []int{1}, batch.Sequels)
+}
+
 func TestSteps(t *testing.T) {
 	packets := resend(0, "pump", "a/b").Trail
 	packets = append(packets,

@@ -15,7 +15,7 @@ import (
 // maxDevices bounds the devices that are told apart for the verdict's count.
 const maxDevices = 200_000
 
-// tally counts every finding, listed or not.
+// tally counts every fault, listed or not.
 type tally struct {
 	Total, Listed, Certain, Kills, ByBroker int
 
@@ -33,6 +33,9 @@ type ruleTally struct {
 	Why      string         `json:"why"`
 	Cause    string         `json:"cause"`
 	Fix      string         `json:"fix"`
+
+	// rows counts its findings, of which one may stand for many faults.
+	rows int
 }
 
 // verdict is the page's first words. Its Tone is a CSS class.
@@ -44,15 +47,16 @@ func newTally() tally {
 
 // count adds a finding, and returns how many its rule now has.
 func (t *tally) count(f *rules.Finding) int {
-	t.Total++
+	faults := f.Faults()
+	t.Total += faults
 	if f.Confidence == rules.Certain {
-		t.Certain++
+		t.Certain += faults
 	}
 	if f.Action == rules.Kill || f.WouldKill {
-		t.Kills++
+		t.Kills += faults
 	}
 	if f.Sender == rules.Broker {
-		t.ByBroker++
+		t.ByBroker += faults
 	} else if len(t.devices) < maxDevices {
 		t.devices[maphash.String(t.seed, deviceName(f))] = struct{}{}
 	}
@@ -63,8 +67,9 @@ func (t *tally) count(f *rules.Finding) int {
 		t.rules[f.Rule] = entry
 	}
 	entry.Severity = max(entry.Severity, f.Severity)
-	entry.Count++
-	return entry.Count
+	entry.Count += faults
+	entry.rows++
+	return entry.rows
 }
 
 // Rules returns the rules that have findings, the worst first.

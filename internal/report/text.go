@@ -7,18 +7,11 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/terminal"
 )
 
-// maxText bounds one text from the wire, in bytes. A topic may have 65,535.
+// maxText bounds one text, in bytes.
 const maxText = 600
 
 // wireText makes control characters and invalid UTF-8 visible, and cuts a long text short.
-func wireText(text string) string {
-	for at := range text {
-		if at >= maxText {
-			return terminal.Safe(text[:at]) + "…"
-		}
-	}
-	return terminal.Safe(text)
-}
+func wireText(text string) string { return terminal.Safe(terminal.Cut(text, maxText)) }
 
 func address(addr netip.AddrPort) string {
 	if !addr.IsValid() {

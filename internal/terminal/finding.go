@@ -18,6 +18,9 @@ func (s Style) AppendFinding(dst []byte, f *rules.Finding, trail bool) []byte {
 	p.Line(s.Dim(f.Time.UTC().Format(timeLayout)), s.Severity(f.Severity, strings.ToUpper(f.Severity.String())),
 		s.Bold(f.Rule), f.Confidence.String())
 	p.Line(indent + Safe(f.Message))
+	if f.Count > 0 {
+		p.Prose("count", Count(f.Count, "such fault")+" since "+f.FirstTime.UTC().Format(timeLayout)+", not shown one by one")
+	}
 	p.list("who", who(f))
 	p.list("where", where(f))
 	p.list("evidence", evidence(f))

@@ -8,6 +8,8 @@ import (
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
+
+	"github.com/mqttwarden/mqttwarden/rules"
 )
 
 // Safe returns text from the wire in a form that a terminal can only display. Control characters,
@@ -45,19 +47,27 @@ func SafeJSON(document []byte) []byte {
 	return safe
 }
 
-// longestValue keeps a 64 KiB topic from filling the screen. The machine formats hold all of it.
-const longestValue = 200
+// Cut returns text as it is, or if it has more than size bytes, its start and then "…".
+func Cut(text string, size int) string {
+	if len(text) <= size {
+		return text
+	}
+	end := 0
+	for at := range text {
+		if at > size {
+			break
+		}
+		end = at
+	}
+	return text[:end] + "…"
+}
 
-// Value is Safe for a name or topic among other words: it is shortened if it is very long, and
-// quoted if it could be taken for more than one value.
+// Value is Safe for a name or topic among other words: it is cut as in a finding, and quoted if it
+// could be taken for more than one value.
 func Value(text string) string {
-	suffix := ""
-	if utf8.RuneCountInString(text) > longestValue {
-		suffix = fmt.Sprintf("... (%d bytes)", len(text))
-		text = fmt.Sprintf("%.*s", longestValue, text)
-	}
+	text = rules.CutText(text)
 	if text == "" || strings.ContainsAny(text, ` ",\`) || Safe(text) != text {
-		text = strconv.Quote(text)
+		return strconv.Quote(text)
 	}
-	return text + suffix
+	return text
 }

@@ -28,7 +28,8 @@ func TestSafe(t *testing.T) {
 func TestValue(t *testing.T) {
 	for text, want := range map[string]string{
 		"plant/valve": "plant/valve", "": `""`, "a, user root": `"a, user root"`, `a\n`: `"a\\n"`, "a\n": `"a\n"`,
-		strings.Repeat("é", 300): strings.Repeat("é", 200) + "... (600 bytes)",
+		strings.Repeat("é", 300):                      strings.Repeat("é", 128) + "…",
+		rules.CutText("x" + strings.Repeat("é", 300)): "x" + strings.Repeat("é", 127) + "…",
 	} {
 		assert.Equal(t, want, Value(text))
 	}
@@ -104,6 +105,7 @@ func TestFindingSaysWhoAndWhatWasDone(t *testing.T) {
 		"action      flagged; enforce mode would kill the connection\n": func(f *rules.Finding) { f.Action, f.WouldKill = rules.Flag, true },
 		"action      flagged\n":                                         func(f *rules.Finding) { f.Action = rules.Flag },
 		"who         the broker, towards device dev1":                   func(f *rules.Finding) { f.Sender = rules.Broker },
+		"count       4,900 such faults since 2026-03-01 09:59:02.114Z,": func(f *rules.Finding) { f.Count, f.FirstTime = 4900, f.Time.Add(-time.Minute) },
 		"evidence    PUBLISH id 0,":                                     func(f *rules.Finding) { f.PacketID = 0 },
 		"changed: client-id + will":                                     func(f *rules.Finding) { f.Details["changed"] = []string{"client-id", "will"} },
 	} {

@@ -25,6 +25,8 @@ tests:
       - {series: 'mqttwarden_connections_capacity{instance="good"}', values: 100x30}
       - {series: 'mqttwarden_limits_reached_total{instance="bad", limit="sessions"}', values: 0+1x30}
       - {series: 'mqttwarden_limits_reached_total{instance="good", limit="connect_timeout"}', values: 0+1x30}
+      - {series: 'mqttwarden_limits_reached_total{instance="bad", limit="memory"}', values: 0+1x30}
+      - {series: 'mqttwarden_limits_reached_total{instance="good", limit="memory"}', values: 0x25 1x4}
       - {series: 'mqttwarden_sink_up{instance="bad"}', values: 0x30}
       - {series: 'mqttwarden_sink_up{instance="good"}', values: 1x28 0 0}
       - {series: 'mqttwarden_sink_dropped_total{instance="bad"}', values: 0+1x30}
@@ -54,6 +56,7 @@ tests:
           - {labels: '{instance="bad", alertname="MqttwardenBrokerUnreachable"}', value: 1}
           - {labels: '{instance="bad", alertname="MqttwardenNearCapacity"}', value: 1}
           - {labels: '{instance="bad", alertname="MqttwardenLimitReached"}', value: 1}
+          - {labels: '{instance="bad", alertname="MqttwardenMemoryBudgetReached"}', value: 1}
           - {labels: '{instance="bad", alertname="MqttwardenSinkDown"}', value: 1}
           - {labels: '{instance="bad", alertname="MqttwardenFindingsLost"}', value: 1}
           - {labels: '{instance="bad", alertname="MqttwardenStoreDown"}', value: 1}

@@ -17,7 +17,7 @@ function groupRows(rows, key) {
   for (const row of rows) {
     let group = groups.get(row[key]);
     if (!group) groups.set(row[key], group = { name: row[key], count: 0, severity: 0 });
-    group.count++;
+    group.count += faults(row);
     group.severity = Math.max(group.severity, row.severity);
   }
   return [...groups.values()].sort((a, b) => b.severity - a.severity || b.count - a.count);
@@ -71,7 +71,7 @@ function drawTimeline(into, rows, period, choose) {
   const start = first - (first % width);
   const length = Math.max(TIME_BUCKETS / 4, Math.floor((last - start) / width) + 1);
   const buckets = Array.from({ length }, () => SEVERITIES.map(() => 0));
-  for (const row of rows) buckets[Math.floor((row.time - start) / width)][row.severity]++;
+  for (const row of rows) buckets[Math.floor((row.time - start) / width)][row.severity] += faults(row);
   const totals = buckets.map((counts) => counts.reduce((sum, count) => sum + count));
   const most = Math.max(...totals);
 

@@ -4,7 +4,7 @@
  * @typedef {{id: string, count: number, summary: string, why: string, cause: string, fix: string}} Rule
  * @typedef {{batch: number, offset: number}} Place
  * @typedef {{id: string, time: number, rule: string, severity: number, confidence: string, kill?: boolean,
- *   sender: string, device: string, message: string, terms: string,
+ *   sender: string, device: string, message: string, terms: string, count?: number,
  *   place: Place, sequel?: Place, haystack?: string}} Row
  * @typedef {{time: number, file?: string, frame?: number, conn: string, client: string, skipped?: number,
  *   role?: 'original' | 'offender' | 'lost', fromBroker?: boolean, title: string, tags?: string[], note?: string}} Step
@@ -27,6 +27,19 @@ async function unpack(element) {
   for (let i = 0; i < bytes.length; i++) bytes[i] = binary.charCodeAt(i);
   const packed = /** @type {ReadableStream} */ (new Response(bytes).body);
   return new Response(packed.pipeThrough(new DecompressionStream('gzip'))).json();
+}
+
+/**
+ * @param {Row} row
+ * @returns {number} how many faults it stands for
+ */
+function faults(row) {
+  return row.count ?? 1;
+}
+
+/** @param {Row[]} rows */
+function totalFaults(rows) {
+  return rows.reduce((sum, row) => sum + faults(row), 0);
 }
 
 /** @returns {Promise<Map<string, Rule>>} */

@@ -43,7 +43,7 @@ function roleLabel(step, row) {
   switch (step.role) {
     case 'original': return 'original';
     case 'lost': return 'ack never arrived';
-    case 'offender': return row.rule === 'resend-new-id' ? 'copy' : 'at fault';
+    case 'offender': return ['resend-new-id', 'duplicate-message'].includes(row.rule) ? 'copy' : 'at fault';
     default: return '';
   }
 }

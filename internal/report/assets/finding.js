@@ -13,6 +13,7 @@ function findingEntry(row, rule) {
         el('span', 'severity', severity),
         el('b', 'rule', row.rule),
         el('span', `tag ${row.confidence}`, row.confidence),
+        row.count !== undefined && el('span', 'tag', plural(row.count, 'time')),
         row.kill && el('span', 'tag kill', 'would kill'),
         row.sender === 'broker' && el('span', 'tag', "broker's fault"),
         el('bdi', 'device', row.device),

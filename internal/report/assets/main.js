@@ -49,8 +49,8 @@ class Explorer {
   drawList(rows) {
     const pages = Math.ceil(rows.length / PAGE_SIZE);
     const page = Math.max(1, Math.min(pages, Math.floor(Number(this.filter.page)) || 1));
-    const all = plural(this.rows.length, 'finding');
-    byId('matches').textContent = rows.length === this.rows.length ? all : `${NUMBERS.format(rows.length)} of ${all}`;
+    const all = plural(totalFaults(this.rows), 'finding');
+    byId('matches').textContent = rows.length === this.rows.length ? all : `${NUMBERS.format(totalFaults(rows))} of ${all}`;
     for (const nav of document.querySelectorAll('.pager')) nav.replaceChildren(...this.pager(page, pages));
     const entries = rows.slice((page - 1) * PAGE_SIZE, page * PAGE_SIZE)
       .map((row) => findingEntry(row, /** @type {Rule} */ (this.rules.get(row.rule))));
