@@ -5,7 +5,10 @@
 // allocation in steady state. It describes bad packets instead of rejecting them.
 package decode
 
-import "sync"
+import (
+	"sync"
+	"unsafe"
+)
 
 // DefaultMaxHeader is the Decoder.MaxHeader of a zero Decoder. Every MQTT 3 CONNECT fits in it.
 const DefaultMaxHeader = 512 << 10
@@ -233,6 +236,14 @@ func (d *Decoder) Partial() (t Type, ok bool) {
 		return Type(d.held.bytes[0] >> 4), true
 	}
 	return Reserved, false
+}
+
+// Memory returns the bytes that the Decoder holds for a packet that straddles calls.
+func (d *Decoder) Memory() int {
+	if d.held == nil {
+		return 0
+	}
+	return int(unsafe.Sizeof(*d.held)) + cap(d.held.bytes)
 }
 
 // AtBoundary reports whether the next byte starts a packet.

@@ -206,3 +206,24 @@ func BenchmarkNext(b *testing.B) {
 		})
 	}
 }
+
+func TestLargeHeaderInSmallReadsIsCopiedSeldom(t *testing.T) {
+	for _, size := range []int{6000, 60_000} {
+		data := encode.Packet{Type: decode.Publish, Version: decode.V5, Topic: "a", Payload: []byte("text"), Properties: []encode.Property{
+			encode.User("k", string(make([]byte, size))), encode.Number(decode.PayloadFormat, 1), encode.Number(decode.PayloadFormat, 0),
+		}}.Bytes()
+		var p decode.Packet
+		d, copied := decode.Decoder{Version: decode.V5}, 0
+		for i := range data {
+			before := d.Memory()
+			if d.Next(data[i:i+1], &p); d.Memory() != before {
+				copied += i
+			}
+		}
+		assert.Less(t, copied, 6*size)
+		assert.GreaterOrEqual(t, d.Memory(), size)
+		assert.True(t, p.Properties.MarksText(), "the first indicator counts")
+		d.Next(nil, &p)
+		assert.Zero(t, d.Memory())
+	}
+}

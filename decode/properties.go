@@ -117,6 +117,7 @@ type Properties struct {
 	rest []byte
 	// present and repeated have a bit for each identifier of the whole list.
 	present, repeated uint64
+	marksText         bool
 }
 
 // Empty reports whether the list has no property.
@@ -127,6 +128,10 @@ func (l *Properties) Has(id PropertyID) bool { return l.present>>id&1 != 0 }
 
 // Repeats reports whether the list holds the property more than once.
 func (l *Properties) Repeats(id PropertyID) bool { return l.repeated>>id&1 != 0 }
+
+// MarksText reports whether the first Payload Format Indicator of the whole list is 1. Unlike Find it
+// does not walk the list, so it may be asked for each piece of a payload.
+func (l *Properties) MarksText() bool { return l.marksText }
 
 // Next returns the next property.
 func (l *Properties) Next() (Property, bool) {
@@ -199,7 +204,11 @@ func (c *cursor) properties(lengthField Field) Properties {
 	inner := cursor{rest: list.rest, end: c.offset() + length}
 	c.rest = c.rest[length:]
 	for len(inner.rest) > 0 {
-		bit := uint64(1) << inner.property().ID
+		property := inner.property()
+		if property.ID == PayloadFormat && !list.Has(PayloadFormat) {
+			list.marksText = property.Number == 1
+		}
+		bit := uint64(1) << property.ID
 		list.repeated |= list.present & bit
 		list.present |= bit
 	}

@@ -1,10 +1,6 @@
 package rules
 
-import (
-	"slices"
-
-	"github.com/mqttwarden/mqttwarden/decode"
-)
+import "github.com/mqttwarden/mqttwarden/decode"
 
 var (
 	citePacketSize = bySender{{v5: "MQTT-3.2.2-15"}, {v5: "MQTT-3.1.2-24"}}
@@ -194,16 +190,17 @@ var _ = register(rule{
 	checks: []check{{on: on(decode.Disconnect), versions: onlyV5, run: judgeExcuse}},
 })
 
+// judgeExcuse goes through whole tables, so it judges only the first DISCONNECT of each side.
 func judgeExcuse(x *inspection) {
 	c, t := x.conn, x.terms()
 	switch {
-	case t == nil || c.phase != accepted || c.is(blurred):
+	case t == nil || c.phase != accepted || c.is(blurred) || c.streams[x.from].disconnected:
 	case x.code == reasonAliasInvalid && c.usedAliasesWell(x.from.Peer(), t):
 		x.suspect(citeHonourAlias[x.from], "DISCONNECT calls a Topic Alias invalid, though all were mapped and within the maximum")
 	case x.code != reasonNoQoS || x.from == Client || c.is(clientAtFault):
 	case !t.has(qosLimited):
 		x.suspect(citeAnnounceQoS, "DISCONNECT says that a QoS is not supported, though CONNACK announced no Maximum QoS")
-	case t.requests != nil && !t.has(publishedEarly) && slices.ContainsFunc(t.requests.list, func(r request) bool { return r.highestQoS() > t.maxQoS }):
+	case !t.has(publishedEarly) && t.requests.asksAbove(t.maxQoS):
 		x.suspect(citeAnyQoSAsked, "DISCONNECT says that a QoS is not supported, though only a subscription asked for more than %d", t.maxQoS)
 	}
 }
@@ -213,6 +210,7 @@ func (c *Conn) usedAliasesWell(sender Side, t *terms) bool {
 	if s.aliases == nil || s.aliasesUnknown || t.has(unmappedAlias<<sender) {
 		return false
 	}
+	countWork(len(s.aliases.topics))
 	for alias := range s.aliases.topics {
 		if alias == 0 || alias > s.aliasMax {
 			return false

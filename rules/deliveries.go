@@ -1,9 +1,7 @@
 package rules
 
 import (
-	"bytes"
 	"slices"
-	"strings"
 
 	"github.com/mqttwarden/mqttwarden/decode"
 )
@@ -85,7 +83,7 @@ type match struct {
 func (m *match) add(s *subscription) {
 	m.count++
 	m.maxQoS = max(m.maxQoS, s.maxQoS)
-	m.shared = m.shared || s.start > 0
+	m.shared = m.shared || s.shared
 	m.keepsRetain, m.replays = m.keepsRetain || s.keepsRetain, m.replays || s.replays
 	m.lackedID, m.manyIDs = m.lackedID || s.lackedID, m.manyIDs || s.manyIDs
 }
@@ -99,7 +97,9 @@ var _ = unsubscribedDelivery.extend(nil, check{on: on(decode.Publish), versions:
 		return
 	}
 	var m match
-	table.match(x.topic, x.packet.Version != decode.V31, m.add)
+	if !table.match(x.topicQuery(), m.add) {
+		return
+	}
 	if m.count == 0 {
 		x.judgeUnmatched(table)
 		return
@@ -118,19 +118,28 @@ var _ = unsubscribedDelivery.extend(nil, check{on: on(decode.Publish), versions:
 	}
 }})
 
+func (x *inspection) topicQuery() topicQuery {
+	p := &x.packet
+	return topicQuery{topic: x.topic, headerSize: p.Size - p.PayloadSize, hideDollar: p.Version != decode.V31}
+}
+
+func (t *subscriptionTable) matchesAny(q topicQuery) (found bool) {
+	t.match(q, func(*subscription) { found = true })
+	return found
+}
+
 func (x *inspection) judgeUnmatched(table *subscriptionTable) {
 	if t := x.conn.terms; t != nil && t.has(toldUnsubscribed) {
 		return
 	}
 	// An illegal topic has its own rule, and a broker that does not share takes the prefix literally.
-	if traitsOf(x.topic) != 0 || patternStart(string(x.topic)) > 0 {
+	if traitsOf(x.topic) != 0 || patternStart(x.topic) > 0 {
 		return
 	}
-	cited, lowered := citeMatching, bytes.ToLower(x.topic)
-	switch {
-	case slices.ContainsFunc(table.list, func(s subscription) bool { return patternMatches(s.pattern(), x.topic) }):
+	cited, loose := citeMatching, x.topicQuery()
+	if loose.hideDollar = false; table.matchesAny(loose) {
 		cited = citeDollar.and(cited)
-	case slices.ContainsFunc(table.list, func(s subscription) bool { return patternMatches(strings.ToLower(s.pattern()), lowered) }):
+	} else if loose.anyCase = true; table.matchesAny(loose) {
 		cited = citeExactMatch.and(cited)
 	}
 	x.conn.ownTerms().flags |= toldUnsubscribed
@@ -168,7 +177,7 @@ func (x *inspection) judgeSubscriptionIDs(table *subscriptionTable, m *match) {
 			carried = append(carried, p.Number)
 		}
 	}
-	switch foreign, incomplete := table.compareIDs(x.topic, carried); {
+	switch foreign, incomplete := table.compareIDs(x.topicQuery(), carried); {
 	case m.manyIDs:
 	case foreign:
 		x.reportSubscriptionID(citeForeignID.and(citeOwnID), "has a Subscription Identifier that no matching subscription gave")
@@ -179,9 +188,9 @@ func (x *inspection) judgeSubscriptionIDs(table *subscriptionTable, m *match) {
 
 // compareIDs reports whether a carried identifier is that of no matching subscription, and whether
 // a copy that is for several subscriptions leaves one out.
-func (t *subscriptionTable) compareIDs(topic []byte, carried []uint32) (foreign, incomplete bool) {
+func (t *subscriptionTable) compareIDs(q topicQuery, carried []uint32) (foreign, incomplete bool) {
 	var explained uint64
-	t.match(topic, true, func(s *subscription) {
+	t.match(q, func(s *subscription) {
 		var own uint64
 		for i, id := range carried {
 			if id == s.ids[0] || id == s.ids[1] {
@@ -189,7 +198,7 @@ func (t *subscriptionTable) compareIDs(topic []byte, carried []uint32) (foreign,
 			}
 		}
 		explained |= own
-		incomplete = incomplete || own == 0 && s.active && !s.lackedID && !s.noLocal && s.start == 0
+		incomplete = incomplete || own == 0 && s.active && !s.lackedID && !s.noLocal && !s.shared
 	})
 	return explained != 1<<len(carried)-1, incomplete && slices.Min(carried) != slices.Max(carried)
 }

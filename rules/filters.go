@@ -47,29 +47,30 @@ var _ = filterWildcard.extend(nil, check{on: requests, versions: allKnown, from:
 	}
 	j, filters := textJudge{x: x}, x.packet.Filters
 	for filter, _, ok := filters.Next(); ok; filter, _, ok = filters.Next() {
-		j.report(field, filter, append(j.flaws(field, filter), filterFlaws(filter, x.packet.Version)...))
+		j.report(field, filter, j.flaws(field, filter)|filterFlaws(filter, x.packet.Version))
 	}
+	countWork(int(x.items))
 }})
 
-func filterFlaws(filter []byte, version decode.Version) (all []flaw) {
+func filterFlaws(filter []byte, version decode.Version) (found flawSet) {
 	if name, rest, shared := splitShared(filter); shared && version == decode.V5 {
 		filter = rest
 		switch {
 		case len(name) == 0:
-			all = append(all, flaw{sharedFilter, Certain, citeShareName, "has no share name"})
+			found = noShareName
 		case traitsOf(name)&hasWildcard != 0:
-			all = append(all, flaw{sharedFilter, Certain, citeShareForm, "has a wildcard in its share name"})
+			found = wildcardInShareName
 		case len(rest) == 0:
-			all = append(all, flaw{sharedFilter, Certain, citeShareForm, "has no filter behind its share name"})
+			found = nothingShared
 		}
 	}
 	switch misplacedWildcard(filter) {
 	case '#':
-		all = append(all, flaw{filterWildcard, Certain, citeMultiLevel, "has a # that is not a whole last level"})
+		found |= misplacedMultiLevel
 	case '+':
-		all = append(all, flaw{filterWildcard, Certain, citeSingleLevel, "has a + that is not a whole level"})
+		found |= misplacedSingleLevel
 	}
-	return all
+	return found
 }
 
 var _ = register(rule{

@@ -2,10 +2,7 @@ package rules
 
 import (
 	"bytes"
-	"cmp"
 	"slices"
-	"sort"
-	"strings"
 	"time"
 	"unsafe"
 )
@@ -23,22 +20,16 @@ const (
 // subscription is all that a session has ever been granted under one filter. A queued message may go
 // out under terms that have since been replaced or removed, so the terms only add up.
 type subscription struct {
-	filter string
-	// start is where the part of filter that is matched begins, past any share name.
-	start int32
-	// ids holds its latest two Subscription Identifiers, and manyIDs says that there were more.
-	ids [2]uint32
 	// removed is the Unix time of its UNSUBACK.
 	removed int64
-	maxQoS  uint8
+	key     textRange
+	// ids holds its latest two Subscription Identifiers, and manyIDs says that there were more.
+	ids    [2]uint32
+	maxQoS uint8
 
-	active, manyIDs, lackedID     bool
-	noLocal, keepsRetain, replays bool
+	shared, active, manyIDs, lackedID bool
+	noLocal, keepsRetain, replays     bool
 }
-
-func (s *subscription) pattern() string { return s.filter[s.start:] }
-
-func (s *subscription) size() int { return int(unsafe.Sizeof(*s)) + len(s.filter) }
 
 func (s *subscription) grant(qos, options uint8, id uint32) {
 	s.active, s.maxQoS = true, max(s.maxQoS, qos)
@@ -54,144 +45,184 @@ func (s *subscription) grant(qos, options uint8, id uint32) {
 	}
 }
 
-// filterTable holds the subscriptions of a session in order of their patterns. So those that share
-// their first levels stand together, and the slice is searched like a tree at no cost in memory.
+// filterTable holds the subscriptions of a session in a radix tree, so that adding or finding one
+// costs its own length. It takes only legal filters.
+//
+// A key is the part of a filter that is matched, then patternEnd, then any share prefix. The slices
+// hold no pointers: the garbage collector skips them, and their capacities are all that the table holds.
 type filterTable struct {
-	list  []subscription
-	bytes int
+	list []subscription
+	// nodes starts with the root, so the index 0 elsewhere means none.
+	nodes []filterNode
+	keys  []byte
+	// sizeAtSweep is what the latest sweep left.
+	sizeAtSweep int
+}
+
+// textRange is a part of filterTable.keys.
+type textRange struct{ from, to uint32 }
+
+type filterNode struct {
+	label textRange
+	// The children of a node form a binary tree that branches on the bits of their first bytes. So any
+	// of them is at most nine steps away.
+	child    uint32
+	siblings [2]uint32
+	// entry is 1 more than the place in list of the subscription whose key ends here.
+	entry uint32
 }
 
 const (
+	// patternEnd is in no legal filter.
+	patternEnd = 0
+	// filterOverhead is what a subscription counts towards Limits.SubscriptionBytes beside its key.
+	filterOverhead = 55
+	// maxFilterBytes keeps a textRange from overflowing under any limit.
+	maxFilterBytes = 1 << 30
 	// drainTime is how long messages are still expected for a removed subscription, at least.
 	drainTime = 10 * time.Minute
 	// A table below sweepSize keeps its removed subscriptions.
 	sweepSize = 32
-	// scanSize is the number of filters that are faster to try in turn than to search.
-	scanSize = 4
 )
 
+var queuePrefix = []byte("$queue/")
+
 // patternStart also knows "$queue/", the share prefix that some brokers had before MQTT 5.
-func patternStart(filter string) int32 {
-	if rest, ok := strings.CutPrefix(filter, "$share/"); ok {
-		_, pattern, _ := strings.Cut(rest, "/")
-		return int32(len(filter) - len(pattern))
+func patternStart(filter []byte) int {
+	_, pattern, shared := splitShared(filter)
+	if !shared {
+		pattern = bytes.TrimPrefix(filter, queuePrefix)
 	}
-	return int32(len(filter) - len(strings.TrimPrefix(filter, "$queue/")))
+	return len(filter) - len(pattern)
 }
 
-func (t *filterTable) search(filter string) (int, bool) {
-	pattern := filter[patternStart(filter):]
-	return sort.Find(len(t.list), func(i int) int {
-		return cmp.Or(strings.Compare(pattern, t.list[i].pattern()), strings.Compare(filter, t.list[i].filter))
-	})
+func appendKey(key, filter []byte) []byte {
+	start := patternStart(filter)
+	return append(append(append(key, filter[start:]...), patternEnd), filter[:start]...)
+}
+
+func (t *filterTable) text(r textRange) []byte { return t.keys[r.from:r.to] }
+
+// size is what counts towards the limit.
+func (t *filterTable) size() int { return len(t.list)*filterOverhead + len(t.keys) }
+
+func (t *filterTable) memory() int {
+	return sliceMemory(t.list) + sliceMemory(t.nodes) + sliceMemory(t.keys)
+}
+
+// sliceMemory is exact for a slice that append has made, since append takes all that the allocator gives.
+func sliceMemory[T any](s []T) int {
+	var element T
+	return cap(s) * int(unsafe.Sizeof(element))
+}
+
+// childLink returns the field that names, or would name, the child whose label starts with first.
+func (t *filterTable) childLink(parent uint32, first byte) *uint32 {
+	link := &t.nodes[parent].child
+	for bits := first; *link != 0 && t.keys[t.nodes[*link].label.from] != first; bits >>= 1 {
+		link = &t.nodes[*link].siblings[bits&1]
+	}
+	return link
 }
 
 // find returns nil, or a pointer that lasts until the table changes.
-func (t *filterTable) find(filter string) *subscription {
-	if i, found := t.search(filter); found {
-		return &t.list[i]
+func (t *filterTable) find(filter []byte) *subscription {
+	if len(t.list) == 0 {
+		return nil
+	}
+	var room [128]byte
+	var n uint32
+	for rest, ok := appendKey(room[:0], filter), true; len(rest) > 0; {
+		countWork(1)
+		if n = *t.childLink(n, rest[0]); n == 0 {
+			return nil
+		}
+		if rest, ok = bytes.CutPrefix(rest, t.text(t.nodes[n].label)); !ok {
+			return nil
+		}
+	}
+	if entry := t.nodes[n].entry; entry != 0 {
+		return &t.list[entry-1]
 	}
 	return nil
 }
 
-// add is like find, but makes the entry unless that would take the table over limit bytes.
-func (t *filterTable) add(filter string, now time.Time, limit int) *subscription {
+// add is like find, but makes the entry unless the table is full at limit bytes. After that it must
+// not be called again, as each call would sweep.
+func (t *filterTable) add(filter []byte, now time.Time, limit int) *subscription {
 	if s := t.find(filter); s != nil {
 		return s
 	}
-	s := subscription{filter: filter, start: patternStart(filter)}
-	if t.bytes+s.size() > limit || len(t.list) >= sweepSize && len(t.list) == cap(t.list) {
+	limit = min(limit, maxFilterBytes)
+	room := limit - filterOverhead - len(filter) - 1
+	// A sweep costs the whole table, so the table must grow by a share of itself between two.
+	if full := t.size() > room; full || len(t.list) >= sweepSize && t.size() >= t.sizeAtSweep+t.sizeAtSweep/2 {
 		t.sweep(now.Add(-drainTime).Unix())
+		if full && t.size() > min(room, limit-limit/8) {
+			return nil
+		}
 	}
-	if t.bytes+s.size() > limit {
-		return nil
+	from := len(t.keys)
+	t.keys = appendKey(slices.Grow(t.keys, len(filter)+1), filter)
+	return t.insert(subscription{shared: patternStart(filter) > 0}, from)
+}
+
+// insert adds a subscription whose key is new, and stands at the end of keys.
+func (t *filterTable) insert(s subscription, keyStart int) *subscription {
+	s.key = textRange{uint32(keyStart), uint32(len(t.keys))}
+	t.list = append(t.list, s)
+	if len(t.nodes) == 0 {
+		t.nodes = append(slices.Grow(t.nodes, 2), filterNode{})
 	}
-	i, _ := t.search(filter)
-	t.list, t.bytes = slices.Insert(t.list, i, s), t.bytes+s.size()
-	return &t.list[i]
+	var n uint32
+	for rest := s.key; rest.from < rest.to; {
+		countWork(1)
+		link := t.childLink(n, t.keys[rest.from])
+		if n = *link; n == 0 {
+			n = uint32(len(t.nodes))
+			*link = n
+			t.nodes = append(t.nodes, filterNode{label: rest})
+			break
+		}
+		common := commonPrefix(t.text(t.nodes[n].label), t.text(rest))
+		t.split(n, common)
+		rest.from += common
+	}
+	t.nodes[n].entry = uint32(len(t.list))
+	return &t.list[len(t.list)-1]
+}
+
+func commonPrefix(a, b []byte) (n uint32) {
+	for int(n) < min(len(a), len(b)) && a[n] == b[n] {
+		n++
+	}
+	return n
+}
+
+// split leaves a node the first size bytes of its label, and moves the rest to a new child.
+func (t *filterTable) split(n, size uint32) {
+	node := &t.nodes[n]
+	if at := node.label.from + size; at < node.label.to {
+		lower := filterNode{label: textRange{at, node.label.to}, child: node.child, entry: node.entry}
+		node.label.to, node.child, node.entry = at, uint32(len(t.nodes)), 0
+		t.nodes = append(t.nodes, lower)
+	}
 }
 
 // sweep forgets the subscriptions that were removed before a time.
 func (t *filterTable) sweep(before int64) {
-	t.list = slices.DeleteFunc(t.list, func(s subscription) bool {
-		stale := !s.active && s.removed < before
-		if stale {
-			t.bytes -= s.size()
-		}
-		return stale
-	})
-}
-
-// match visits the subscriptions that match a topic. With hideDollar a leading wildcard does not
-// match a leading $.
-func (t *filterTable) match(topic []byte, hideDollar bool, visit func(*subscription)) {
-	list := t.list
-	if hideDollar && len(topic) > 0 && topic[0] == '$' {
-		list = continuing(list, 0, topic[:1])
-	}
-	matchLevels(list, 0, topic, visit)
-}
-
-var singleLevel, multiLevel = []byte("+"), []byte("#")
-
-// matchLevels takes patterns whose first offset bytes are equal, and have matched all but topic.
-func matchLevels(list []subscription, offset int, topic []byte, visit func(*subscription)) {
-	if len(list) <= scanSize {
-		visitMatching(list, offset, topic, visit)
-		return
-	}
-	visitMatching(continuing(list, offset, multiLevel), offset, topic, visit)
-	level, rest, more := bytes.Cut(topic, levelSeparator)
-	for _, step := range [2][]byte{level, singleLevel} {
-		found, end := continuing(list, offset, step), offset+len(step)
-		deeper := continuing(found, end, levelSeparator)
-		if more {
-			matchLevels(deeper, end+1, rest, visit)
-			continue
-		}
-		for i := 0; i < len(found) && len(found[i].pattern()) == end; i++ {
-			visit(&found[i])
-		}
-		visitMatching(continuing(deeper, end+1, multiLevel), offset, topic, visit)
-	}
-}
-
-// continuing narrows patterns whose first offset bytes are equal to those that go on with next.
-func continuing(list []subscription, offset int, next []byte) []subscription {
-	part := func(i int) string {
-		rest := list[i].pattern()[offset:]
-		return rest[:min(len(rest), len(next))]
-	}
-	list = list[sort.Search(len(list), func(i int) bool { return part(i) >= string(next) }):]
-	return list[:sort.Search(len(list), func(i int) bool { return part(i) != string(next) })]
-}
-
-func visitMatching(list []subscription, offset int, topic []byte, visit func(*subscription)) {
-	for i := range list {
-		if patternMatches(list[i].pattern()[offset:], topic) {
-			visit(&list[i])
-		}
-	}
-}
-
-// patternMatches takes a filter whose wildcards stand where they may.
-func patternMatches(pattern string, topic []byte) bool {
-	at := 0
-	for i := range len(pattern) {
-		switch b := pattern[i]; {
-		case b == '#':
-			return true
-		case b == '+':
-			for at < len(topic) && topic[at] != '/' {
-				at++
+	countWork(len(t.list))
+	stale := func(s subscription) bool { return !s.active && s.removed < before }
+	if slices.ContainsFunc(t.list, stale) {
+		old := *t
+		*t = filterTable{}
+		for _, s := range old.list {
+			if from := len(t.keys); !stale(s) {
+				t.keys = append(t.keys, old.text(s.key)...)
+				t.insert(s, from)
 			}
-		case at == len(topic):
-			return pattern[i:] == "/#"
-		case topic[at] == b:
-			at++
-		default:
-			return false
 		}
+		countWork(len(t.keys) / 64)
 	}
-	return at == len(topic)
+	t.sizeAtSweep = t.size()
 }

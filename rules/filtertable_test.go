@@ -42,7 +42,7 @@ func TestFilterTableMatchesAsTheStandardSays(t *testing.T) {
 	names := []string{"a", "a", "ab", "a b", "b", "", "$s"}
 	for range 60 {
 		var table filterTable
-		patterns := map[string]string{}
+		patterns, filters := map[string]string{}, map[textRange]string{}
 		for range 1 << r.IntN(9) {
 			pattern := randomLevels(r, append(names, "+", "+")...) + []string{"", "", "/#"}[r.IntN(3)]
 			if r.IntN(40) == 0 {
@@ -50,17 +50,20 @@ func TestFilterTableMatchesAsTheStandardSays(t *testing.T) {
 			}
 			filter := []string{"", "", "$share/g/"}[r.IntN(3)] + pattern
 			patterns[filter] = pattern
-			table.add(filter, time.Time{}, 1<<20).grant(0, 0, 0)
+			s := table.add([]byte(filter), time.Time{}, 1<<20)
+			s.grant(0, 0, 0)
+			filters[s.key] = filter
 		}
 		for range 20 {
-			topic := randomLevels(r, names...)
+			topic := randomLevels(r, append(names, "+", "#", "\x00")...)
 			var want, got []string
 			for filter, pattern := range patterns {
 				if matchesByLevel(pattern, topic) {
 					want = append(want, filter)
 				}
 			}
-			table.match([]byte(topic), true, func(s *subscription) { got = append(got, s.filter) })
+			query := topicQuery{topic: []byte(topic), headerSize: 100, hideDollar: true}
+			require.True(t, table.match(query, func(s *subscription) { got = append(got, filters[s.key]) }))
 			slices.Sort(want)
 			slices.Sort(got)
 			require.Equal(t, want, got, "topic %q", topic)
@@ -71,13 +74,35 @@ func TestFilterTableMatchesAsTheStandardSays(t *testing.T) {
 func TestFilterTableForgetsOnlyWhatHasDrained(t *testing.T) {
 	var table filterTable
 	now := time.Unix(1_700_000_000, 0)
-	table.add("kept", now, 1<<20).grant(0, 0, 0)
+	table.add([]byte("kept"), now, 1<<20).grant(0, 0, 0)
 	for i := range 1000 {
 		now = now.Add(time.Minute)
-		table.add(fmt.Sprint("reply/", i), now, 1<<20).removed = now.Unix()
-		require.NotNil(t, table.find(fmt.Sprint("reply/", max(0, i-10))))
+		table.add(fmt.Append(nil, "reply/", i), now, 1<<20).removed = now.Unix()
+		require.NotNil(t, table.find(fmt.Append(nil, "reply/", max(0, i-10))))
 	}
-	assert.NotNil(t, table.find("kept"))
+	assert.NotNil(t, table.find([]byte("kept")))
 	assert.Less(t, len(table.list), 2*sweepSize)
-	assert.Nil(t, table.add(strings.Repeat("x", 5000), now, 5000), "the limit holds")
+	assert.Nil(t, table.add(make([]byte, 5000), now, 5000), "the limit holds")
+}
+
+// Each new filter finds the table nearly full, and one old filter that has drained.
+func TestFilterTableSweepsSeldom(t *testing.T) {
+	for _, size := range []int{400, 4000} {
+		for _, room := range []int{size + 2, size + size/4, 4 * size} {
+			var table filterTable
+			now, added := time.Unix(1_700_000_000, 0), 0
+			steps := StepsOf(func() {
+				for ; added < 5*size; added++ {
+					now = now.Add(drainTime / time.Duration(size))
+					s := table.add(fmt.Appendf(nil, "%08d", added), now, room*(filterOverhead+9))
+					if s == nil {
+						return
+					}
+					s.removed = now.Unix()
+				}
+			})
+			assert.Less(t, steps, 50*added, "%d filters in room for %d", size, room)
+			assert.Equal(t, room > size+2, added == 5*size, "%d filters in room for %d", size, room)
+		}
+	}
 }

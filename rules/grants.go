@@ -26,8 +26,8 @@ var _ = register(rule{
 			return
 		}
 		for i, code := range x.packet.Codes {
-			if f, asked := r.filters[i], r.filters[i].options&optionQoS; code > asked && code <= 2 {
-				x.reportOn([]byte(f.filter), Suspected, citeGrant, details{"granted": int64(code), "requested": int64(asked)},
+			if asked := r.filters[i].options & optionQoS; code > asked && code <= 2 {
+				x.reportOn(r.filter(i), Suspected, citeGrant, details{"granted": int64(code), "requested": int64(asked)},
 					"%s grants QoS %d where %d was requested", x.label(), code, asked)
 				return
 			}
@@ -54,11 +54,11 @@ func judgeUnsubackOrder(x *inspection) {
 		return
 	}
 	var denied, invented bool
-	removed := map[string]bool{}
-	for i, f := range r.filters {
-		s := table.find(f.filter)
-		held := s != nil && s.active && !removed[f.filter]
-		removed[f.filter] = true
+	removed := map[*subscription]bool{}
+	for i := range r.filters {
+		s := table.find(r.filter(i))
+		held := s != nil && s.active && !removed[s]
+		removed[s] = true
 		denied = denied || held && x.packet.Codes[i] == reasonNoSubscription
 		invented = invented || !held && x.packet.Codes[i] == 0
 	}

@@ -35,16 +35,14 @@ var _ = register(rule{
 		}},
 		{on: on(decode.Connect), when: withProperties, run: func(x *inspection) {
 			f := &x.packet.Connect
-			if f.WillProperties.Number(decode.PayloadFormat, 0) == 1 && !utf8.Valid(f.WillPayload) {
+			if f.WillProperties.MarksText() && !utf8.Valid(f.WillPayload) {
 				x.certain(citeWillText, "the Will's payload is marked as text and is not valid UTF-8")
 			}
 		}},
 	},
 })
 
-func claimsText(p *decode.Packet) bool {
-	return p.Properties.Has(decode.PayloadFormat) && p.Properties.Number(decode.PayloadFormat, 0) == 1
-}
+func claimsText(p *decode.Packet) bool { return p.Properties.MarksText() }
 
 // textScanner validates UTF-8 that comes in pieces.
 type textScanner struct {

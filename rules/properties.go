@@ -152,6 +152,7 @@ var _ = propertyNotAllowed.extend(nil, check{when: withProperties, run: func(x *
 func (x *inspection) judgePropertyList(place decode.Type, list decode.Properties) {
 	var misplaced, repeated, wrong propertySet
 	for p, ok := list.Next(); ok; p, ok = list.Next() {
+		countWork(1)
 		if p.ID == decode.UserProperty {
 			continue
 		}

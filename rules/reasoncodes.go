@@ -116,6 +116,8 @@ func judgeConnackCode(x *inspection, asked *hello) {
 }
 
 func judgeRequestCodes(x *inspection) {
+	r := x.answeredRequest()
+	countWork(len(x.packet.Codes))
 	for i, code := range x.packet.Codes {
 		legal := code&optionQoS != optionQoS
 		switch x.packet.Version {
@@ -129,7 +131,7 @@ func judgeRequestCodes(x *inspection) {
 			continue
 		}
 		// The echo of an illegal request is no new fault.
-		if r := x.answeredRequest(); r == nil || r.filters[i].options != code || code&optionQoS != optionQoS {
+		if r == nil || r.filters[i].options != code || code&optionQoS != optionQoS {
 			x.reportCode(code, clause{})
 			return
 		}

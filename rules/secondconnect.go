@@ -198,7 +198,7 @@ func (x *inspection) forbiddenAnswered() {
 	// With the first CONNECT unseen, this may be its CONNACK.
 	c.accuse(&x.event, charge{
 		rule: secondConnectAccepted, confidence: sureIf(c.phase != unseen), cites: citeOneConnect,
-		message: fmt.Sprintf("the broker accepted a second CONNECT from %q instead of closing the connection", c.hello.clientID),
+		message: fmt.Sprintf("the broker accepted a second CONNECT from %q instead of closing the connection", CutText(c.hello.clientID)),
 	})
 	// Who knows which session the broker now serves.
 	c.blur(Client)

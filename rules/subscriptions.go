@@ -1,9 +1,8 @@
 package rules
 
 import (
-	"slices"
+	"sync/atomic"
 	"time"
-	"unsafe"
 
 	"github.com/mqttwarden/mqttwarden/decode"
 )
@@ -12,70 +11,44 @@ import (
 // too many, which only hides a fault. Where it could hold too few, it is not used.
 type subscriptionTable struct {
 	filterTable
+	serial uint64
 	// unanswered counts the SUBSCRIBEs whose outcome has not been seen, on any connection.
-	unanswered int32
-	spoiled    bool
+	unanswered      int32
+	spoiled, shared bool
 }
 
-func (t *subscriptionTable) spoil() { *t = subscriptionTable{spoiled: true} }
+// subscriptionTableMemory is what the allocator gives for a subscriptionTable.
+const subscriptionTableMemory = 96
 
-// shares reports whether the session is known to have had a shared subscription.
-func (t *subscriptionTable) shares() bool {
-	return t != nil && slices.ContainsFunc(t.list, func(s subscription) bool { return s.start > 0 })
-}
+var tableSerials atomic.Uint64
 
-// requestQueue holds the requests of a connection that await their ack.
-type requestQueue struct {
-	list  []request
-	bytes int
-}
-
-// request is a SUBSCRIBE or UNSUBSCRIBE.
-type request struct {
-	filters []requestedFilter
-	content digest
-	// table is the one that counts it as unanswered.
-	table          *subscriptionTable
-	subscriptionID uint32
-	size           int32
-	id             uint16
-	kind           decode.Type
-	// murky says that its effect cannot be told: a filter is illegal, or another request has its identifier.
-	murky bool
-}
-
-type requestedFilter struct {
-	filter  string
-	options uint8
-}
-
-func (r *request) highestQoS() (qos uint8) {
-	for _, f := range r.filters {
-		qos = max(qos, f.options&optionQoS)
+// memory returns the bytes that the table holds.
+func (t *subscriptionTable) memory() int {
+	if t == nil {
+		return 0
 	}
-	return qos
+	return subscriptionTableMemory + t.filterTable.memory()
 }
 
-// findRequest returns -1 if none waits under the identifier.
-func (c *Conn) findRequest(kind decode.Type, id uint16) int {
-	if c.terms == nil || c.terms.requests == nil || c.is(blurred) {
-		return -1
+// spoil frees the filters, and ends the judging of the session's deliveries.
+func (t *subscriptionTable) spoil() {
+	if t != nil {
+		*t = subscriptionTable{spoiled: true}
 	}
-	return slices.IndexFunc(c.terms.requests.list, func(r request) bool { return r.id == id && r.kind == kind })
 }
 
-// answeredRequest returns the request that the ack in hand answers, if its codes fit the filters.
-func (x *inspection) answeredRequest() *request {
-	i := x.conn.findRequest(x.kind-1, x.id)
-	if i < 0 {
-		return nil
+// shares reports whether the session has had a shared subscription, or we have lost track of that.
+func (t *subscriptionTable) shares() bool { return t != nil && (t.shared || t.spoiled) }
+
+// forgetSubscriptions frees the filters and the pending requests. Later deliveries accuse nobody.
+func (c *Conn) forgetSubscriptions() {
+	c.sessionSubscriptions().spoil()
+	if c.book != nil {
+		c.book.subscriptions.spoil()
 	}
-	r := &x.conn.terms.requests.list[i]
-	hasCodes := x.kind == decode.Suback || x.packet.Version == decode.V5
-	if r.murky || x.packet.Oversize || hasCodes && len(r.filters) != len(x.packet.Codes) {
-		return nil
+	if t := c.terms; t != nil && t.requests != nil {
+		t.requests, t.flags = nil, t.flags|requestLost
 	}
-	return r
 }
 
 // sessionBeganHere reports whether this connection has shown all that its session holds.
@@ -110,48 +83,28 @@ func (c *Conn) knownSubscriptions() *subscriptionTable {
 
 var _ = observe(check{on: requests, versions: allKnown, from: clientOnly, when: framed, run: func(x *inspection) {
 	c := x.conn
-	if i := c.findRequest(x.kind, x.id); i >= 0 {
-		r := &c.terms.requests.list[i]
+	r := c.findRequest(x.kind, x.id)
+	if r != nil {
 		r.murky = r.murky || r.content != x.content
 		return
 	}
-	r := request{content: x.content, id: x.id, kind: x.kind}
-	if t := c.sessionSubscriptions(); t != nil && x.kind == decode.Subscribe {
-		r.table = t
-		t.unanswered++
+	if !c.is(blurred) && !x.packet.Oversize {
+		r = x.keepRequest()
 	}
-	if c.is(blurred) || x.packet.Oversize || !x.enqueue(r) {
+	if r == nil {
 		c.ownTerms().flags |= requestLost
+	}
+	if t := c.sessionSubscriptions(); t != nil && x.kind == decode.Subscribe {
+		if t.unanswered++; r != nil {
+			r.table = t.serial
+		}
 	}
 }})
 
-// enqueue completes the request from the packet, and reports whether there was room for it.
-func (x *inspection) enqueue(r request) bool {
-	c := x.conn
-	t := c.ownTerms()
-	if t.requests == nil {
-		t.requests = new(requestQueue)
-	}
-	size := int(unsafe.Sizeof(r)) + int(x.items)*int(unsafe.Sizeof(requestedFilter{})) + x.packet.Remaining
-	if t.requests.bytes+size > c.engine.limits.SubscriptionBytes {
-		c.engine.reached(limitSubscriptionBytes)
-		return false
-	}
-	r.size, r.subscriptionID = int32(size), x.packet.Properties.Number(decode.SubscriptionID, 0)
-	r.filters = make([]requestedFilter, 0, x.items)
-	filters := x.packet.Filters
-	for filter, options, ok := filters.Next(); ok; filter, options, ok = filters.Next() {
-		r.murky = r.murky || len(filter) == 0 || traitsOf(filter)&^hasWildcard != 0 || filterFlaws(filter, x.packet.Version) != nil
-		r.filters = append(r.filters, requestedFilter{string(filter), options})
-	}
-	t.requests.list, t.requests.bytes = append(t.requests.list, r), t.requests.bytes+size
-	return true
-}
-
 var _ = observe(check{on: on(decode.Suback, decode.Unsuback), versions: allKnown, from: brokerOnly, when: framed, run: func(x *inspection) {
 	c := x.conn
-	i := c.findRequest(x.kind-1, x.id)
-	if i < 0 {
+	r := c.findRequest(x.kind-1, x.id)
+	if r == nil {
 		return
 	}
 	// While a Store is awaited there is no table to take the answer, and a later one would lack it.
@@ -159,18 +112,13 @@ var _ = observe(check{on: on(decode.Suback, decode.Unsuback), versions: allKnown
 		c.ownTerms().flags |= requestLost
 	}
 	c.startSubscriptions()
-	queue, table := c.terms.requests, c.sessionSubscriptions()
-	if table != nil && !table.spoiled {
-		if queue.list[i].table == table {
+	if table := c.sessionSubscriptions(); table != nil && !table.spoiled {
+		if r.table == table.serial {
 			table.unanswered--
 		}
 		x.applyAnswer(table)
 	}
-	queue.bytes -= int(queue.list[i].size)
-	if queue.list = slices.Delete(queue.list, i, i+1); len(queue.list) == 0 {
-		c.terms.requests = nil
-		c.setTerms(*c.terms)
-	}
+	c.dropRequest(r, x.id)
 }})
 
 // startSubscriptions makes the table at the first answer, so that a client that only publishes has none.
@@ -178,10 +126,11 @@ func (c *Conn) startSubscriptions() {
 	if c.book == nil || c.book.subscriptions != nil || c.phase != accepted || !c.sessionBeganHere() {
 		return
 	}
-	table := new(subscriptionTable)
-	for i := range c.terms.requests.list {
-		if r := &c.terms.requests.list[i]; r.kind == decode.Subscribe {
-			r.table = table
+	table := &subscriptionTable{serial: tableSerials.Add(1)}
+	countWork(c.terms.requests.peak)
+	for _, r := range c.terms.requests.byID {
+		if r.kind == decode.Subscribe {
+			r.table = table.serial
 			table.unanswered++
 		}
 	}
@@ -204,17 +153,18 @@ func (x *inspection) applyAnswer(table *subscriptionTable) {
 		switch {
 		case code >= firstErrorCode:
 		case x.kind == decode.Unsuback:
-			if s := table.find(f.filter); s != nil && s.active {
+			if s := table.find(r.filter(i)); s != nil && s.active {
 				s.active, s.removed = false, now.Unix()
 			}
 		default:
-			s := table.add(f.filter, now, x.conn.engine.limits.SubscriptionBytes)
+			s := table.add(r.filter(i), now, x.conn.engine.limits.SubscriptionBytes)
 			if s == nil {
 				x.conn.engine.reached(limitSubscriptionBytes)
 				table.spoil()
 				return
 			}
 			s.grant(code, f.options, r.subscriptionID)
+			table.shared = table.shared || s.shared
 		}
 	}
 }

@@ -8,7 +8,7 @@ type terms struct {
 	// method is a keyed hash of the Authentication Method, or 0 for none. lastMethod is that of the
 	// latest AUTH.
 	method, lastMethod uint64
-	requests           *requestQueue
+	requests           *requestTable
 	// maxPacket is indexed by the sending Side, and 0 is no limit.
 	maxPacket [2]uint32
 	flags     termFlags
@@ -55,6 +55,17 @@ const (
 const bridgeBit = 0x80
 
 var defaultTerms terms
+
+// termsMemory is what the allocator gives for a terms.
+const termsMemory = 48
+
+// memory returns the bytes that the terms and their pending requests hold.
+func (t *terms) memory() int {
+	if t == nil {
+		return 0
+	}
+	return termsMemory + t.requests.memory()
+}
 
 func (t *terms) has(f termFlags) bool { return t.flags&f != 0 }
 

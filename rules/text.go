@@ -123,7 +123,25 @@ func (x *inspection) needsTopic() bool {
 type textJudge struct {
 	x    *inspection
 	told []*rule
+	// seen makes a string cheap that has the same flaws as an earlier one.
+	seen []flawSet
 }
+
+// flawSet is what is wrong with a string.
+type flawSet uint16
+
+const (
+	notUTF8 flawSet = 1 << iota
+	nulInTopic
+	nulInText
+	wildcardInName
+	emptyTopic
+	noShareName
+	wildcardInShareName
+	nothingShared
+	misplacedMultiLevel
+	misplacedSingleLevel
+)
 
 // flaw is a fault that a string may be reported for.
 type flaw struct {
@@ -135,6 +153,7 @@ type flaw struct {
 
 func (j *textJudge) judgeProperties(list decode.Properties) {
 	for p, ok := list.Next(); ok; p, ok = list.Next() {
+		countWork(1)
 		switch {
 		case p.ID == decode.ResponseTopic:
 			j.judge(&responseTopic, p.Value)
@@ -153,31 +172,61 @@ func (j *textJudge) judge(field *textField, text []byte) {
 	j.report(field, text, j.flaws(field, text))
 }
 
-func (j *textJudge) flaws(field *textField, text []byte) (all []flaw) {
+func (j *textJudge) flaws(field *textField, text []byte) (all flawSet) {
 	found := traitsOf(text)
 	if found&badUTF8 != 0 {
-		all = append(all, flaw{invalidUTF8, j.x.sureSince311(), citeUTF8.and(field.valid), "is not valid UTF-8"})
+		all |= notUTF8
 	}
 	switch {
 	case found&hasNUL == 0:
 	case field.isTopic:
-		all = append(all, flaw{nulInString, Certain, citeNUL.and(citeTopicNUL).and(field.valid), "contains U+0000"})
+		all |= nulInTopic
 	case j.x.packet.Version != decode.V31:
-		all = append(all, flaw{nulInString, Certain, citeNUL.and(field.valid), "contains U+0000"})
+		all |= nulInText
 	}
 	if found&hasWildcard != 0 && field.isName {
-		all = append(all, flaw{topicWildcard, Certain, field.wildcard.and(citeNoWildcard), "contains a wildcard"})
+		all |= wildcardInName
 	}
 	if len(text) == 0 && field.isTopic {
-		all = append(all, flaw{topicEmpty, Certain, citeNotEmpty.and(field.empty), "is empty"})
+		all |= emptyTopic
 	}
 	return all
 }
 
+func (j *textJudge) describe(field *textField, one flawSet) flaw {
+	switch one {
+	case notUTF8:
+		return flaw{invalidUTF8, j.x.sureSince311(), citeUTF8.and(field.valid), "is not valid UTF-8"}
+	case nulInTopic:
+		return flaw{nulInString, Certain, citeNUL.and(citeTopicNUL).and(field.valid), "contains U+0000"}
+	case nulInText:
+		return flaw{nulInString, Certain, citeNUL.and(field.valid), "contains U+0000"}
+	case wildcardInName:
+		return flaw{topicWildcard, Certain, field.wildcard.and(citeNoWildcard), "contains a wildcard"}
+	case emptyTopic:
+		return flaw{topicEmpty, Certain, citeNotEmpty.and(field.empty), "is empty"}
+	case noShareName:
+		return flaw{sharedFilter, Certain, citeShareName, "has no share name"}
+	case wildcardInShareName:
+		return flaw{sharedFilter, Certain, citeShareForm, "has a wildcard in its share name"}
+	case nothingShared:
+		return flaw{sharedFilter, Certain, citeShareForm, "has no filter behind its share name"}
+	case misplacedMultiLevel:
+		return flaw{filterWildcard, Certain, citeMultiLevel, "has a # that is not a whole last level"}
+	default:
+		return flaw{filterWildcard, Certain, citeSingleLevel, "has a + that is not a whole level"}
+	}
+}
+
 // report takes the first of the flaws that the policy treats most harshly, so none hides a kill.
-func (j *textJudge) report(field *textField, text []byte, flaws []flaw) {
-	if len(flaws) == 0 {
+func (j *textJudge) report(field *textField, text []byte, found flawSet) {
+	if found == 0 || slices.Contains(j.seen, found) {
 		return
+	}
+	j.seen = append(j.seen, found)
+	var flaws []flaw
+	for ; found != 0; found &= found - 1 {
+		flaws = append(flaws, j.describe(field, found&-found))
 	}
 	x := j.x
 	worst := slices.MaxFunc(flaws, func(a, b flaw) int {
