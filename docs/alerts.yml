@@ -28,7 +28,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} kills over a fifth of new connections"
-          description: "A firmware release or a change of rules may be cutting off a fleet. Setting mode to monitor and reloading stops it."
+          description: "A firmware release or a change of rules may be cutting off a fleet. To stop every kill, under any override, set dry_run: true and send SIGHUP."
 
       - alert: MqttwardenSevereFinding
         expr: sum without (confidence) (increase(mqttwarden_findings_total{confidence="certain", severity=~"high|critical"}[10m])) > 0

@@ -53,7 +53,7 @@ func checkConfig(c *cli.Context) error {
 		if err != nil {
 			return err
 		}
-		if _, err := io.WriteString(c.App.Writer, describeConfig(path, cfg, append(warnings, strayVariables(cfg)...))); err != nil {
+		if _, err := io.WriteString(c.App.Writer, describeConfig(path, cfg, slices.Concat(cfg.Review().Warnings, warnings, strayVariables(cfg)))); err != nil {
 			return err
 		}
 	}
@@ -66,6 +66,9 @@ func describeConfig(path string, cfg *config.Config, warnings []string) string {
 	page.Line(terminal.Safe(path) + " is valid")
 	row := func(label, value string) { page.Row(label, terminal.Safe(value)) }
 	row("mode", cfg.Mode.String())
+	if cfg.DryRun {
+		row("dry run", "nothing is killed, under any override")
+	}
 	for _, line := range cfg.Rules.Describe() {
 		row("rule", line)
 	}

@@ -71,6 +71,19 @@ func TestAMistakeGetsItsCauseAndANextStep(t *testing.T) {
 	}
 }
 
+func TestConfigCheckAndRulesTellWhatCanKill(t *testing.T) {
+	file := testbed.WriteFile(t, "w.yaml", "overrides:\n- {network: 10.0.0.0/8, mode: strict}\n- {network: 10.1.0.0/16}")
+	checked := outputOf(t, "config", "check", file)
+	assert.Contains(t, checked, "overrides[1] ("+file+":3) can never match")
+	assert.Contains(t, checked, "overrides[0] ("+file+":2) can kill")
+
+	t.Setenv("MQTTWARDEN_DRY_RUN", "1")
+	checked = outputOf(t, "config", "check", file)
+	assert.Contains(t, checked, "dry run")
+	assert.NotContains(t, checked, "can kill")
+	assert.Contains(t, outputOf(t, "rules", "second-connect", "--mode", "enforce"), "would kill, but this is a dry run")
+}
+
 func TestFlagsMayFollowArguments(t *testing.T) {
 	commands := []*cli.Command{{Name: "run", Flags: []cli.Flag{&cli.StringFlag{Name: "value"}, &cli.BoolFlag{Name: "on"}}}}
 	for given, want := range map[string]string{
@@ -123,6 +136,7 @@ listeners: [{name: tls, listen: "mqtts://:8883", tls: {cert: absent.pem, key: ab
   rule        resend-new-id: action flag, after 2s
   override    client_id ["old-*"] and network [10.0.0.1/32] => mode strict; second-connect: action off
   listener    tls: mqtts://:8883 => ws://b/mqtt
+  warning     the mode is monitor, but overrides[0] (`+file+`:3) can kill; dry_run stops every kill
 `, outputOf(t, "config", "check", file, "--skip-files"))
 	status, _, stderr := invoke(t, "config", "check", file)
 	assert.Equal(t, statusFailed, status)
@@ -181,7 +195,7 @@ func TestBashCompletes(t *testing.T) {
 	}
 	script := testbed.WriteFile(t, "completions", outputOf(t, "completion", "bash"))
 	for line, want := range map[string]string{
-		"pro": "proxy", "config ch": "check", "proxy --dr": "--drain", "proxy --mode e": "enforce", "rules -c x resend-new": "resend-new-id",
+		"pro": "proxy", "config ch": "check", "proxy --dra": "--drain", "proxy --mode e": "enforce", "rules -c x resend-new": "resend-new-id",
 	} {
 		got := testbed.Run(t, "bash", "-c", `source "$0"; COMP_WORDS=(mqttwarden $1); COMP_CWORD=$((${#COMP_WORDS[@]}-1)); _mqttwarden; echo "${COMPREPLY[*]}"`, script, line)
 		assert.Equal(t, want, strings.TrimSpace(got), line)

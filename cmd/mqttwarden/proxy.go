@@ -20,7 +20,7 @@ func proxyCommand() *cli.Command {
 		Usage:     "stand between devices and their broker, and flag or kill the faulty ones",
 		UsageText: "mqttwarden proxy --upstream HOST:PORT [--listen HOST:PORT] [--mode MODE] [flags]",
 		Description: "Findings go to standard output: as text on a terminal, and else as JSON lines. The log goes to standard error. " +
-			"SIGHUP reloads the mode, rules, overrides, sinks and certificates. SIGTERM and SIGINT write what is left and exit 0.",
+			"SIGHUP reloads the mode, dry_run, rules, overrides, sinks and certificates. SIGTERM and SIGINT write what is left and exit 0.",
 		Flags:  settingFlags(proxySettings...),
 		Before: noArguments,
 		Action: runProxy,

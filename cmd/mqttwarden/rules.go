@@ -30,7 +30,7 @@ func rulesCommand() *cli.Command {
 		ArgsUsage: "[RULE | STATEMENT]",
 		Description: "RULE is an ID such as second-connect. STATEMENT is one of the standard's, such as MQTT-3.1.0-2, " +
 			"or a section number as a finding cites it. The action shown is the one under --config and --mode.",
-		Flags:  settingFlags(settingGroup{settings: []setting{configFile, modeFlag, rulesFormat}}),
+		Flags:  settingFlags(settingGroup{settings: []setting{configFile, modeFlag, dryRunFlag, rulesFormat}}),
 		Action: showRules,
 	}
 }

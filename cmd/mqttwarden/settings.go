@@ -45,11 +45,13 @@ type settingGroup struct {
 
 var (
 	configFile = setting{flag: "config", alias: "c", usage: "read settings from the YAML `FILE`"}
-	modeFlag   = setting{flag: "mode", key: "mode", usage: "what to kill: `MODE` is monitor (nothing; the default), enforce or strict"}
+	modeFlag   = setting{flag: "mode", key: "mode", usage: "what to kill: `MODE` is monitor (nothing, unless an override says so; the default), enforce or strict"}
+	dryRunFlag = setting{flag: "dry-run", key: "dry_run", shape: onOff, usage: "kill nothing, under any override, and mark what the mode would kill"}
 
 	judgeSettings = settingGroup{settings: []setting{
 		configFile,
 		modeFlag,
+		dryRunFlag,
 		{flag: "format", key: "format", usage: "write findings as `FORMAT`: text, json, cef, leef, ecs or ocsf"},
 		{flag: "verbose", alias: "v", key: "verbose", shape: onOff, usage: "show the packets that led to each finding, in text"},
 		{flag: "color", key: "color", usage: "`WHEN` to use colour: auto, always or never"},

@@ -154,7 +154,7 @@ func TestViews(t *testing.T) {
 		"opened":"1970-01-01T00:00:00Z","accepted":true,"mode":"strict","findings":0,
 		"from_client":{"bytes":30,"packets":3,"in_flight":1},"from_broker":{"bytes":40,"packets":4,"in_flight":0}}]`, get(t, "/connections?client_id=other"))
 	assert.JSONEq(t, `{"version":"1.2.3","mode":"enforce","ready":true,"connections":2,"config_loaded":"0001-01-01T00:00:00Z",
-		"reload_error":"w.yaml:1: bad","need_restart":["listen"]}`, get(t, "/status"))
+		"reload_error":"w.yaml:1: bad","need_restart":["listen"],"dry_run":false}`, get(t, "/status"))
 }
 
 func TestMetrics(t *testing.T) {

@@ -84,6 +84,7 @@ func (s scrape) process(status *Status) {
 	for _, mode := range []rules.Mode{rules.Monitor, rules.Enforce, rules.Strict} {
 		s.add("mode", "1 for the mode in force, before overrides.", oneIf(mode == status.Mode), "mode", mode.String())
 	}
+	s.add("dry_run", "1 while kills are only marked, under any override.", oneIf(status.DryRun))
 	config := status.Config
 	s.add("config_last_reload_successful", "0 if the last reload failed, and the settings before it are in force.", oneIf(config.Err == nil))
 	s.add("config_last_reload_success_timestamp_seconds", "When the settings in force were read.", float64(config.Loaded.Unix()))
@@ -149,7 +150,7 @@ func (s scrape) findings(findings *history.History) {
 		wouldKill[class.Rule] += tally.WouldKill
 	}
 	s.byLabel("kills_total", "Findings that cut their connection.", "rule", kills)
-	s.byLabel("would_kill_total", "Findings in monitor mode that enforce mode would kill for.", "rule", wouldKill)
+	s.byLabel("would_kill_total", "Findings that would have cut their connection, but for monitor mode or a dry run.", "rule", wouldKill)
 	s.add("devices_killed_repeatedly", "Devices that are killed again and again, as /killed lists them.", float64(len(findings.RepeatedlyKilled(time.Now()))))
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/rs/zerolog"
 	"golang.org/x/net/netutil"
 
+	"github.com/mqttwarden/mqttwarden/internal/config"
 	"github.com/mqttwarden/mqttwarden/internal/history"
 	"github.com/mqttwarden/mqttwarden/internal/output"
 	"github.com/mqttwarden/mqttwarden/internal/store"
@@ -39,6 +40,8 @@ type Node interface {
 type Status struct {
 	Version string
 	Mode    rules.Mode
+	DryRun  bool
+	Review  config.Review
 	Engine  rules.Stats
 	// MemoryLimit is the budget of which Engine.Memory is in use.
 	MemoryLimit int
@@ -116,7 +119,7 @@ const index = `mqttwarden
 /metrics      Prometheus metrics
 /healthz      200 while the process runs
 /readyz       200 while it accepts devices
-/status       the version, the mode and the last reload
+/status       the version, the mode, what can kill, and the last reload
 /connections  open connections
 /findings     recent findings
 /killed       devices that are killed again and again

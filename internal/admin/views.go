@@ -68,7 +68,13 @@ func status(node Node, _ query) any {
 		ConfigLoaded time.Time `json:"config_loaded"`
 		ReloadError  string    `json:"reload_error,omitempty"`
 		NeedRestart  []string  `json:"need_restart,omitempty"`
-	}{s.Version, s.Mode.String(), node.Ready(), openConnections(s.Proxy), s.Config.Loaded.UTC(), reloadError, s.Config.NeedRestart}
+		DryRun       bool      `json:"dry_run"`
+		Killers      []string  `json:"overrides_can_kill,omitempty"`
+		Warnings     []string  `json:"warnings,omitempty"`
+	}{
+		s.Version, s.Mode.String(), node.Ready(), openConnections(s.Proxy), s.Config.Loaded.UTC(), reloadError, s.Config.NeedRestart,
+		s.DryRun, s.Review.Killers, s.Review.Warnings,
+	}
 }
 
 func openConnections(stats proxy.Stats) (open int) {
@@ -90,6 +96,7 @@ type connection struct {
 	Opened     time.Time      `json:"opened"`
 	Accepted   bool           `json:"accepted"`
 	Mode       string         `json:"mode"`
+	DryRun     bool           `json:"dry_run,omitempty"`
 	Findings   int            `json:"findings"`
 	FromClient traffic        `json:"from_client"`
 	FromBroker traffic        `json:"from_broker"`
@@ -106,7 +113,7 @@ func connections(node Node, q query) any {
 	if q.clientID != "" {
 		scan = 0
 	}
-	list := []connection{}
+	list, dryRun := []connection{}, node.Status().DryRun
 	for _, c := range node.Connections(scan) {
 		if !q.names(c.ClientID) || len(list) == q.limit {
 			continue
@@ -115,7 +122,7 @@ func connections(node Node, q query) any {
 		list = append(list, connection{
 			ID: c.ID, ClientID: rules.CutText(c.ClientID), Username: rules.CutText(c.Username), Subject: rules.CutText(c.Subject),
 			Protocol: c.Protocol.String(), ClientAddr: c.ClientAddr, BrokerAddr: c.BrokerAddr, Listener: c.Listener,
-			Opened: c.Opened.UTC(), Accepted: c.Accepted, Mode: c.Mode.String(), Findings: c.Findings,
+			Opened: c.Opened.UTC(), Accepted: c.Accepted, Mode: c.Mode.String(), DryRun: dryRun, Findings: c.Findings,
 			FromClient: from(rules.Client), FromBroker: from(rules.Broker),
 		})
 	}

@@ -31,6 +31,7 @@ const (
 type Config struct {
 	Version   int
 	Mode      rules.Mode
+	DryRun    bool
 	Rules     RuleSettings
 	Overrides []Override
 
@@ -61,6 +62,8 @@ type Config struct {
 	origins origins
 	// emptyFile says that a file was read, and held nothing at all.
 	emptyFile bool
+	// dryRunInFile is DryRun before flags and variables.
+	dryRunInFile bool
 }
 
 // Log configures standard error.
@@ -146,6 +149,7 @@ func fromText(path, text string, assignments []Assignment) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	c.dryRunInFile = c.DryRun
 	for _, a := range assignments {
 		fromOutside := decoder{source: a.Source, origins: c.origins}
 		if err := fromOutside.decode(a.node(), target, ""); err != nil {

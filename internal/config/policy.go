@@ -73,9 +73,9 @@ type Override struct {
 	Rules RuleSettings
 }
 
-// Policy returns the mode, rules and overrides in the engine's terms.
+// Policy returns the mode, dry run, rules and overrides in the engine's terms.
 func (c *Config) Policy() rules.Policy {
-	policy := rules.Policy{Mode: c.Mode, Rules: c.Rules.forEngine()}
+	policy := rules.Policy{Mode: c.Mode, DryRun: c.DryRun, Rules: c.Rules.forEngine()}
 	for _, o := range c.Overrides {
 		policy.Overrides = append(policy.Overrides, o.forEngine())
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 // reloadable lists the keys that a running proxy can change.
-var reloadable = []string{"mode", "rules", "overrides", "sinks", "fold", "drain", "shutdown_timeout", "admin.token", "admin.token_file"}
+var reloadable = []string{"mode", "dry_run", "rules", "overrides", "sinks", "fold", "drain", "shutdown_timeout", "admin.token", "admin.token_file"}
 
 // CheckReplacement refuses a file that has become empty. That is what a failed or unfinished write
 // leaves, and it would quietly turn off enforcement and every sink.

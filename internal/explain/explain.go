@@ -23,11 +23,12 @@ type Page interface {
 type Rule struct {
 	ID       string `json:"id"`
 	Severity string `json:"severity"`
-	// Action is as the config leaves it. WouldKill marks a kill that monitor mode does not carry out.
+	// Action is as the config leaves it. WouldKill marks a kill that monitor mode or a dry run does not carry out.
 	Action        string     `json:"action"`
 	WouldKill     bool       `json:"would_kill,omitempty"`
 	DefaultAction string     `json:"default_action"`
 	Mode          string     `json:"mode"`
+	DryRun        bool       `json:"dry_run,omitempty"`
 	After         string     `json:"after,omitempty"`
 	Allow         string     `json:"allow,omitempty"`
 	Payloads      string     `json:"payloads,omitempty"`
@@ -52,6 +53,7 @@ type Citation struct {
 type List struct {
 	rules     []Rule
 	mode      rules.Mode
+	dryRun    bool
 	overrides int
 }
 
@@ -60,7 +62,7 @@ func (l *List) MarshalJSON() ([]byte, error) { return json.Marshal(l.rules) }
 
 // Rules returns every rule as cfg leaves it.
 func Rules(cfg *config.Config) *List {
-	list := &List{mode: cfg.Mode, overrides: len(cfg.Overrides)}
+	list := &List{mode: cfg.Mode, dryRun: cfg.DryRun, overrides: len(cfg.Overrides)}
 	for _, rule := range rules.All() {
 		list.rules = append(list.rules, inForce(rule, cfg))
 	}
@@ -72,11 +74,11 @@ func inForce(rule rules.Rule, cfg *config.Config) Rule {
 	setting := cfg.Rules[id]
 	action := cmp.Or(setting.Action, rule.Action)
 	r := Rule{
-		ID: rule.ID, Severity: rule.Severity.String(), severity: rule.Severity, Mode: cfg.Mode.String(),
+		ID: rule.ID, Severity: rule.Severity.String(), severity: rule.Severity, Mode: cfg.Mode.String(), DryRun: cfg.DryRun,
 		Action: action.String(), DefaultAction: rule.Action.String(),
 		Summary: rule.Summary, Why: rule.Why, Cause: rule.Cause, Fix: rule.Fix, Statements: []Citation{},
 	}
-	r.WouldKill = action == rules.Kill && cfg.Mode == rules.Monitor
+	r.WouldKill = action == rules.Kill && (cfg.Mode == rules.Monitor || cfg.DryRun)
 	if rule.After != 0 {
 		r.After = cmp.Or(setting.After, &rule.After).String()
 	}

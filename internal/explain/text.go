@@ -29,6 +29,9 @@ func (l *List) Text(style terminal.Style) string {
 	if l.overrides > 0 {
 		page.Line("The config's overrides change this for some devices.")
 	}
+	if l.dryRun {
+		page.Line("This is a dry run: each kill is only marked, under any override.")
+	}
 	page.Line(`Run "mqttwarden rules RULE" for the cause and the fix.`)
 	return page.String()
 }
@@ -57,7 +60,10 @@ func (r *Rule) write(page *terminal.Page) {
 	page.Prose("fix", r.Fix)
 	page.Line()
 	action := r.Action
-	if r.WouldKill {
+	switch {
+	case r.WouldKill && r.DryRun:
+		action = "would kill, but this is a dry run"
+	case r.WouldKill:
 		action = "flag in monitor mode; kill in enforce and strict"
 	}
 	if r.Action != r.DefaultAction {

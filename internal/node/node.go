@@ -76,7 +76,8 @@ func Start(options Options) (*Node, error) {
 	if n.admin != nil {
 		n.admin.Serve(n)
 	}
-	n.log.Info().Str("version", options.Version).Stringer("mode", n.initial.Mode).Str("sensor", n.initial.Sensor).Msg("started")
+	n.log.Info().Str("version", options.Version).Stringer("mode", n.initial.Mode).Bool("dry_run", n.initial.DryRun).
+		Str("sensor", n.initial.Sensor).Msg("started")
 	n.warnOfRisks(n.initial)
 	return n, nil
 }

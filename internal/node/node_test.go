@@ -132,6 +132,42 @@ func TestAReloadAppliesToOpenConnectionsAndToSinks(t *testing.T) {
 	assert.Contains(t, r.stderr.String(), `"keys":["limits.sessions"]`)
 }
 
+func TestADryRunStopsTheKillsOfAnOverrideAndSaysSo(t *testing.T) {
+	addr := testbed.FreeAddr(t)
+	settings := plain + "admin: " + addr + "\noverrides:\n- {client_id: dev*, mode: enforce}\n- {client_id: dev1}\n"
+	r := startRig(t, settings)
+	r.awaitLog("the mode is monitor, but overrides[0] (w.yaml:4) can kill")
+	r.awaitLog("overrides[1] (w.yaml:5) can never match")
+	_, status := fetch(t, addr, "/status")
+	assert.Contains(t, status, `"dry_run":false,"overrides_can_kill":["overrides[0] (w.yaml:4)"]`)
+
+	device, broker := r.join()
+	r.reload(settings + "dry_run: true")
+	r.awaitLog("this is a dry run")
+	assert.Equal(t, 2, strings.Count(r.stderr.String(), "this is a dry run")+strings.Count(r.stderr.String(), "can kill"))
+	device.Send(connect("dev1"))
+	broker.Expect(decode.Connect)
+	for path, parts := range map[string][]string{
+		"/status":      {`"dry_run":true,"warnings":["overrides[1]`},
+		"/connections": {`"mode":"enforce","dry_run":true`},
+		"/findings":    {`"action":"kill","would_kill":true`},
+		"/metrics": {
+			"_dry_run 1\n", `_would_kill_total{rule="second-connect"} 1`, `_kills_total{rule="second-connect"} 0`,
+			`_connections_killed_total{listener="127.0.0.1:0"} 0`, "_config_restart_needed 0\n",
+		},
+	} {
+		_, page := fetch(t, addr, path)
+		for _, part := range parts {
+			assert.Contains(t, page, part)
+		}
+	}
+
+	r.reload(settings)
+	device, broker = r.joinAs("dev2")
+	device.Send(connect("dev2"))
+	assert.Empty(t, broker.ExpectClose())
+}
+
 func TestAFailedReloadChangesNothingAndShows(t *testing.T) {
 	addr := testbed.FreeAddr(t)
 	base := plain + "admin: " + addr + "\n"

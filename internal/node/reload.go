@@ -17,6 +17,7 @@ type settings struct {
 	*config.Config
 	listeners []proxy.Listener
 	token     string
+	review    config.Review
 	status    admin.ConfigStatus
 }
 
@@ -26,7 +27,7 @@ func (n *Node) load() (*settings, error) {
 		return nil, err
 	}
 	cfg.Format, cfg.Sensor = cmp.Or(cfg.Format, formatFor(n.options.Stdout)), cfg.SensorName()
-	s := &settings{Config: cfg, status: admin.ConfigStatus{Loaded: time.Now()}}
+	s := &settings{Config: cfg, review: cfg.Review(), status: admin.ConfigStatus{Loaded: time.Now()}}
 	if s.listeners, err = cfg.ProxyListeners(); err != nil {
 		return nil, err
 	}
@@ -61,7 +62,7 @@ func (n *Node) Reload() {
 		n.log.Warn().Strs("keys", keys).Msg("some changes need a restart, and are not in force")
 	}
 	n.warnOfRisks(next)
-	n.log.Info().Stringer("mode", next.Mode).Msg("reloaded")
+	n.log.Info().Stringer("mode", next.Mode).Bool("dry_run", next.DryRun).Msg("reloaded")
 }
 
 // apply changes the sinks first, the only change that can still fail once the settings have loaded.
@@ -104,7 +105,10 @@ func withNewTLS(running, wanted []proxy.Listener) []proxy.Listener {
 }
 
 func (n *Node) warnOfRisks(s *settings) {
-	for _, warning := range config.Warnings(s.listeners, time.Now()) {
+	if s.DryRun {
+		n.log.Warn().Msg("this is a dry run: nothing is killed, under any override, and would_kill marks what would be")
+	}
+	for _, warning := range slices.Concat(s.review.Warnings, config.Warnings(s.listeners, time.Now())) {
 		n.log.Warn().Msg(warning)
 	}
 }

@@ -14,7 +14,7 @@ import (
 func (n *Node) Status() admin.Status {
 	current := n.current.Load()
 	status := admin.Status{
-		Version: n.options.Version, Mode: current.Mode, Config: current.status,
+		Version: n.options.Version, Mode: current.Mode, DryRun: current.DryRun, Review: current.review, Config: current.status,
 		Engine: n.engine.Stats(), Proxy: n.server.Stats(), Output: n.output.Stats(),
 		MemoryLimit: cmp.Or(n.initial.Limits.Memory, rules.DefaultLimits().Memory),
 		LogDropped:  n.logQueue.Stats().Dropped, CertificateExpiry: map[string]time.Time{},
