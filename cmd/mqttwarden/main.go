@@ -8,12 +8,14 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/mqttwarden/mqttwarden/internal/config"
 	"github.com/mqttwarden/mqttwarden/internal/hint"
 	"github.com/mqttwarden/mqttwarden/internal/terminal"
 )
@@ -47,7 +49,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
 	}
-	printError(stderr, err)
+	printError(stderr, config.HideSecrets(err, slices.Concat(args, variableValues())))
 	return statusFailed
 }
 

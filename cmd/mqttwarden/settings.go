@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/rs/zerolog"
 	"github.com/urfave/cli/v2"
@@ -154,7 +153,11 @@ func (s setting) assignment(c *cli.Context) config.Assignment {
 		a.Values = c.StringSlice(s.flag)
 	}
 	if s.shape == commaList {
-		a.Values = strings.FieldsFunc(strings.Join(a.Values, ","), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+		var items []string
+		for _, value := range a.Values {
+			items = append(items, config.SplitList(value)...)
+		}
+		a.Values = items
 	}
 	return a
 }

@@ -20,6 +20,15 @@ func strayVariables(cfg *config.Config) []string {
 	return cfg.StrayVariables(os.Environ(), known)
 }
 
+// variableValues returns what the variables of our flags hold.
+func variableValues() []string {
+	var values []string
+	for _, s := range allSettings() {
+		values = append(values, os.Getenv(s.variable()))
+	}
+	return values
+}
+
 func warnOfStrayVariables(log zerolog.Logger, cfg *config.Config) {
 	for _, warning := range strayVariables(cfg) {
 		log.Warn().Msg(warning)

@@ -10,6 +10,8 @@ import (
 	"reflect"
 	"time"
 
+	"go.yaml.in/yaml/v3"
+
 	"github.com/mqttwarden/mqttwarden/internal/fold"
 	"github.com/mqttwarden/mqttwarden/internal/hint"
 	"github.com/mqttwarden/mqttwarden/internal/sink"
@@ -138,30 +140,41 @@ func fromText(path, text string, assignments []Assignment) (*Config, error) {
 	}
 	c := Default()
 	c.emptyFile = path != "" && text == ""
+	if err := c.fill(path, root, assignments); err != nil {
+		inputs := appendTexts(nil, root)
+		for _, a := range assignments {
+			inputs = append(inputs, a.Values...)
+		}
+		return nil, HideSecrets(err, inputs)
+	}
+	return c, nil
+}
+
+func (c *Config) fill(path string, root *yaml.Node, assignments []Assignment) error {
 	target := reflect.ValueOf(c).Elem()
 	fromFile := decoder{file: path, origins: c.origins}
-	err = fromFile.decode(root, target, "")
+	err := fromFile.decode(root, target, "")
 	// A newer file probably has unknown keys too, and its version is the better explanation.
 	if declared := cmp.Or(declaredVersion(root), fmt.Sprint(version)); declared != fmt.Sprint(version) {
 		problem := fmt.Errorf("%s: version %q is not one that this release reads", fromFile.place(valueOf(root, "version")), declared)
-		return nil, hint.With(problem, fmt.Sprintf(`write "version: %d", or upgrade mqttwarden`, version))
+		return hint.With(problem, fmt.Sprintf(`write "version: %d", or upgrade mqttwarden`, version))
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
 	c.dryRunInFile = c.DryRun
 	for _, a := range assignments {
 		fromOutside := decoder{source: a.Source, origins: c.origins}
 		if err := fromOutside.decode(a.node(), target, ""); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	for _, check := range []func() error{c.checkPolicy, c.checkLimits, c.resolveListeners, c.checkSinks, c.checkStore, c.checkAdmin} {
 		if err := check(); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return c, nil
+	return nil
 }
 
 // checkLimits refuses 0, which could be meant as "none" or as "no limit", and is neither.

@@ -77,6 +77,9 @@ func (d *decoder) decodeField(node *yaml.Node, f field, key string) error {
 		return d.origin(node).wrap(key, errors.New("want one value here, not a list or a section"))
 	}
 	text := node.Value
+	if err := checkNoSecretURL(f, key, text); err != nil {
+		return d.origin(node).wrap(key, err)
+	}
 	if d.file != "" && namesFile(key) && text != "" && !filepath.IsAbs(text) {
 		text = filepath.Join(filepath.Dir(d.file), text)
 	}
@@ -123,7 +126,10 @@ func (d *decoder) decodeSection(node *yaml.Node, section reflect.Value, key stri
 
 func unknownKey(name string, fields []field) error {
 	// What follows the colon is a value, and may be a secret.
-	if key, _, joined := strings.Cut(name, ":"); joined {
+	switch key, value, joined := strings.Cut(name, ":"); {
+	case strings.ContainsAny(key, "/?=&@") || strings.HasPrefix(value, "//"):
+		return hint.With(errors.New("a URL, or a piece of one, stands where a key should"), "put each URL in quotes, behind its key")
+	case joined:
 		return fmt.Errorf("no space follows %q", key+":")
 	}
 	keys := make([]string, len(fields))
@@ -161,6 +167,11 @@ func (d *decoder) decodeList(node *yaml.Node, list reflect.Value, key string) er
 	for i, item := range items {
 		if isNull(item) {
 			return d.origin(item).wrap(key, errors.New("this list has an empty item"))
+		}
+		if i > 0 && holdsAddresses(key) {
+			if err := checkURLIsWhole(items[i-1], item); err != nil {
+				return d.origin(item).wrap(key, err)
+			}
 		}
 		if err := d.decode(item, list.Index(i), itemKey(key, i)); err != nil {
 			return err

@@ -64,12 +64,11 @@ func (o *Override) String() string {
 	return o.condition() + " => " + strings.Join(changes, "; ")
 }
 
-// String says where the listener leads. It leaves out the query of a URL, which may hold a token.
+// String says where the listener leads.
 func (l *Listener) String() string {
 	var brokers []string
 	for _, url := range l.Upstream.URL {
-		address, _, _ := strings.Cut(url, "?")
-		brokers = append(brokers, address)
+		brokers = append(brokers, withoutQuery(url))
 	}
 	switch {
 	case len(brokers) > 0:
@@ -78,8 +77,9 @@ func (l *Listener) String() string {
 	default:
 		brokers = []string{"no upstream (the proxy will need --upstream)"}
 	}
-	route := l.Listen[0] + " => " + strings.Join(brokers, ", else ")
-	if l.Name != l.Listen[0] {
+	address := withoutQuery(l.Listen[0])
+	route := address + " => " + strings.Join(brokers, ", else ")
+	if l.Name != address {
 		return l.Name + ": " + route
 	}
 	return route

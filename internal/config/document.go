@@ -105,6 +105,9 @@ func syntaxError(path string, lines []string, err error) error {
 				`a value that starts with * or [ needs quotes, as in "*-test" or "[::1]:1883"`)
 		}
 	}
+	if anchor != nil {
+		parts[2] = "a value that starts with * names no anchor" // the name may be the start of a secret
+	}
 	return hint.With(fmt.Errorf("%s:%d: not valid YAML: %s", path, max(1, reported), parts[2]),
 		"check the indentation, quotes and colons from this line on")
 }

@@ -190,3 +190,25 @@ func FuzzParse(f *testing.F) {
 		require.Empty(t, c.NeedRestart(c))
 	})
 }
+
+func TestAListIsNotSplitWithinAQuery(t *testing.T) {
+	for text, want := range map[string][]string{
+		"a:1, b:2 c":                            {"a:1", "b:2", "c"},
+		"ws://a/?t=1,2,ws://b/?t=3 [::1]:1,c:1": {"ws://a/?t=1,2", "ws://b/?t=3", "[::1]:1", "c:1"},
+	} {
+		assert.Equal(t, want, SplitList(text))
+	}
+}
+
+func TestNamesAndPathsThatOnlyResembleAURLLoad(t *testing.T) {
+	c := parse(t, `
+sensor: "edge:1@site"
+spool: 'C:/users/a@b/why?'
+upstream: {url: [ws://a/?t=1,ws://b/?t=2], name: "ws://a/?t=1"}
+listen: ws://:80/mqtt?t=1
+overrides: [{username: [a,b@c], client_id: "urn://?x=*"}]
+sinks: [{url: "https://siem/?t=1", headers: {referer: "https://a/?b=c"}}]
+`)
+	assert.Equal(t, "ws://:80/mqtt", c.Listeners[0].Name)
+	assert.Len(t, c.Upstream.URL, 2)
+}
