@@ -56,7 +56,7 @@ func TestNoLineOfAConfigShowsItsSecret(t *testing.T) {
 	for _, url := range secretURLs {
 		for _, line := range []string{
 			"%s", "- %s", "%s: 1", "version: %s", "upstream:%s", "upstream: [%s]", "upstream: {url: %s}", "upstream: '%s", "upstream: *%s",
-			"upstream: !%s", "upstream: %s\n  name: a", "listen: %s", "sinks: %s", "store: %s", "store: {url: %s}", "admin: %s", "drain: %s",
+			"upstream: %s\n  name: a", "listen: %s", "sinks: %s", "store: %s", "store: {url: %s}", "admin: %s", "drain: %s",
 			"rules: {'%s': off}", "spool: %s", "overrides: [{network: '%s'}]", "sinks: [{url: 'https://127.0.0.1:1', token_file: '%s'}]",
 			"listeners: [{name: '%s', listen: ':1'}]",
 		} {

@@ -16,8 +16,8 @@ var (
 	addressLike = regexp.MustCompile(`^\w+://|^[\w.:\[\]-]*:\d+$`)
 )
 
-// SplitList splits the value of a flag or variable at commas and spaces, but not within a password or a query.
-// A piece of one would be shown as an address.
+// SplitList splits the value of a flag or variable at commas and spaces, but not within a password or
+// a query. A piece of one would be shown as an address.
 func SplitList(text string) []string {
 	var items []string
 	start := 0
@@ -35,10 +35,10 @@ func SplitList(text string) []string {
 	return items
 }
 
-// checkURLIsWhole refuses two items of a list in brackets that are one URL with a comma in it.
+// checkURLIsWhole refuses two items of a list in brackets that are one URL with a comma in its password.
 func checkURLIsWhole(first, second *yaml.Node) error {
 	touching := first.Line == second.Line && second.Column == first.Column+utf8.RuneCountInString(first.Value)+1
-	if touching && !addressLike.MatchString(second.Value) && (strings.Contains(first.Value, "?") || strings.Contains(second.Value, "@")) {
+	if touching && strings.Contains(second.Value, "@") {
 		return hint.With(errors.New("a comma splits this URL in two"), "put it in quotes")
 	}
 	return nil

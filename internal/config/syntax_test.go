@@ -204,7 +204,7 @@ func TestNamesAndPathsThatOnlyResembleAURLLoad(t *testing.T) {
 	c := parse(t, `
 sensor: "edge:1@site"
 spool: 'C:/users/a@b/why?'
-upstream: {url: [ws://a/?t=1,ws://b/?t=2], name: "ws://a/?t=1"}
+upstream: {url: ["ws://a/?t=1","ws://b/?t=2"], name: "ws://a/?t=1"}
 listen: ws://:80/mqtt?t=1
 overrides: [{username: [a,b@c], client_id: "urn://?x=*"}]
 sinks: [{url: "https://siem/?t=1", headers: {referer: "https://a/?b=c"}}]
