@@ -66,6 +66,12 @@ func (c Config) Validate() error {
 	return err
 }
 
+// IsNetwork reports whether the settings are valid, and name a receiver that is not a file.
+func (c Config) IsNetwork() bool {
+	t, err := resolve(c)
+	return err == nil && !t.is("file")
+}
+
 // Variables returns the names of those that hold the sink's secrets.
 func (c Config) Variables() []string {
 	t, err := resolve(c)
