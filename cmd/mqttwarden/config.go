@@ -82,6 +82,9 @@ func describeConfig(path string, cfg *config.Config, warnings []string) string {
 		row("sinks", strconv.Itoa(len(cfg.Sinks))+`; "mqttwarden test-sink" tries them`)
 	}
 	row("spool", cfg.Spool.Dir)
+	if dir, err := cfg.DefaultSpool(); err == nil && cfg.HasNetworkSink() {
+		row("spool", dir)
+	}
 	row("evidence", cfg.Evidence.Dir)
 	row("admin", cfg.Admin.Listen)
 	for _, warning := range warnings {

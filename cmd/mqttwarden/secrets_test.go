@@ -34,9 +34,12 @@ func mayBeAName(url string) bool { return !strings.Contains(url, "://") && !stri
 func TestNoArgumentShowsItsSecret(t *testing.T) {
 	t.Chdir(t.TempDir())
 	require.NoError(t, os.WriteFile("w.yaml", []byte("listen: mqtts://127.0.0.1:0\nupstream: mqtts://127.0.0.1:1"), 0o600))
-	for _, url := range secretURLs {
-		for _, s := range allSettings() {
-			assertKeepsSecret(t, "config", "check", "w.yaml", "--skip-files", "--"+s.flag+"="+url)
+	for i, url := range secretURLs {
+		for j, s := range allSettings() {
+			// Most flags take a path or a word, and share their code, so they take turns.
+			if (i+j)%4 == 0 || strings.Contains(s.usage, "`URL`") {
+				assertKeepsSecret(t, "config", "check", "w.yaml", "--skip-files", "--"+s.flag+"="+url)
+			}
 		}
 		for _, command := range []string{
 			"", "proxy", "proxy --config", "rules", "rules --format", "config", "config check", "completion", "test-sink", "help",

@@ -59,7 +59,7 @@ var (
 	}}
 	sinkSettings = settingGroup{title: "SIEM", settings: []setting{
 		{flag: "sink", key: "sinks", shape: urlList, usage: "also send findings to `URL`, such as syslog+tcp://127.0.0.1:514?format=cef"},
-		{flag: "spool", key: "spool.dir", usage: "keep undelivered findings in `DIR`"},
+		{flag: "spool", key: "spool.dir", usage: "keep undelivered findings in `DIR` (a proxy's default: under --data)"},
 		{flag: "evidence", key: "evidence.dir", usage: "write a small capture of each second CONNECT or re-send to `DIR`"},
 	}}
 	logSettings = settingGroup{title: "Log", settings: []setting{
@@ -93,6 +93,7 @@ var (
 		{flag: "admin", key: "admin.listen", usage: "serve metrics, health and JSON at `ADDRESS`, such as 127.0.0.1:9883"},
 		{flag: "admin-token-file", key: "admin.token_file", usage: "demand the bearer token in `FILE` for the JSON"},
 		{flag: "store", key: "store.url", usage: "share sessions with other nodes through the Redis or Valkey at `URL`"},
+		{flag: "data", key: "data", usage: "keep the spool of network sinks under `DIR`, or off (default: the state folder of systemd or the user)"},
 		{flag: "drain", key: "drain", usage: "on SIGTERM, go unready and give connections `DURATION` to end"},
 	}}
 	proxySettings = []settingGroup{routeSettings, judgeSettings, deviceSettings, brokerSettings, sinkSettings, serviceSettings, logSettings}

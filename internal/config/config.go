@@ -44,8 +44,10 @@ type Config struct {
 	Sensor  string
 	Log     Log
 
-	Sinks    []sink.Config
-	Fold     fold.Config
+	Sinks []sink.Config
+	Fold  fold.Config
+	// Data is the folder of the default spool. It is empty for the system's, and may be "off".
+	Data     string
 	Spool    Folder
 	Evidence Folder
 

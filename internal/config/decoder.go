@@ -80,8 +80,10 @@ func (d *decoder) decodeField(node *yaml.Node, f field, key string) error {
 	if err := checkNoSecretURL(f, key, text); err != nil {
 		return d.origin(node).wrap(key, err)
 	}
-	if d.file != "" && namesFile(key) && text != "" && !filepath.IsAbs(text) {
-		text = filepath.Join(filepath.Dir(d.file), text)
+	if d.file != "" && namesFile(key) && text != "" && !filepath.IsAbs(text) && (key != "data" || !isOff(text)) {
+		if text = filepath.Join(filepath.Dir(d.file), text); key == "data" && isOff(text) {
+			text = "./" + text // a folder of that name
+		}
 	}
 	if err := setScalar(target, text, key, f.choices); err != nil {
 		return d.origin(node).wrap(key, err)
@@ -96,7 +98,7 @@ func namesFile(key string) bool {
 		return false
 	}
 	key = key[dot+1:]
-	return strings.HasSuffix(key, "_file") || slices.Contains([]string{"ca", "client_ca", "cert", "key", "dir"}, key)
+	return strings.HasSuffix(key, "_file") || slices.Contains([]string{"ca", "client_ca", "cert", "key", "dir", "data"}, key)
 }
 
 func (d *decoder) decodeSection(node *yaml.Node, section reflect.Value, key string) error {

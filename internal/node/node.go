@@ -110,6 +110,7 @@ func (n *Node) bindAdmin() (err error) {
 func (n *Node) openOutput() (err error) {
 	n.output, err = output.Open(output.Options{
 		Config: n.initial.Config, Stdout: n.options.Stdout, Log: n.log, Version: n.options.Version, History: n.history,
+		DefaultSpool: true,
 	})
 	return err
 }

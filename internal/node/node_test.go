@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -22,6 +23,16 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/testbed"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
+
+// TestMain keeps the default spool out of the home folder.
+func TestMain(m *testing.M) {
+	state, err := os.MkdirTemp("", "mqttwarden-state-")
+	if err = errors.Join(err, os.Unsetenv("STATE_DIRECTORY"), os.Setenv("XDG_STATE_HOME", state)); err != nil {
+		panic(err)
+	}
+	defer func() { _ = os.RemoveAll(state) }()
+	m.Run()
+}
 
 func connect(clientID string) []byte {
 	return encode.Packet{Type: decode.Connect, Connect: encode.Connect{ClientID: clientID, Clean: true}}.Bytes()

@@ -32,6 +32,8 @@ type Options struct {
 	Lossless bool
 	// Interrupted, with Lossless, ends the waiting for receivers when it is done. It may be nil.
 	Interrupted context.Context
+	// DefaultSpool gives network sinks a spool in the data folder, unless the config sets one.
+	DefaultSpool bool
 	// History, if not nil, is told of every finding.
 	History *history.History
 }
@@ -42,7 +44,7 @@ type Output struct {
 	// dispatcher is nil if the output is lossless.
 	dispatcher *dispatcher
 	printer    *printer
-	sinks      *sink.Set
+	sinks      *sinks
 	// evidence is nil if it is off.
 	evidence *evidence.Writer
 	lossLog  *zerolog.Logger
@@ -75,7 +77,7 @@ func Open(options Options) (*Output, error) {
 			return nil, err
 		}
 	}
-	if o.sinks, err = sink.Open(cfg.SinkOptions(options.Version, options.Log)); err != nil {
+	if o.sinks, err = openSinks(&o.options); err != nil {
 		return nil, errors.Join(err, o.closeEvidence(context.Background()))
 	}
 	o.printer = newPrinter(options)
@@ -114,7 +116,7 @@ func (o *Output) Report(finding rules.Finding) {
 		return
 	}
 	o.printer.print(&finding)
-	o.sinks.Send(o.options.Interrupted, finding)
+	o.sinks.current().Send(o.options.Interrupted, finding)
 	if o.evidence != nil && finding.Count == 0 {
 		o.evidence.Send(finding)
 	}
@@ -129,21 +131,21 @@ func (o *Output) offer(finding *rules.Finding) {
 		}
 	}()
 	o.printer.print(finding)
-	o.sinks.Offer(*finding)
+	o.sinks.offer(finding)
 	if o.evidence != nil && finding.Count == 0 {
 		o.evidence.Offer(*finding)
 	}
 }
 
 // Reload replaces the sinks and their folding with those of cfg. On an error the old ones stay.
-func (o *Output) Reload(cfg *config.Config) error { return o.sinks.Reload(cfg.Sinks, cfg.Fold) }
+func (o *Output) Reload(cfg *config.Config) error { return o.sinks.reload(cfg) }
 
 // Reopen makes each file sink open its path anew.
-func (o *Output) Reopen() { o.sinks.Reopen() }
+func (o *Output) Reopen() { o.sinks.current().Reopen() }
 
 // Stats returns the counts so far.
 func (o *Output) Stats() Stats {
-	stats := Stats{Sinks: o.sinks.Stats()}
+	stats := Stats{Sinks: o.sinks.current().Stats()}
 	if o.dispatcher != nil {
 		stats.Overflow, stats.Stdout = o.dispatcher.overflow(), o.printer.queue.Stats()
 	}
@@ -159,7 +161,7 @@ func (o *Output) Close(ctx context.Context) error {
 		o.dispatcher.close()
 	}
 	// The other queues work on while the sinks are waited for.
-	return errors.Join(o.sinks.Close(ctx), o.closeEvidence(ctx), o.printer.close(ctx))
+	return errors.Join(o.sinks.close(ctx), o.closeEvidence(ctx), o.printer.close(ctx))
 }
 
 func (o *Output) closeEvidence(ctx context.Context) error {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -41,6 +42,7 @@ func StartCommand(t T, cmd *exec.Cmd) *Process {
 	if cmd.Stderr == nil {
 		cmd.Stderr = &p.stderr
 	}
+	cmd.Env = withOwnState(t, cmd.Environ())
 	cmd.WaitDelay = 5 * time.Second
 	dieWithParent(cmd)
 	check(t, cmd.Start())
@@ -55,6 +57,15 @@ func StartCommand(t T, cmd *exec.Cmd) *Process {
 		}
 	})
 	return p
+}
+
+// realState holds the variables by which this machine's user would tell a proxy where to keep its spool.
+var realState = []string{"STATE_DIRECTORY=" + os.Getenv("STATE_DIRECTORY"), "XDG_STATE_HOME=" + os.Getenv("XDG_STATE_HOME")}
+
+// withOwnState gives a program an empty state folder, unless the test has chosen one.
+func withOwnState(t T, environ []string) []string {
+	chosen := slices.DeleteFunc(environ, func(entry string) bool { return slices.Contains(realState, entry) })
+	return append([]string{"XDG_STATE_HOME=" + t.TempDir()}, chosen...)
 }
 
 // PID returns the process identifier.

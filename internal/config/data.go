@@ -1,0 +1,71 @@
+package config
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/mqttwarden/mqttwarden/internal/sink"
+)
+
+// isOff recognises "data: off", which a YAML 1.1 tool turns into false.
+func isOff(text string) bool {
+	return strings.EqualFold(text, "off") || strings.EqualFold(text, "false")
+}
+
+// HasNetworkSink reports whether any sink is other than a file.
+func (c *Config) HasNetworkSink() bool {
+	return slices.ContainsFunc(c.Sinks, func(s sink.Config) bool { return !strings.HasPrefix(strings.ToLower(s.URL), "file:") })
+}
+
+// DefaultSpool returns the folder in which a proxy with a network sink keeps undelivered findings.
+// It is empty if a spool is set, or data is off.
+func (c *Config) DefaultSpool() (string, error) {
+	if c.Spool.Dir != "" || isOff(c.Data) {
+		return "", nil
+	}
+	data := c.Data
+	if data == "" {
+		var err error
+		if data, err = stateFolder(runtime.GOOS); err != nil {
+			return "", err
+		}
+	}
+	return filepath.Join(data, folderName(c.Listeners[0].Name), "spool"), nil
+}
+
+// stateFolder returns where this system keeps what a program needs across restarts.
+func stateFolder(system string) (string, error) {
+	if folders := filepath.SplitList(os.Getenv("STATE_DIRECTORY")); len(folders) > 0 && filepath.IsAbs(folders[0]) {
+		return folders[0], nil
+	}
+	const ours = "mqttwarden"
+	if base := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(base) {
+		return filepath.Join(base, ours), nil
+	}
+	if base := os.Getenv("LocalAppData"); system == "windows" && base != "" {
+		return filepath.Join(base, ours), nil
+	}
+	home, err := os.UserHomeDir()
+	switch {
+	case err != nil:
+		return "", err
+	case system == "darwin":
+		return filepath.Join(home, "Library", "Application Support", ours), nil
+	default:
+		return filepath.Join(home, ".local", "state", ours), nil
+	}
+}
+
+var notInFolderName = regexp.MustCompile(`[^\pL\pN.-]+`)
+
+// folderName turns mqtts://0.0.0.0:8883 into mqtts_0.0.0.0_8883, which every system takes as one name.
+func folderName(listener string) string {
+	const longest = 60
+	name := []rune(notInFolderName.ReplaceAllString(listener, "_"))
+	return cmp.Or(strings.Trim(string(name[:min(len(name), longest)]), "_."), "listener")
+}
