@@ -25,6 +25,8 @@ type charge struct {
 	details  details
 	// unreadable gives it at least the action of malformed-packet.
 	unreadable bool
+	// unknownLevel says that the packet is a CONNECT of a protocol level that is not known.
+	unknownLevel bool
 	// original points out the first copy in the trail.
 	original *witness
 }
@@ -38,7 +40,7 @@ func (c *Conn) accuse(ev *event, ch charge) {
 	if (c.is(guessedVersion) || c.streams[ev.from].shaky > 0) && (ch.rule != secondConnect || ch.unreadable) {
 		ch.confidence = Suspected
 	}
-	if c.is(guessedBytes) {
+	if c.is(guessedBytes) || c.streams[ev.from].misframed {
 		ch.confidence = Suspected
 	}
 	verdict := c.ruling(ch.rule, ch.confidence)
@@ -58,7 +60,7 @@ func (c *Conn) accuse(ev *event, ch charge) {
 	c.findings++
 	var repeats *repeatedFault
 	if verdict == killed && !dryRun {
-		c.kill(&ch)
+		c.kill(ev, &ch)
 	} else if repeats = c.countRepeat(ev, &ch, verdict); repeats != nil && repeats.counted != nil {
 		return
 	}

@@ -144,6 +144,8 @@ func (c *Conn) acknowledge(l *ledger, ev *event) {
 func (c *Conn) finish(l *ledger, m *message, ev *event) {
 	if m.has(owed) {
 		c.settle(l, m, ev)
+	} else {
+		c.watchPubcomp(l, m, ev)
 	}
 	l.flights.remove(m)
 }
@@ -155,7 +157,7 @@ func (c *Conn) settle(l *ledger, m *message, ev *event) {
 	if l.history.crowded(c.engine) && c.oldestMayComeBack(l, ev) {
 		l.flights.settle(m)
 	} else {
-		l.remember(c.engine, m, c.waitStart(m), c.ackEnd(ev))
+		c.rememberAndWatch(l, m, ev)
 	}
 	// A sender answers any PUBREC with PUBREL, also for a message that it has renumbered. So where the
 	// receiver has repeated its PUBREC after a reconnect, that answer clears nobody.
@@ -172,6 +174,11 @@ func (c *Conn) judgeStrayAck(l *ledger, m *message, ev *event) {
 		if ev.kind == decode.Pubrec && ev.code < firstErrorCode {
 			v.expectSpare(ev.id, decode.Pubrel, false)
 		}
+		return
+	}
+	// Before MQTT 5 a receiver may repeat its PUBREC until PUBREL reaches it, and each earns one.
+	if ev.kind == decode.Pubrec && c.version() != decode.V5 && m != nil && (m.wants == decode.Pubrel || m.wants == decode.Pubcomp) && !m.has(carried) {
+		v.expectSpare(ev.id, decode.Pubrel, false)
 		return
 	}
 	mistyped := m != nil && m.wants <= decode.Pubrec && ev.kind <= decode.Pubcomp
@@ -213,6 +220,9 @@ func (c *Conn) accuseUnexpected(ev *event) {
 func (c *Conn) release(l *ledger, ev *event) {
 	v := &l.visit
 	m := c.holderFor(l, ev)
+	if m == nil || m.has(carried) {
+		c.noteResend(ev)
+	}
 	if m == nil || !m.has(exactlyOnce) || m.wants == decode.Pubcomp {
 		c.releaseAgain(l, m, ev)
 		return
@@ -243,14 +253,26 @@ func (c *Conn) release(l *ledger, ev *event) {
 func (c *Conn) releaseAgain(l *ledger, m *message, ev *event) {
 	v := &l.visit
 	awaited := m != nil && m.wants == decode.Pubcomp
+	place, last := l.history.withQoS2ID(ev.id)
+	released := last != nil && !last.has(rejected)
 	switch {
 	case v.repeated(ev.id) || v.takeSpare(ev.id, decode.Pubrel) || c.is(blurred) || awaited && m.has(carried):
-	case awaited || c.is(fresh) && l.history.released(ev.id):
+	case awaited || c.is(fresh) && released:
 		c.judgeRepeatedPubrel(ev)
+	case last != nil && !released && place >= v.start:
+		c.accuse(ev, charge{
+			rule: unexpectedAck, confidence: sureIf(c.is(fresh) && !c.is(renewed)), cites: citeEchoID[ev.kind],
+			message: ev.label() + " follows a PUBREC that refused the message, which ended its exchange", original: last.witness(ev.from, decode.Publish),
+		})
 	case c.is(fresh) && !l.history.cut:
 		c.accuseUnexpected(ev)
-	case !l.history.released(ev.id):
+	case !released:
 		c.judgeStaleState(ev)
+	}
+	if released {
+		// The sender still works on the message under its own identifier, so its lost PUBCOMP explains no twin.
+		last.cameBack()
+		c.acquit(l, last.serial)
 	}
 	if awaited && m.has(carried) {
 		m.clock, m.marks = ev.at.clock, m.marks&^(carried|overdue)|inDoubt
@@ -262,16 +284,6 @@ func (c *Conn) releaseAgain(l *ledger, m *message, ev *event) {
 	if m != nil {
 		m.marks |= inDoubt
 	}
-}
-
-// released reports whether a QoS 2 message has been released under an identifier.
-func (h *history) released(id uint16) bool {
-	for _, s := range h.latest(int(h.count)) {
-		if s.id == id && s.has(exactlyOnce) && !s.has(rejected) {
-			return true
-		}
-	}
-	return false
 }
 
 func (c *Conn) judgeCodeCount(l *ledger, m *message, ev *event) {

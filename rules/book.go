@@ -17,7 +17,7 @@ type book struct {
 type ledger struct {
 	flights flightTable
 	history history
-	// lost lists the places in history whose PUBACK never arrived on an earlier connection.
+	// lost lists the places in history whose last ack never arrived on an earlier connection.
 	lost []uint64
 	// suspicions are those not yet ripe, by the serial of their original.
 	suspicions map[uint32]*suspicion
@@ -29,17 +29,20 @@ type ledger struct {
 
 // visit is the part of a ledger that lasts for one connection.
 type visit struct {
-	// start is the first place in history that this connection filled. The PUBACKs before
-	// confirmed are known to have arrived, and none after it is overdue until quietUntil.
-	start, confirmed uint64
-	quietUntil       time.Duration
-	spares           map[uint16]spare
+	// start is the first place in history that this connection filled.
+	start uint64
+	acks  ackWatch
+	// counter follows the identifiers of a sender whose session does not.
+	counter idCounter
+	spares  map[uint16]spare
 	// explained holds the contents that were sent with DUP=1 and were no twin.
 	explained map[digest]struct{}
 	// reported holds the originals that have had their finding, by serial.
 	reported map[uint32]Confidence
 	// nextScan is the earliest time to search for overdue answers again.
 	nextScan time.Duration
+	// resendsDue is set while Receive Maximum may hold re-sends back.
+	resendsDue time.Duration
 	// unfinished counts the publishes that use up the peer's Receive Maximum.
 	unfinished int32
 	order      [decode.Pubrel - decode.Puback + 1]ackOrder
@@ -102,7 +105,7 @@ func (b *book) resume(c *Conn) {
 				l.flights.remove(m)
 			}
 		}
-		l.visit = visit{start: l.history.total, confirmed: l.history.total}
+		l.visit = visit{start: l.history.total, acks: ackWatch{confirmed: l.history.total}}
 		l.history.cut = false
 		if l.flights.count > 0 {
 			c.arm(c.answered + c.wait(resendMissing))

@@ -136,7 +136,9 @@ type inspection struct {
 	packet decode.Packet
 	// event has the sender, and a PUBLISH's topic with its alias resolved.
 	event
-	rule *rule
+	// packetStart is the stream offset of the packet's first byte in this call.
+	packetStart uint64
+	rule        *rule
 	// named says that a check has reported this packet.
 	named bool
 	// badText says that the payload is not the UTF-8 that it claims to be.

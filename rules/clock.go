@@ -26,10 +26,7 @@ func (c *Conn) advance(at Moment) {
 	c.now.wall, c.now.frame = at.Time.UnixNano(), at.Frame
 }
 
-// paused is false during a hold, which must end by itself.
-func (c *Conn) paused() bool {
-	return (c.streams[Client].paused || c.streams[Broker].paused) && !c.is(holding)
-}
+func (c *Conn) paused() bool { return c.streams[Client].paused || c.streams[Broker].paused }
 
 // backdated returns the instant at which a wait ran out, for a finding about the packet in frame.
 func (c *Conn) backdated(due time.Duration, frame uint64) instant {
@@ -48,14 +45,18 @@ func (c *Conn) reached(due time.Duration) bool {
 	return true
 }
 
-// catchUp acts on the Store's answer and on the time that has passed. Each timer arms itself again.
+// catchUp acts on the Store's answer and on the time that has passed.
 func (c *Conn) catchUp() {
 	c.awaitStore()
-	if c.now.clock < c.deadline {
-		return
+	if c.now.clock >= c.deadline {
+		c.runTimers()
 	}
+	c.updateHold()
+}
+
+// runTimers runs every timer. Each arms itself again.
+func (c *Conn) runTimers() {
 	c.deadline = never
-	c.expireHold()
 	c.awaitStore()
 	c.awaitCutConnect()
 	c.ripenDue()
@@ -64,6 +65,9 @@ func (c *Conn) catchUp() {
 		return
 	}
 	c.awaitClose()
+	if c.book != nil {
+		c.book.each(c.pollAcks)
+	}
 	if c.phase == accepted && !c.streams[Client].disconnected && !c.streams[Broker].disconnected {
 		c.awaitAnswers()
 		c.awaitResends()
@@ -76,14 +80,23 @@ func (c *Conn) catchUp() {
 func (c *Conn) Deadline() time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	due := never
 	switch {
 	case c.stopped() && !c.is(killTold|closed):
-		return c.opened.Time.Add(c.elapsed)
-	case c.stopped() || c.deadline == never || c.paused():
-		return time.Time{}
+		due = c.elapsed
+	case c.stopped() || c.is(closed):
 	default:
-		return c.opened.Time.Add(c.elapsed + c.deadline - c.now.clock)
+		if c.deadline != never && !c.paused() {
+			due = c.elapsed + c.deadline - c.now.clock
+		}
+		if c.is(holding) {
+			due = min(due, c.holdEnds())
+		}
 	}
+	if due == never {
+		return time.Time{}
+	}
+	return c.opened.Time.Add(due)
 }
 
 // Tick tells the time, and reports whether to kill the connection. An early call does no harm.

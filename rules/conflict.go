@@ -42,13 +42,16 @@ type takeovers struct {
 	doubtful takeover
 	// dropped and quit are the last connections that the broker, or the client, ended.
 	dropped, quit uint64
-	told          bool
+	// told is the severity of the finding that stands.
+	told Severity
 }
 
 type takeover struct {
 	wall   int64
 	loser  uint64
 	winner netip.AddrPort
+	// oneAddress says that the winner and the loser share an IP address.
+	oneAddress bool
 }
 
 // noteRival runs at CONNECT, since a broker may drop the old connection before it answers the new.
@@ -75,7 +78,7 @@ func (c *Conn) noteTakeover(connack *event) {
 	}
 	loser, t := c.extra.rival, c.session.takeovers
 	c.extra.rival = nil
-	next := takeover{wall: c.now.wall, loser: loser.serial, winner: c.info.ClientAddr}
+	next := takeover{wall: c.now.wall, loser: loser.serial, winner: c.info.ClientAddr, oneAddress: loser.addr.Addr() == c.info.ClientAddr.Addr()}
 	switch {
 	case t.quit == loser.serial:
 	case loser.sameUser || t.dropped == loser.serial:
@@ -107,19 +110,25 @@ func (c *Conn) noteParting(from Side) {
 func (c *Conn) countTakeover(next takeover, other netip.AddrPort) {
 	t := c.session.takeovers
 	t.recent = slices.DeleteFunc(t.recent, func(past takeover) bool { return time.Duration(next.wall-past.wall) > conflictWindow })
-	t.told = t.told && len(t.recent) > 0
+	if len(t.recent) == 0 {
+		t.told = 0
+	}
 	if t.recent = append(t.recent, next); len(t.recent) < conflictTakeovers {
 		return
 	}
-	t.recent = slices.Delete(t.recent, 0, 1)
-	if t.told {
+	// A load balancer keeps a dead device's connection looking alive, so one device can seem to be two.
+	severity, doubt := Low, "; all came from one address, so it may be one device that reconnects behind a load balancer"
+	if slices.ContainsFunc(t.recent, func(past takeover) bool { return !past.oneAddress || past.winner.Addr() != next.winner.Addr() }) {
+		severity, doubt = clientIDConflict.Severity, ""
+	}
+	if t.recent = slices.Delete(t.recent, 0, 1); severity <= t.told {
 		return
 	}
-	t.told = true
+	t.told = severity
 	own, theirs := plainAddr(c.info.ClientAddr).String(), plainAddr(other).String()
 	c.accuse(&event{at: c.now, from: Client}, charge{
-		rule: clientIDConflict, confidence: Suspected, cites: citeOneClientPerID,
-		message: fmt.Sprintf("live connections took this identifier from each other %d times in a minute, last %s and %s", conflictTakeovers, own, theirs),
+		rule: clientIDConflict, confidence: Suspected, severity: severity, cites: citeOneClientPerID,
+		message: fmt.Sprintf("live connections took this identifier from each other %d times in a minute, last %s and %s%s", conflictTakeovers, own, theirs, doubt),
 		details: details{"other_addr": theirs, "addresses": []string{own, theirs}, "takeovers": int64(conflictTakeovers)},
 	})
 }

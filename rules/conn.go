@@ -60,11 +60,13 @@ type origin struct {
 type venue struct {
 	brokerAddr           netip.AddrPort
 	brokerName, listener string
+	// unnamed says that brokerName is only its address, of which it may have more.
+	unnamed bool
 }
 
 func originOf(info *ConnInfo) origin {
-	shared := venue{info.BrokerAddr, info.BrokerName, info.Listener}
-	if shared.brokerName == "" {
+	shared := venue{info.BrokerAddr, info.BrokerName, info.Listener, info.BrokerName == ""}
+	if shared.unnamed {
 		shared.brokerName = info.BrokerAddr.String()
 	}
 	return origin{ClientAddr: info.ClientAddr, Subject: info.Subject, Link: info.Link, venue: unique.Make(shared)}
@@ -117,6 +119,10 @@ const (
 	// deferring: packets wait in extra.early for the session.
 	deferring
 	holding
+	// awaitingOriginal: twins wait in extra.twins.
+	awaitingOriginal
+	// hasTail: the session remembers messages from one that has ended.
+	hasTail
 	clientAtFault
 	killTold
 	closed
@@ -147,15 +153,16 @@ func (c *Conn) once(f facts) bool {
 type pending struct {
 	early      []event
 	suspicions []*suspicion
+	twins      [2]waitingTwins
+	hold       hold
 	repeats    []repeatedFault
 	// later lists the CONNECTs after the first that await their CONNACK. A forbidden one is nil.
 	later []*hello
 	// rival is the live connection that held the identifier when this one's CONNECT passed.
 	rival *rival
 	// carriers are the WebSocket faults that came before the version was known.
-	carriers  []carrierFault
-	probes    *[2]linkProbe
-	holdUntil time.Duration
+	carriers []carrierFault
+	probes   *[2]linkProbe
 	// crowdedAt is when the oldest ack in a crowded history was last found to be under way.
 	crowdedAt  time.Duration
 	cutConnect instant
@@ -227,6 +234,8 @@ func (c *Conn) End(from Side, at Moment) {
 		c.judgeSilence()
 		if from == Client {
 			c.judgeCutConnect()
+		} else {
+			c.judgeDrop(0)
 		}
 		c.noteParting(from)
 	}
@@ -235,6 +244,7 @@ func (c *Conn) End(from Side, at Moment) {
 	if from == Broker {
 		c.yieldToStore()
 	}
+	c.updateHold()
 }
 
 // Close releases the connection. Call it before closing the sockets, since it asks the Link what
@@ -258,6 +268,7 @@ func (c *Conn) finishClose() {
 		c.judgeCarriers()
 		c.noteUnansweredSends()
 		c.stopDeferring()
+		c.judgeWaitingTwins()
 	}
 	if c.ended() {
 		c.ripenAll()

@@ -44,7 +44,9 @@ func (x *inspection) judgeAfterDisconnect() {
 
 func (c *Conn) disconnectPassed(x *inspection) {
 	// A capture has no timer, so the broker's reaction may be the first sign of an overrun.
-	c.judgeSilence()
+	if c.judgeSilence(); x.from == Broker {
+		c.judgeDrop(x.code)
+	}
 	c.noteParting(x.from)
 	if c.phase != refused && !c.streams[Client].disconnected && !c.streams[Broker].disconnected {
 		c.parted = c.now.clock
@@ -54,6 +56,7 @@ func (c *Conn) disconnectPassed(x *inspection) {
 	if x.from == Client && c.hello.expiry != 0 && c.session != nil && c.session.owner == c {
 		c.session.expiry = x.packet.Properties.Number(decode.SessionExpiry, c.session.expiry)
 	}
+	c.judgeWaitingTwins()
 	c.awaitClose()
 }
 

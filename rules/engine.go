@@ -21,7 +21,6 @@ type Engine struct {
 
 	opened   atomic.Uint64
 	sessions sessionTable
-	orphans  orphanTable
 	trails   pastTrails
 	counters counters
 }

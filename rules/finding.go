@@ -131,7 +131,7 @@ const (
 	Original
 	// Offender is the packet at fault.
 	Offender
-	// LostAck is a PUBACK that passed the inspector and did not arrive.
+	// LostAck is the last ack of a message, which passed the inspector and did not arrive.
 	LostAck
 )
 

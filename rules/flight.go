@@ -11,7 +11,8 @@ import (
 // message is a PUBLISH, SUBSCRIBE or UNSUBSCRIBE that is in flight.
 type message struct {
 	trace
-	// turn is its place among this connection's packets that await the same ack.
+	// turn is its place among this connection's packets that await the same ack. Once it has
+	// settled, it is the low bits of its place in the history.
 	turn  uint32
 	items uint32
 	kind  decode.Type
@@ -60,7 +61,7 @@ const (
 	exactlyOnce
 	// rejected: its ack had an error code.
 	rejected
-	// ackLost: its PUBACK passed us and did not arrive.
+	// ackLost: its last ack passed us and did not arrive.
 	ackLost
 	// presumed: settled because its ack may have gone unread. With ackLost, no ack can have arrived.
 	presumed
@@ -203,13 +204,27 @@ func (t *flightTable) remove(m *message) {
 	t.settle(m)
 	if !m.has(displaced) {
 		t.unlinkID(m)
-	} else if i := slices.Index(t.displaced, m); i == 0 {
+	} else {
+		t.unlinkDisplaced(m)
+	}
+	t.count--
+	m.sameBucket, t.free = t.free, m
+}
+
+func (t *flightTable) unlinkDisplaced(m *message) {
+	if i := slices.Index(t.displaced, m); i == 0 {
 		t.displaced = t.displaced[1:]
 	} else {
 		t.displaced = slices.Delete(t.displaced, i, i+1)
 	}
-	t.count--
-	m.sameBucket, t.free = t.free, m
+}
+
+// reinstate gives a displaced message its identifier back, which must be free.
+func (t *flightTable) reinstate(m *message) {
+	t.unlinkDisplaced(m)
+	m.marks &^= displaced
+	b := t.bucket(uint64(m.id))
+	m.sameBucket, b.byID = b.byID, m
 }
 
 // displace frees a message's identifier. An owed PUBLISH stays owed, among at most limit others.

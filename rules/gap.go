@@ -16,6 +16,10 @@ func holed(from Side) facts { return clientHoled << from }
 
 // blur notes that any number of packets from a side went unread. They may have been any message, or any answer.
 func (c *Conn) blur(from Side) {
+	// A twin that was nearly proved is still worth its suspicion.
+	for sender := Client; sender <= Broker && c.is(awaitingOriginal); sender++ {
+		c.reportWaitingTwins(sender, false)
+	}
 	c.noteUnread(blurred)
 	if c.extra != nil {
 		c.extra.early = c.extra.early[:0]
@@ -60,6 +64,8 @@ func (c *Conn) noteUnread(holes facts) {
 	c.facts = c.facts&^(fresh|newSession) | holes
 	if c.extra != nil {
 		c.extra.pings = 0
+		c.stopProving(Client)
+		c.stopProving(Broker)
 	}
 }
 
@@ -133,7 +139,7 @@ func (b *book) blur(e *Engine, from Side) {
 			l.presume(e, m, 0)
 		}
 		l.presumeResent(e)
-		l.visit.confirmed, l.visit.unfinished = l.history.total, 0
+		l.visit.acks, l.visit.unfinished = ackWatch{confirmed: l.history.total}, 0
 	}
 }
 
@@ -166,18 +172,18 @@ func (c *Conn) accountFor(l *ledger, ev *event) *message {
 		s.cameBack()
 		c.acquit(l, s.serial)
 	}
-	for _, place := range l.lost {
+	for _, place := range l.lost[:min(len(l.lost), recentMessages)] {
 		// It has been released, or this answers a re-send that went unread.
 		if place >= h.oldest() && h.at(place).id == ev.id && (ev.kind == decode.Pubrel || c.is(holed(ev.from.Peer()))) {
 			finish(h.at(place))
 		}
 	}
-	for place, s := range h.latest(longestUnconfirmed) {
+	for place, s := range h.latest(recentMessages) {
 		switch {
 		case place < l.visit.start:
 		case s.id != ev.id || !s.has(presumed):
 			continue
-		case ev.kind == s.finalAck():
+		case ev.kind == s.firstAck():
 			return l.revive(c.engine, s)
 		case s.has(exactlyOnce) && (ev.kind == decode.Pubrel || ev.kind == decode.Pubcomp):
 			finish(s)
@@ -190,7 +196,7 @@ func (c *Conn) accountFor(l *ledger, ev *event) *message {
 func (l *ledger) revive(e *Engine, s *settled) *message {
 	m := l.flights.take(&e.sessions)
 	if m != nil {
-		*m = message{trace: s.trace, kind: decode.Publish, wants: s.finalAck()}
+		*m = message{trace: s.trace, kind: decode.Publish, wants: s.firstAck()}
 		m.marks = m.marks&^(presumed|ackLost|displaced) | owed | inDoubt
 		l.flights.add(m)
 		// Blank, it matches no packet.

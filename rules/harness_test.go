@@ -18,6 +18,8 @@ type lab struct {
 	now      time.Time
 	findings []rules.Finding
 	port     uint16
+	// brokerAddr, if set, is where the next connections go, to a broker with no name.
+	brokerAddr netip.AddrPort
 }
 
 func newLab(tb testing.TB, options rules.Options) *lab {
@@ -59,10 +61,11 @@ type line struct {
 func (l *lab) open(version decode.Version) *line {
 	l.port++
 	c := &line{lab: l, version: version}
-	c.Conn = l.Open(l.at(), rules.ConnInfo{
-		ClientAddr: netip.AddrPortFrom(netip.MustParseAddr("192.0.2.10"), l.port),
-		BrokerName: "broker", Listener: "plant", Link: c,
-	})
+	info := rules.ConnInfo{ClientAddr: netip.AddrPortFrom(netip.MustParseAddr("192.0.2.10"), l.port), Listener: "plant", Link: c}
+	if info.BrokerAddr = l.brokerAddr; !l.brokerAddr.IsValid() {
+		info.BrokerName = "broker"
+	}
+	c.Conn = l.Open(l.at(), info)
 	return c
 }
 
@@ -105,6 +108,21 @@ func (c *line) receive(packets ...encode.Packet) rules.Verdict {
 	return c.pass(rules.Broker, c.encode(packets...))
 }
 
+// runTimer lets time pass up to the connection's deadline, and reports whether it is killed then.
+func (c *line) runTimer() (kill bool) {
+	if deadline := c.Deadline(); deadline.After(c.lab.now) {
+		c.lab.now = deadline
+	}
+	return c.Tick(c.lab.at())
+}
+
+// renumber re-sends the message of leaveOwed as 8, and waits out the time for its original.
+func (c *line) renumber() (kill bool) {
+	c.send(again(publish(8, "open")))
+	c.lab.wait(time.Second)
+	return c.Tick(c.lab.at())
+}
+
 func (c *line) hangUp() {
 	c.End(rules.Client, c.lab.at())
 	c.End(rules.Broker, c.lab.at())
@@ -141,14 +159,5 @@ func connack(present bool) encode.Packet {
 func (l *lab) leaveOwed(clientID string) {
 	c := l.connect(decode.V311, clientID, false, false)
 	c.send(publish(7, "open"))
-	c.hangUp()
-}
-
-// abandonMidStream ends a connection whose CONNECT was not seen, with message 7 unanswered.
-func (l *lab) abandonMidStream(addr, payload string) {
-	c := &line{lab: l, version: decode.V311}
-	c.Conn = l.Open(l.at(), rules.ConnInfo{ClientAddr: netip.AddrPortFrom(netip.MustParseAddr(addr), 1), BrokerName: "broker", MidStream: true})
-	c.AssumeVersion(c.version)
-	c.send(publish(7, payload))
 	c.hangUp()
 }

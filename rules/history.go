@@ -14,13 +14,13 @@ const pageSize = 128
 // settled is a message that has had its ack.
 type settled struct {
 	trace
-	// ackEnd is how far its sender must have read to have its PUBACK or refusing PUBREC. It is 0 if
-	// something else settled it.
+	// ackEnd is how far its sender must have read to have its last ack: PUBACK, PUBCOMP or a refusing
+	// PUBREC. It is 0 while there is none.
 	ackEnd uint64
 }
 
-// history is a ring of settled messages. It has no index: ordinary traffic only ever appends, and a
-// packet that needs a search is rare, or finds its match among the newest.
+// history is a ring of settled messages. Ordinary traffic only appends to it, so it gets an index only
+// once it is searched often.
 type history struct {
 	// The ring has size slots: first, and then pages, each made at its first use. So a long history
 	// is never copied, and takes no memory that it does not fill.
@@ -31,6 +31,9 @@ type history struct {
 	next, count int32
 	// cut says that a limit made us forget a message whose ack may still be awaited.
 	cut bool
+	// scans counts the searches with no index since the ring last came round.
+	scans uint8
+	index *historyIndex
 	// total counts all that ever settled, and so gives each a lasting place.
 	total uint64
 }
@@ -74,24 +77,6 @@ func (h *history) latest(n int) iter.Seq2[uint64, *settled] {
 	}
 }
 
-func anyMessage(*settled) bool { return true }
-
-// newest returns the latest settled message with this content that also fits.
-func (h *history) newest(content digest, fits func(*settled) bool) *settled {
-	_, found := h.search(content, fits)
-	return found
-}
-
-func (h *history) search(content digest, fits func(*settled) bool) (place uint64, found *settled) {
-	for place = h.total; place > h.oldest(); {
-		place--
-		if s := h.at(place); s.content == content && fits(s) {
-			return place, s
-		}
-	}
-	return 0, nil
-}
-
 // crowded reports whether Limits.History leaves no room without forgetting a message whose ack may
 // still be awaited, and counts that.
 func (h *history) crowded(e *Engine) bool {
@@ -125,6 +110,7 @@ func (h *history) push(e *Engine) *settled {
 	slot := h.slot(h.next)
 	if h.next++; h.next == h.size {
 		h.next = 0
+		h.endLap()
 	}
 	h.count = min(h.count+1, h.size)
 	h.total++
@@ -151,5 +137,18 @@ func (l *ledger) remember(e *Engine, m *message, waitStart time.Duration, ackEnd
 	if slot := l.history.push(e); slot != nil {
 		slot.trace, slot.ackEnd = m.trace, ackEnd
 		slot.clock = waitStart
+		m.turn = uint32(l.history.total - 1)
 	}
+}
+
+// entryOf returns the settled entry of a message that awaits PUBCOMP, if it is at or after a place.
+func (h *history) entryOf(m *message, from uint64) *settled {
+	age := uint64(uint32(h.total) - m.turn)
+	if age == 0 || age > h.total-max(from, h.oldest()) {
+		return nil
+	}
+	if s := h.at(h.total - age); s.serial == m.serial {
+		return s
+	}
+	return nil
 }

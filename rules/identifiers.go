@@ -106,18 +106,24 @@ func (ev *event) ack() decode.Type {
 
 // send judges a PUBLISH, SUBSCRIBE or UNSUBSCRIBE.
 func (c *Conn) send(l *ledger, ev *event) {
+	if ev.dup() {
+		c.noteResend(ev)
+	}
 	holder := l.flights.holder(ev.id)
 	if holder != nil && holder.mayBeCopiedBy(ev) {
 		c.resend(l, holder, ev)
 		return
 	}
 	var earlier *trace
-	if holder != nil || !l.plainlyNew(ev) || c.neverRepeats(ev) {
+	if holder != nil || !c.plainlyNew(l, ev) || c.neverRepeats(ev) {
 		earlier = c.judgeNew(l, holder, ev)
 	}
 	// A sender that reuses an identifier takes its holder for finished, so the excess has that one cause.
 	if holder != nil && !c.hidesKill(packetIDInUse, c.holderConfidence(holder), receiveMaximum, c.quotaConfidence(ev)) {
 		l.visit.toldExcess = true
+	}
+	if c.is(hasTail) && ev.from == Client {
+		c.judgeDuplicate(ev)
 	}
 	if c.judgeQuota(l, ev); c.stopped() {
 		return
@@ -129,10 +135,10 @@ func (c *Conn) send(l *ledger, ev *event) {
 	c.admit(l, ev, earlier)
 }
 
-// plainlyNew spares ordinary traffic the searches: with no DUP, no equal content owed and no PUBACK
-// that may be lost, a PUBLISH is a copy of nothing.
-func (l *ledger) plainlyNew(ev *event) bool {
-	return ev.kind == decode.Publish && !ev.flags.Dup() && len(l.lost) == 0 && ev.at.clock < l.visit.quietUntil &&
+// plainlyNew spares ordinary traffic the searches: with no DUP, no equal content owed and no ack that
+// may be lost, a PUBLISH is a copy of nothing.
+func (c *Conn) plainlyNew(l *ledger, ev *event) bool {
+	return ev.kind == decode.Publish && !ev.flags.Dup() && len(l.lost) == 0 && c.firstDoubtfulAck(l) == l.history.total &&
 		l.flights.oldestOwed(ev.content) == nil
 }
 
@@ -190,7 +196,9 @@ func (c *Conn) judgeQuota(l *ledger, ev *event) {
 	if ev.kind != decode.Publish || c.streams[ev.from.Peer()].blind {
 		return
 	}
-	v.unfinished++
+	if v.unfinished++; quota > 0 && v.unfinished >= quota && c.is(awaitingOriginal) {
+		c.stopProving(ev.from)
+	}
 	if quota == 0 || v.unfinished <= quota {
 		v.toldExcess = false
 	} else if !ev.early && !v.toldExcess {
@@ -224,6 +232,7 @@ func (c *Conn) admit(l *ledger, ev *event, earlier *trace) {
 	} else {
 		l.serial++
 		m.serial = l.serial
+		c.counterOf(l, ev.from).note(ev)
 	}
 	if m.has(resent) {
 		l.visit.noteRepeat(ev.id)

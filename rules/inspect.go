@@ -19,6 +19,8 @@ type event struct {
 	topic []byte
 	// items counts the filters of a request, or the codes of its ack.
 	items uint32
+	// size counts the packet's bytes in the read that ended it. Earlier ones may have passed.
+	size  uint32
 	id    uint16
 	from  Side
 	kind  decode.Type
@@ -60,26 +62,32 @@ func (c *Conn) Inspect(from Side, at Moment, data []byte) Verdict {
 	}
 	x, _ := inspections.Get().(*inspection)
 	x.conn = c
-	var cleared int
-	if c.stopped() {
-		cleared = x.finishPacket(from, data)
-	} else {
+	cleared := len(data)
+	if !c.stopped() {
 		cleared = x.read(from, data)
+	} else if from == Broker {
+		cleared = x.finishPacket(data)
+	} else {
+		c.streams[Client].offset += uint64(len(data))
 	}
 	x.counts.flush(&c.engine.counters.packets[c.serial%counterShards][from])
 	x.conn = nil
 	inspections.Put(x)
+	if c.updateHold(); from == Client {
+		cleared = len(data) - int(min(c.held(), uint64(len(data))))
+	}
 	return Verdict{Cleared: cleared, Kill: c.tellKill(), Hold: cleared < len(data) && !c.stopped()}
 }
 
-// read judges each packet in data, and returns how many bytes may pass.
+// read judges each packet in data, up to a kill. It returns how many of a broker's bytes may pass.
 func (x *inspection) read(from Side, data []byte) int {
 	c, s := x.conn, &x.conn.streams[from]
-	cleared, start, next := len(data), 0, 0
+	next := 0
+	x.packetStart = s.offset
 	for next < len(data) && !s.lost {
 		s.blind = false
 		if s.decoder.AtBoundary() {
-			start = next
+			x.packetStart = s.offset
 		}
 		n, result := x.decode(s, data[next:])
 		next += n
@@ -92,14 +100,16 @@ func (x *inspection) read(from Side, data []byte) int {
 		default:
 			x.judge(from, result == decode.Lost)
 		}
-		if from == Client && (c.stopped() || c.is(holding)) {
-			cleared = min(cleared, start)
+		if from == Client && c.is(deferring|awaitingOriginal|holding) {
+			c.updateHold()
+			c.startHold(&x.event)
 		}
 		if c.stopped() {
 			if from == Broker {
-				return next + x.finishPacket(from, data[next:])
+				return next + x.finishPacket(data[next:])
 			}
-			return cleared
+			s.offset += uint64(len(data) - next)
+			return next
 		}
 	}
 	if unread := uint64(len(data) - next); unread > 0 {
@@ -111,17 +121,30 @@ func (x *inspection) read(from Side, data []byte) int {
 	if from == Client {
 		c.watchCutConnect()
 	}
-	return cleared
+	return len(data)
 }
 
 // decode takes no more than the rest of one packet, so that the caller sees every boundary.
 func (x *inspection) decode(s *stream, data []byte) (int, decode.Event) {
+	if first := data[0]; isReserved(decode.Type(first>>4), s.decoder.Version) && s.decoder.AtBoundary() {
+		// No length is defined for it, so this byte is the whole fault, and ends the framing.
+		x.packet = decode.Packet{
+			Type: decode.Type(first >> 4), Flags: decode.Flags(first & 0x0f), Version: s.decoder.Version, Size: 1,
+			Fault: decode.Fault{Code: decode.ReservedType, Field: decode.FieldType},
+		}
+		s.offset++
+		return 1, decode.Lost
+	}
 	if left := s.decoder.Left(); left > 0 && left < len(data) {
 		data = data[:left]
 	}
 	n, result := s.decoder.Next(data, &x.packet)
 	s.offset += uint64(n)
 	return n, result
+}
+
+func isReserved(t decode.Type, version decode.Version) bool {
+	return t == decode.Reserved || t == decode.Auth && (version == decode.V31 || version == decode.V311)
 }
 
 // judge takes one packet through the handshake, the checks and the identifiers.
@@ -135,14 +158,14 @@ func (x *inspection) judge(from Side, framingLost bool) {
 		c.engine.reached(limitHeaderBytes)
 		c.engine.counters.uninspected.Add(uint64(p.Size))
 	}
-	due := x.inTurn()
+	s := &c.streams[from]
+	// A run of unreadable packets has one cause, and has had its finding.
+	due := (p.Fault.Code == decode.NoFault || s.faults == 0) && x.inTurn()
 	route := &c.engine.routes[x.layout()][from][p.Type][shapeOf(p)]
 	if p.Fault.Code != decode.NoFault {
 		x.judgeUnreadable(route, due, framingLost)
 		return
 	}
-	s := &c.streams[from]
-	s.faults = 0
 	if due {
 		x.run(route.checks)
 		if !c.stopped() && maySend(from, p.Type, c.version()) {
@@ -152,6 +175,9 @@ func (x *inspection) judge(from Side, framingLost bool) {
 	}
 	if s.shaky > 0 {
 		s.shaky--
+	}
+	if s.shaky == 0 {
+		s.faults = 0
 	}
 }
 
@@ -175,7 +201,7 @@ func (x *inspection) describe(from Side) {
 	x.event = event{}
 	x.at, x.end, x.number = c.now, s.offset, c.streams[Client].packets+c.streams[Broker].packets
 	x.id, x.from, x.kind, x.flags, x.code = p.ID, from, p.Type, p.Flags, p.ReasonCode
-	x.hasKind, x.early = true, c.phase == awaiting
+	x.hasKind, x.early, x.size = true, c.phase == awaiting, uint32(s.offset-x.packetStart)
 	switch p.Type {
 	case decode.Publish:
 		x.hasID = p.Flags.QoS() > 0 && (p.Readable() || p.ID != 0)

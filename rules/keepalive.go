@@ -17,7 +17,7 @@ var (
 var keepAliveOverrun = register(rule{
 	Rule: Rule{
 		ID: "keep-alive-overrun", Severity: Low,
-		Summary: "A client is silent for more than one and a half times its Keep Alive.",
+		Summary: "A client is silent for more than one and a half times its Keep Alive, or until the broker drops it for that.",
 		Why:     "The broker drops it and publishes its Will.",
 		Cause:   "Usually the radio. Otherwise the device sleeps or blocks, or it ignores the broker's Server Keep Alive.",
 		Fix:     "Send PINGREQ from a timer that runs while the application is busy, or choose a longer Keep Alive.",
@@ -82,26 +82,44 @@ func (c *Conn) awaitKeepAlive() {
 	}
 }
 
+// judgeDrop takes a broker's close or DISCONNECT. Its timer may be coarse, and run out a little before ours.
+func (c *Conn) judgeDrop(code uint8) {
+	const coarseness = 2 * time.Second
+	silence, keepAlive := c.now.clock-c.heard, c.keepAlive()
+	timedOut := code == reasonKeepAliveTimeout || code == 0 && silence > min(keepAlive*7/5, keepAlive*3/2-coarseness)
+	if timedOut && silence > keepAlive && c.mustKeepAlive() {
+		c.reportOverrun(c.now, fmt.Sprintf("the broker dropped a client that was silent for %s", silence.Round(100*time.Millisecond)))
+	}
+}
+
+func (c *Conn) keepAliveEvidence() details {
+	return details{"keep_alive_seconds": int64(c.hello.keepAlive)}
+}
+
+func (c *Conn) reportOverrun(at instant, what string) {
+	if !c.once(toldOverrun) {
+		return
+	}
+	cited := citeKeepAlive
+	if c.is(serverKeepAlive) {
+		cited = citeServerKeepAlive
+	}
+	c.accuse(&event{at: at, from: Client}, charge{
+		rule: keepAliveOverrun, confidence: Suspected, cites: cited, details: c.keepAliveEvidence(),
+		message: fmt.Sprintf("%s, with a Keep Alive of %s", what, c.keepAlive()),
+	})
+}
+
 func (c *Conn) judgeSilence() {
 	allowed := c.keepAlive() * 3 / 2
 	silence := c.now.clock - c.heard
 	if silence <= allowed || !c.mustKeepAlive() {
 		return
 	}
-	evidence := func() details { return details{"keep_alive_seconds": int64(c.hello.keepAlive)} }
-	if c.once(toldOverrun) {
-		cited := citeKeepAlive
-		if c.is(serverKeepAlive) {
-			cited = citeServerKeepAlive
-		}
-		c.accuse(&event{at: c.backdated(c.heard+allowed, c.now.frame), from: Client}, charge{
-			rule: keepAliveOverrun, confidence: Suspected, cites: cited, details: evidence(),
-			message: fmt.Sprintf("the client was silent for more than %s, with a Keep Alive of %s", allowed, c.keepAlive()),
-		})
-	}
+	c.reportOverrun(c.backdated(c.heard+allowed, c.now.frame), "the client was silent for more than "+allowed.String())
 	if grace := allowed + c.wait(keepAliveNotEnforced); silence > grace && c.once(toldNotDropped) && !c.streams[Broker].blind && !c.stopped() {
 		c.accuse(&event{at: c.backdated(c.heard+grace, c.now.frame), from: Broker}, charge{
-			rule: keepAliveNotEnforced, confidence: Suspected, cites: citeDropSilent, details: evidence(),
+			rule: keepAliveNotEnforced, confidence: Suspected, cites: citeDropSilent, details: c.keepAliveEvidence(),
 			message: fmt.Sprintf("the broker kept a client that was silent for more than %s, with a Keep Alive of %s", grace, c.keepAlive()),
 		})
 	}

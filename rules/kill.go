@@ -6,9 +6,17 @@ import (
 	"github.com/mqttwarden/mqttwarden/decode"
 )
 
-func (c *Conn) kill(ch *charge) {
+// refusedLevel is the CONNACK code that every version knows for a protocol level that is not served.
+const refusedLevel = 0x01
+
+func (c *Conn) kill(offender *event, ch *charge) {
+	if c.stopped() {
+		return
+	}
+	c.stopAt(offender)
 	switch {
-	case c.stopped():
+	case ch.unknownLevel && c.phase == awaiting:
+		c.farewell = refusedLevel
 	case ch.unreadable && ch.rule != secondConnect:
 		c.farewell = reasonMalformed
 	default:
@@ -29,10 +37,10 @@ func (c *Conn) tellKill() bool {
 
 // finishPacket returns how many bytes may still pass after a kill: those that end the broker's
 // packet, so that a DISCONNECT can follow it.
-func (x *inspection) finishPacket(from Side, data []byte) int {
-	s := &x.conn.streams[from]
+func (x *inspection) finishPacket(data []byte) int {
+	s := &x.conn.streams[Broker]
 	next := 0
-	for from == Broker && next < len(data) && !s.lost && !s.decoder.AtBoundary() {
+	for next < len(data) && !s.lost && !s.decoder.AtBoundary() {
 		n, result := x.decode(s, data[next:])
 		next += n
 		s.lost = result == decode.Lost
@@ -40,12 +48,15 @@ func (x *inspection) finishPacket(from Side, data []byte) int {
 	return next
 }
 
-// Farewell returns what to send the client after a Kill: a DISCONNECT for an accepted MQTT 5 client,
-// else nothing. While ready is false a packet from the broker is under way, and must end first.
+// Farewell returns what to send the client after a Kill: a DISCONNECT for an accepted MQTT 5 client, the
+// CONNACK that lets one with an unknown protocol level fall back, else nothing. While ready is false a packet from the broker is under way, and must end first.
 func (c *Conn) Farewell() (packet []byte, ready bool) {
 	c.lock()
 	defer c.unlock()
 	s := &c.streams[Broker]
+	if c.farewell == refusedLevel && s.offset == 0 {
+		return []byte{byte(decode.Connack) << 4, 2, 0, refusedLevel}, true
+	}
 	if !c.stopped() || c.phase != accepted || c.version() != decode.V5 || s.lost || s.disconnected {
 		return nil, true
 	}

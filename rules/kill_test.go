@@ -39,34 +39,30 @@ func TestFarewellWaitsForTheEndOfTheBrokersPacket(t *testing.T) {
 	assert.Equal(t, []byte{0xe0, 2, 0x82, 0}, farewell)
 }
 
-func TestPipelinedCopyIsHeldForCONNACK(t *testing.T) {
-	pipeline := func(t *testing.T) (*lab, *line) {
-		l := newLab(t, enforcing())
-		l.leaveOwed("dev1")
-		c := l.open(decode.V311)
-		verdict := c.send(connect("dev1", false), again(publish(8, "open")))
-		require.Equal(t, rules.Verdict{Cleared: len(c.encode(connect("dev1", false))), Hold: true}, verdict)
-		require.True(t, c.Holding())
-		return l, c
-	}
-	t.Run("and stopped if the session resumes", func(t *testing.T) {
-		l, c := pipeline(t)
-		assert.Equal(t, rules.Verdict{Cleared: 4, Kill: true}, c.receive(connack(true)))
-		assert.Equal(t, []string{"resend-new-id certain kill"}, l.verdicts())
-	})
-	t.Run("and let go if it does not", func(t *testing.T) {
-		l, c := pipeline(t)
-		assert.False(t, c.receive(connack(false)).Kill)
-		assert.False(t, c.Holding())
-		assert.Equal(t, []string{"session-lost suspected flag"}, l.verdicts())
-	})
-	t.Run("and let go if the broker is slow", func(t *testing.T) {
-		l, c := pipeline(t)
-		c.Pause(rules.Client, l.at())
-		l.now = c.Deadline()
-		assert.False(t, c.Tick(l.at()))
-		assert.False(t, c.Holding())
-	})
+func TestKillForAnUnknownLevelGivesTheCONNACKThatRefusesIt(t *testing.T) {
+	c := newLab(t, enforcing()).open(decode.V311)
+	data := c.encode(connect("dev1", true))
+	data[8] = 6
+
+	require.Equal(t, rules.Verdict{Kill: true}, c.pass(rules.Client, data))
+
+	farewell, ready := c.Farewell()
+	assert.True(t, ready)
+	assert.Equal(t, []byte{0x20, 2, 0, 1}, farewell)
+}
+
+func TestDryRunKillsAndHoldsNothingUnderAnyOverride(t *testing.T) {
+	l := newLab(t, rules.Options{Policy: rules.Policy{DryRun: true, Overrides: []rules.Override{{ClientIDs: []string{"*"}, Mode: rules.Strict}}}})
+	l.leaveOwed("dev1")
+	c := l.connect(decode.V311, "dev1", false, true)
+
+	assert.False(t, c.send(again(publish(8, "open"))).Hold)
+	assert.False(t, c.runTimer())
+	assert.False(t, c.send(publish(9, "a"), publish(10, "a")).Kill)
+	assert.False(t, c.runTimer())
+
+	require.Equal(t, []string{"resend-new-id certain kill", "resend-new-id suspected kill"}, l.verdicts())
+	assert.True(t, l.findings[0].WouldKill && l.findings[1].WouldKill)
 }
 
 func TestSuspicionKillsAtItsDeadlineButNotWhilePaused(t *testing.T) {

@@ -34,9 +34,9 @@ func TestEvictedSessionIsForgottenAndCounted(t *testing.T) {
 	assert.Equal(t, []rules.Limit{"sessions"}, reached)
 	assert.Equal(t, 2, l.Stats().Sessions)
 
-	l.connect(decode.V311, "oldest", false, true).send(again(publish(8, "open")))
+	l.connect(decode.V311, "oldest", false, true).renumber()
 	assert.Empty(t, l.findings)
-	l.connect(decode.V311, "newest", false, true).send(again(publish(8, "open")))
+	l.connect(decode.V311, "newest", false, true).renumber()
 	assert.Equal(t, []string{"resend-new-id certain flag"}, l.verdicts())
 }
 
@@ -63,36 +63,6 @@ func TestHistoryCutShortLowersTheConfidence(t *testing.T) {
 
 	assert.Equal(t, []string{"resend-new-id suspected flag"}, l.verdicts())
 	assert.Equal(t, uint64(1), l.Stats().LimitsReached["history"])
-}
-
-func TestOrphansAreBounded(t *testing.T) {
-	resend := func(l *lab, payloads ...string) {
-		c := l.connect(decode.V311, "dev1", false, true)
-		for i, payload := range payloads {
-			c.send(publish(uint16(10+i), payload))
-		}
-		c.hangUp()
-	}
-	t.Run("at one address", func(t *testing.T) {
-		l := newLab(t, rules.Options{})
-		for i := 1; i <= 9; i++ {
-			l.abandonMidStream("192.0.2.10", strconv.Itoa(i))
-		}
-		resend(l, "8", "9")
-		require.Len(t, l.findings, 1)
-		assert.Equal(t, uint16(10), l.findings[0].PacketID)
-	})
-	t.Run("in all", func(t *testing.T) {
-		l := newLab(t, rules.Options{})
-		l.abandonMidStream("192.0.2.10", "oldest")
-		l.abandonMidStream("192.0.2.10", "next")
-		for i := range 4095 {
-			l.abandonMidStream(fmt.Sprintf("10.0.%d.%d", i/256, i%256), "other")
-		}
-		resend(l, "next", "oldest")
-		require.Len(t, l.findings, 1)
-		assert.Equal(t, uint16(10), l.findings[0].PacketID)
-	})
 }
 
 func TestEndedSessionsGiveAllTheirRoomBack(t *testing.T) {
@@ -124,18 +94,22 @@ func TestOversizePacketPassesUnreadAndIsNoFault(t *testing.T) {
 	assert.True(t, c.send(connect("dev1", true)).Kill, "inspection goes on")
 }
 
-func TestLinkIsAskedOnlyAboutATwin(t *testing.T) {
+func TestLinkIsAskedOnceASecondAtMostWhileAcksArrive(t *testing.T) {
 	l := newLab(t, rules.Options{})
 	c := l.connect(decode.V311, "dev1", true, false)
-	for id := uint16(1); id <= 100; id++ {
-		c.send(publish(id, fmt.Sprint(id)))
+	for id := uint16(1); id <= 1000; id++ {
+		c.send(publish(id, fmt.Sprint(id%3)))
 		c.receive(puback(id))
-		l.wait(2 * time.Second)
+		l.wait(10 * time.Millisecond)
 	}
-	assert.Zero(t, c.asked)
+	assert.InDelta(t, 9, c.asked, 1)
 
-	c.send(publish(101, "100"))
-	assert.Equal(t, 1, c.asked)
+	c.runTimer()
+	c.asked = 0
+	for !c.Deadline().IsZero() {
+		c.runTimer()
+	}
+	assert.Zero(t, c.asked, "once all has arrived")
 	assert.Empty(t, l.findings)
 }
 

@@ -45,7 +45,8 @@ const faultsToLoseFraming = 4
 // One that is not due has had it already.
 func (x *inspection) judgeUnreadable(route *route, due, framingLost bool) {
 	c, p := x.conn, &x.packet
-	if due || c.phase == stray && x.from == Client && c.strayHidesKill() {
+	s := &c.streams[x.from]
+	if due || s.faults == 0 && c.phase == stray && x.from == Client && c.strayHidesKill() {
 		x.run(route.checks)
 		cited := packetSection(p.Type)
 		if p.Fault.Code == decode.VarintTooLong {
@@ -56,7 +57,9 @@ func (x *inspection) judgeUnreadable(route *route, due, framingLost bool) {
 	if c.stopped() {
 		return
 	}
-	s := &c.streams[x.from]
+	if showsWrongLength(p.Fault.Code) {
+		s.misframed, s.shaky = true, packetsToTrustBoundary
+	}
 	if s.faults++; framingLost || s.faults >= faultsToLoseFraming {
 		c.loseFraming(x.from)
 		return
@@ -65,6 +68,11 @@ func (x *inspection) judgeUnreadable(route *route, due, framingLost bool) {
 	if x.from == Broker && x.kind == decode.Connack {
 		c.unreadableConnack(x)
 	}
+}
+
+// showsWrongLength reports whether a packet's fields and its length disagree. The others are one bad value.
+func showsWrongLength(fault decode.FaultCode) bool {
+	return fault != decode.InvalidQoS && fault != decode.UnknownProperty && fault != decode.UnknownProtocol
 }
 
 func (x *inspection) accuseUnreadable(ch charge) {
@@ -76,6 +84,7 @@ func (x *inspection) accuseUnreadable(ch charge) {
 		ch.details = details{}
 	}
 	fault := x.packet.Fault
+	ch.unknownLevel = fault.Code == decode.UnknownProtocol
 	ch.details["fault"], ch.details["field"], ch.details["offset"] = fault.Code.String(), fault.Field.String(), int64(fault.Offset)
 	x.conn.accuse(&x.event, ch)
 }

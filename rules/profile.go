@@ -217,6 +217,11 @@ func (c *Conn) ruling(r *rule, confidence Confidence) ruling {
 	return max(c.profile.rule(r, confidence), c.claimed.rule(r, confidence))
 }
 
+// kills reports whether a client's fault would really end the connection.
+func (c *Conn) kills(r *rule, confidence Confidence) bool {
+	return !c.dryRun() && c.ruling(r, confidence) == killed
+}
+
 // hidesKill reports whether naming a packet by one rule would spare it the kill of another that fits too.
 func (c *Conn) hidesKill(named *rule, namedAs Confidence, other *rule, otherAs Confidence) bool {
 	return c.ruling(other, otherAs) > max(flagged, c.ruling(named, namedAs))

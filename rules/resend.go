@@ -187,7 +187,7 @@ func (c *Conn) judgeComeback(l *ledger, holder *message, unheard *settled, ev *e
 // judgeLateCopy looks for a settled message whose ack the sender may not have had. A request has no
 // DUP to tell, so one that repeats on a connection may always be a copy.
 func (c *Conn) judgeLateCopy(l *ledger, holder *message, ev *event) *trace {
-	place, s := l.history.search(ev.content, func(s *settled) bool { return s.id == ev.id })
+	place, s := l.history.withContentAndID(ev.content, ev.id)
 	sentHere := s != nil && place >= l.visit.start && !s.has(carried)
 	if s == nil || ev.kind != decode.Publish && (!sentHere || c.version() == decode.V5) {
 		return nil

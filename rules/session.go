@@ -35,6 +35,10 @@ type session struct {
 	connections int32
 	takeovers   *takeovers
 	trail       *pastTrail
+	tail        *tail
+	counter     idCounter
+	// opened and heard are when the last owner opened and last sent, in Unix nanoseconds.
+	opened, heard int64
 
 	place // in the sessionTable, under its lock
 }
@@ -62,6 +66,7 @@ func (c *Conn) announce() {
 	if first {
 		c.facts |= firstSeen
 	}
+	c.noteAddress()
 	c.noteRival()
 	c.claimFromStore()
 }
@@ -112,6 +117,7 @@ func (c *Conn) takeOver(s *session) {
 	if !c.hello.flags.Clean() {
 		c.applyStore()
 	}
+	c.followClient()
 	c.inheritTrail(s.trail)
 	// MQTT 3.1 has no Session Present to say that a clean session ended with the takeover.
 	lasted := c.is(resumed) || !c.is(sessionGone) && s.expiry != 0
@@ -121,29 +127,27 @@ func (c *Conn) takeOver(s *session) {
 		c.book = s.book
 		c.book.resume(c)
 	} else {
+		s.keepTail(c.now.wall)
 		s.book.release(c.engine)
 		s.founder = c.serial
 		if c.book == nil {
 			c.book = new(book)
 		}
 	}
-	if s.ownerSerial == 0 && !carried && !c.hello.flags.Clean() && !c.is(sessionGone) {
-		c.adoptOrphans()
-	}
 	if c.is(firstSeen) && c.is(sessionGone) && !c.is(blurred) {
 		c.facts |= newSession
 	}
 	s.owner, s.ownerSerial, s.book = c, c.serial, c.book
 	s.user, s.expiry, s.certain = c.user(), c.hello.expiry, !c.is(blurred)
+	s.opened = c.opened.Time.UnixNano()
+	c.adoptTail()
 }
 
 // handOver ends a connection's ownership, as it closes or is taken over. The session's lock guards it.
 func (c *Conn) handOver() {
 	s := c.session
-	if s.expiry != 0 || !c.is(closed) {
-		c.markLostAcks()
-	}
-	s.trail = c.retireTrail()
+	c.markLostAcks()
+	s.trail, s.heard = c.retireTrail(), c.lastHeard()
 	s.left, s.endSeen = c.now.wall, c.streams[Broker].ended || c.streams[Client].disconnected
 	if c.is(blurred) {
 		s.certain = false
@@ -153,9 +157,6 @@ func (c *Conn) handOver() {
 
 // dropBook lets go of a book that no session holds.
 func (c *Conn) dropBook() {
-	if c.phase == unseen {
-		c.engine.orphans.retire(c, c.unfinished(never))
-	}
 	if c.session == nil || c.session.book != c.book {
 		c.book.release(c.engine)
 	}
@@ -194,10 +195,14 @@ func (s *session) shelve(c *Conn) {
 	case s.unanswered > 0:
 		s.certain = false
 	case c.version() == decode.V5 && owes > 0 && owes <= assuredRoom:
+		s.keepTail(c.now.wall)
 		s.book.trim(c.engine)
 	default:
+		s.keepTail(c.now.wall)
 		s.book.release(c.engine)
-		s.book, s.trail = nil, nil
+		if s.book = nil; s.tail == nil {
+			s.trail = nil
+		}
 		return
 	}
 	s.book.shrink(c.engine)

@@ -16,6 +16,8 @@ type sessionTable struct {
 
 	mu    sync.Mutex
 	byKey map[digest]*session
+	// byClient holds each client's latest session at any broker with no name.
+	byClient map[uint64]*session
 	// A session with no connection is on one shelf, the longest idle first: idle with all its
 	// history, trimmed to what is owed, or ended and kept only to judge Session Present.
 	idle, trimmed, ended shelf
@@ -34,6 +36,10 @@ type place struct {
 	key          digest
 	shelf        *shelf
 	older, newer *session
+	// client is the key of the identifier alone, and elsewhere the client's session at the address that
+	// it has used since this one. Both are set only for a broker with no name.
+	client    uint64
+	elsewhere *session
 }
 
 type shelf struct {
@@ -68,7 +74,7 @@ func (sh *shelf) remove(s *session) {
 }
 
 func (t *sessionTable) init(e *Engine) {
-	t.engine, t.byKey = e, map[digest]*session{}
+	t.engine, t.byKey, t.byClient = e, map[digest]*session{}, map[uint64]*session{}
 	t.keys = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
 }
 
@@ -138,6 +144,10 @@ func (t *sessionTable) evict(s *session) {
 	s.shelf.remove(s)
 	s.book.release(t.engine)
 	delete(t.byKey, s.key)
+	if t.byClient[s.client] == s {
+		delete(t.byClient, s.client)
+	}
+	s.book, s.tail, s.elsewhere = nil, nil, nil
 	if t.forgotten == nil {
 		t.forgotten = make([]uint64, forgottenBits/64)
 	}

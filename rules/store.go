@@ -13,8 +13,8 @@ type Store interface {
 	// Claim is called at each CONNECT that names a session, and must not block. It calls loaded once,
 	// at once or from any goroutine, but not inside a release or another Claim: with the session's record,
 	// or nil if there is none or the store failed. current promises that no connection has used the
-	// session since the record was written, or, with nil, that there is no record. Until then packets
-	// pass and their verdicts wait, for 2s at most while the connection is open.
+	// session since the record was written, or, with nil, that there is no record. Until then verdicts
+	// wait, for 2s at most while the connection is open, and a packet that may be killed is held.
 	//
 	// The engine calls release once, when the connection is done with the session, and it must not block
 	// either. That may be inside loaded. It gets the new record, or nil if this connection cannot vouch

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/encode"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -46,7 +47,7 @@ func owedRecord(t *testing.T) []byte {
 
 func renumberOn(l *lab) []string {
 	c := l.connect(decode.V311, "dev1", false, true)
-	c.send(again(publish(8, "open")))
+	c.send(again(publish(8, "open")), encode.Packet{Type: decode.Disconnect})
 	c.hangUp()
 	return l.verdicts()
 }
@@ -71,17 +72,25 @@ func TestRecordOfVersion1(t *testing.T) {
 	assert.Equal(t, []string{"resend-new-id certain kill"}, renumberOn(node(t, &oneRecord{record: record}, 1)))
 }
 
-func TestSlowStoreDelaysTheVerdictAndNoPacket(t *testing.T) {
-	store := &oneRecord{record: owedRecord(t), silent: true}
-	l := node(t, store, 1)
-	c := l.connect(decode.V311, "dev1", false, true)
-	copied := c.encode(again(publish(8, "open")))
-	assert.Equal(t, rules.Verdict{Cleared: len(copied)}, c.pass(rules.Client, copied))
+func TestACopyIsHeldForASlowStore(t *testing.T) {
+	slow := func(t *testing.T, id uint16) *line {
+		store := &oneRecord{record: owedRecord(t), silent: true}
+		c := node(t, store, 1).connect(decode.V311, "dev1", false, true)
+		assert.False(t, c.send(publish(20, "new")).Hold)
+		assert.Equal(t, rules.Verdict{Hold: true}, c.send(again(publish(id, "open"))))
 
-	store.loaded(store.record, true)
+		store.loaded(store.record, true)
 
-	assert.Equal(t, 1, c.woke)
-	assert.True(t, c.Tick(l.at()))
+		assert.Equal(t, 1, c.woke)
+		assert.False(t, c.Tick(c.lab.at()))
+		return c
+	}
+	t.Run("and stopped", func(t *testing.T) {
+		c := slow(t, 8)
+		assert.True(t, c.runTimer())
+		assert.Equal(t, len(c.encode(publish(8, "open"))), c.Held())
+	})
+	t.Run("and let go if it is a correct re-send", func(t *testing.T) { assert.Zero(t, slow(t, 7).Held()) })
 }
 
 func TestDeadStoreKillsNobody(t *testing.T) {
@@ -92,9 +101,9 @@ func TestDeadStoreKillsNobody(t *testing.T) {
 	c := l.connect(decode.V311, "dev1", false, true)
 	c.send(again(publish(8, "open")))
 
-	l.now = c.Deadline()
+	assert.False(t, c.runTimer())
 
-	assert.False(t, c.Tick(l.at()))
+	assert.Zero(t, c.Held())
 	assert.Equal(t, []string{"resend-new-id suspected flag"}, l.verdicts())
 }
 
@@ -131,5 +140,6 @@ func TestATakeoverOnOneNodeDoesNotWaitForTheOldClose(t *testing.T) {
 
 	store.loaded(store.record, store.record != nil)
 
-	assert.True(t, c.Tick(l.at()))
+	assert.False(t, c.Tick(l.at()))
+	assert.True(t, c.runTimer())
 }

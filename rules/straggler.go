@@ -14,7 +14,7 @@ func (c *Conn) noteStraggler(ev *event) {
 		return
 	}
 	l := s.book.ledger(Client)
-	known := l.flights.oldestOwed(ev.content) != nil || l.history.newest(ev.content, anyMessage) != nil
+	known := l.flights.oldestOwed(ev.content) != nil || l.history.holds(ev.content)
 	if known || len(l.flights.displaced) >= c.engine.limits.History {
 		return
 	}

@@ -13,8 +13,10 @@ type stream struct {
 	quota, aliasMax uint16
 	// shaky counts the good packets still needed before a boundary that was searched for is trusted.
 	shaky uint8
-	// faults counts the unreadable packets in a row.
+	// faults counts the unreadable packets since the boundaries were last trusted.
 	faults uint8
+	// misframed says that a length has been shown wrong, so that every later boundary is a guess.
+	misframed bool
 
 	// blind says that what this side sends now is not seen; lost, that it never will be.
 	blind, lost bool
@@ -103,7 +105,6 @@ func (c *Conn) loseTrack(from Side, size uint64) {
 func (c *Conn) startUnseen() {
 	c.phase, c.book = unseen, new(book)
 	c.facts |= blurred
-	c.engine.orphans.add(c)
 }
 
 // AssumeVersion gives the version inferred for a connection whose CONNECT was not seen. A fault that

@@ -20,18 +20,29 @@ type suspicion struct {
 	// sender's payloads are unique.
 	firm    bool
 	dropped bool
+	// proof is set while the twin can still become certain.
+	proof *proof
 }
 
 // maxSuspicions bounds those that one connection has waiting.
 const maxSuspicions = 4096
 
 func (s *suspicion) due() time.Duration {
+	if s.proof != nil {
+		return s.conn.twinsDue(s.twin.from)
+	}
 	return max(s.since, s.conn.answered) + s.conn.wait(resendNewID)
+}
+
+// toldCertain reports whether another certain twin of an original would be no news.
+func (c *Conn) toldCertain(l *ledger, o *original) bool {
+	earlier, told := l.visit.reported[o.serial]
+	return told && earlier == Certain && !c.kills(resendNewID, Certain)
 }
 
 // convict reports a twin that the wire proves to be a copy.
 func (c *Conn) convict(l *ledger, o *original, twin *event) {
-	if earlier, told := l.visit.reported[o.serial]; told && earlier == Certain && (c.dryRun() || c.ruling(resendNewID, Certain) != killed) {
+	if c.toldCertain(l, o) {
 		return
 	}
 	if s := l.suspicions[o.serial]; s != nil && s.conn == c {
@@ -50,6 +61,15 @@ func (c *Conn) suspect(l *ledger, o *original, holder *message, twin *event) {
 	if s := l.suspicions[o.serial]; s != nil && s.conn == c {
 		return
 	}
+	s := c.newSuspicion(l, o, holder, twin)
+	if c.phase != awaiting && s.due() <= c.now.clock {
+		c.accuseTwin(l, twin, &o.trace, Suspected)
+	} else if c.register(s) {
+		c.queue(s)
+	}
+}
+
+func (c *Conn) newSuspicion(l *ledger, o *original, holder *message, twin *event) *suspicion {
 	if o.inFlight != nil {
 		o.inFlight.marks |= renumbered
 	}
@@ -59,35 +79,37 @@ func (c *Conn) suspect(l *ledger, o *original, holder *message, twin *event) {
 		s.firm = twin.dup() && !o.has(firstDup) && !c.is(blurred) && c.pastResends(twin)
 	}
 	s.firm = s.firm || c.neverRepeats(twin)
-	if c.phase != awaiting && s.due() <= c.now.clock {
-		c.accuseTwin(l, twin, &o.trace, Suspected)
-		return
-	}
 	if holder != nil && c.holderConfidence(holder) == Certain && twin.id != 0 {
 		s.fallback = new(c.inUseCharge(holder, twin))
 	}
-	c.await(s)
+	return s
 }
 
-// await queues a suspicion, in the order in which they ripen.
-func (c *Conn) await(s *suspicion) {
-	p, l := c.pending(), s.ledger
-	if len(p.suspicions) >= 2*maxSuspicions {
-		p.suspicions = slices.DeleteFunc(p.suspicions, func(s *suspicion) bool { return s.dropped })
-	}
+// register lets a suspicion be found by its original, and reports whether there was room.
+func (c *Conn) register(s *suspicion) bool {
+	l := s.ledger
 	if len(l.suspicions) >= maxSuspicions {
 		c.engine.reached(limitHistory)
-		return
+		return false
+	}
+	if l.suspicions == nil {
+		l.suspicions = map[uint32]*suspicion{}
+	}
+	l.suspicions[s.original.serial] = s
+	return true
+}
+
+// queue keeps the suspicions in the order in which they ripen.
+func (c *Conn) queue(s *suspicion) {
+	p := c.pending()
+	if len(p.suspicions) >= 2*maxSuspicions {
+		p.suspicions = slices.DeleteFunc(p.suspicions, func(s *suspicion) bool { return s.dropped })
 	}
 	i := len(p.suspicions)
 	for i > 0 && p.suspicions[i-1].since > s.since {
 		i--
 	}
 	p.suspicions = slices.Insert(p.suspicions, i, s)
-	if l.suspicions == nil {
-		l.suspicions = map[uint32]*suspicion{}
-	}
-	l.suspicions[s.original.serial] = s
 	c.arm(s.due())
 }
 
@@ -118,13 +140,17 @@ func (c *Conn) acquit(l *ledger, serial uint32) {
 }
 
 func (c *Conn) ripenDue() {
+	c.judgeWaitingTwins()
 	if c.phase != awaiting {
 		c.ripen(func(s *suspicion) bool { return c.reached(s.due()) })
 	}
 }
 
 // ripenAll is for a connection that a peer has ended.
-func (c *Conn) ripenAll() { c.ripen(func(*suspicion) bool { return true }) }
+func (c *Conn) ripenAll() {
+	c.judgeWaitingTwins()
+	c.ripen(func(*suspicion) bool { return true })
+}
 
 func (c *Conn) ripen(ripe func(*suspicion) bool) {
 	for p := c.extra; p != nil && len(p.suspicions) > 0 && !c.stopped(); {
@@ -146,6 +172,8 @@ func (c *Conn) dropSuspicions() {
 			s.drop()
 		}
 		c.extra.suspicions = nil
+		c.clearWaitingTwins(Client)
+		c.clearWaitingTwins(Broker)
 	}
 }
 

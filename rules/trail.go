@@ -29,8 +29,6 @@ type trail struct {
 	// past holds the summaries of the session's earlier connections.
 	past                  []Summary
 	pinned, rescued, ring []numbered
-	// orphans holds those of connections that may have been the session's. One is shown only for its original.
-	orphans []*pastTrail
 	// oldest is the ring's first packet, once it is full.
 	oldest  int
 	sequels []sequel
@@ -53,11 +51,16 @@ type witness struct {
 	kind    decode.Type
 	id      uint16
 	content uint64
-	ackLost bool
+	// lostAck is the type of the ack that passed and did not arrive, if one did.
+	lostAck decode.Type
 }
 
 func (t *trace) witness(from Side, kind decode.Type) *witness {
-	return &witness{from: from, kind: kind, id: t.id, content: t.content.lo, ackLost: t.ackSeenLost()}
+	w := &witness{from: from, kind: kind, id: t.id, content: t.content.lo}
+	if t.ackSeenLost() {
+		w.lostAck = t.lastAck()
+	}
+	return w
 }
 
 func (c *Conn) record(x *inspection) {
@@ -154,34 +157,25 @@ func (c *Conn) trailTo(ev *event, ch *charge) []Summary {
 	if offender >= 0 {
 		all[offender].Role, before = Offender, all[:offender]
 	}
-	w := ch.original
-	if w == nil || w.mark(before, len(c.trail.past)) || w.kind != decode.Publish {
-		return all
-	}
-	for _, orphan := range c.trail.orphans {
-		if packets := orphan.packets.Load(); packets != nil {
-			if joined := slices.Concat(*packets, all); w.mark(joined[:len(*packets)], 0) {
-				return joined
-			}
-		}
+	if ch.original != nil {
+		ch.original.mark(before, len(c.trail.past))
 	}
 	return all
 }
 
-// mark gives the original and its lost ack their roles, and reports whether the original is there.
-func (w *witness) mark(all []Summary, ownStart int) bool {
+// mark gives the original and its lost ack their roles.
+func (w *witness) mark(all []Summary, ownStart int) {
 	first := w.find(all, ownStart)
 	if first < 0 {
-		return false
+		return
 	}
 	all[first].Role = Original
 	ack := slices.IndexFunc(all[first:], func(s Summary) bool {
-		return s.Type == decode.Puback && s.From != w.from && s.PacketID == w.id
+		return s.Type == w.lostAck && s.From != w.from && s.PacketID == w.id
 	})
-	if w.ackLost && ack >= 0 {
+	if w.lostAck != decode.Reserved && ack >= 0 {
 		all[first+ack].Role = LostAck
 	}
-	return true
 }
 
 // find returns the connection's first CONNECT, or the latest copy of a message.

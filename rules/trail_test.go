@@ -34,6 +34,7 @@ func TestTrailKeepsHandshakesAndAnOwedOriginal(t *testing.T) {
 
 	second := l.connect(decode.V311, "dev1", false, true)
 	second.send(again(publish(71, "open")))
+	second.runTimer()
 	second.receive(puback(71))
 	second.hangUp()
 
@@ -73,14 +74,22 @@ func TestFindingHoldsNoSecret(t *testing.T) {
 	assert.Equal(t, f.Trail[0].Connect, f.Trail[2].Connect)
 }
 
-func TestTrailShowsAnOrphanOnlyForItsOriginal(t *testing.T) {
+func TestTrailReachesBackToTheEndedSessionAndItsLostPUBCOMP(t *testing.T) {
 	l := newLab(t, rules.Options{Trail: 8})
-	l.abandonMidStream("192.0.2.10", "open")
-	c := l.connect(decode.V311, "dev1", false, true)
-	c.send(publish(0, "other"), publish(8, "open"))
+	reading := publish(7, "41")
+	reading.QoS = 2
+	c := l.connect(decode.V311, "dev1", true, false)
+	c.send(reading)
+	c.receive(encode.Packet{Type: decode.Pubrec, ID: 7})
+	c.deaf = true
+	c.send(encode.Packet{Type: decode.Pubrel, ID: 7})
+	c.receive(encode.Packet{Type: decode.Pubcomp, ID: 7})
 	c.hangUp()
 
-	require.Len(t, l.findings, 2)
-	assert.Equal(t, []string{"CONNECT 0", "CONNACK 0", "PUBLISH 0 offender"}, sketch(l.findings[0].Trail))
-	assert.Equal(t, []string{"PUBLISH 7 original", "CONNECT 0", "CONNACK 0", "PUBLISH 0", "PUBLISH 8 offender"}, sketch(l.findings[1].Trail))
+	l.connect(decode.V311, "dev1", true, false).send(reading)
+
+	require.Equal(t, []string{"duplicate-message suspected flag"}, l.verdicts())
+	assert.Equal(t, []string{
+		"CONNECT 0", "CONNACK 0", "PUBLISH 7 original", "PUBREC 7", "PUBREL 7", "PUBCOMP 7 lost", "CONNECT 0", "CONNACK 0", "PUBLISH 7 offender",
+	}, sketch(l.findings[0].Trail))
 }

@@ -15,7 +15,8 @@ type Moment struct {
 // ConnInfo describes a connection as it opens.
 type ConnInfo struct {
 	ClientAddr, BrokerAddr netip.AddrPort
-	// BrokerName scopes client identifiers. It defaults to BrokerAddr.
+	// BrokerName scopes client identifiers. Without it they are scoped by BrokerAddr, and a client
+	// is followed from one address to the next only as far as a suspicion.
 	BrokerName string
 	Listener   string
 	// Subject is that of the client's TLS certificate.
@@ -23,7 +24,7 @@ type ConnInfo struct {
 	// MidStream says that the start of the connection was not seen. The first bytes of each
 	// direction must still start a packet.
 	MidStream bool
-	// Link may be nil. Lost PUBACKs then go unnoticed.
+	// Link may be nil. Lost acks then go unnoticed.
 	Link Link
 }
 
@@ -44,8 +45,10 @@ type Verdict struct {
 	Cleared int
 	// Kill says to forward the cleared bytes and cut the connection. See Conn.Farewell.
 	Kill bool
-	// Hold says that the rest of a client's bytes has been inspected and waits for a verdict that
-	// needs CONNACK. Keep it, and read no more from the client while Conn.Holding. Then forward it,
-	// unless a Kill came meanwhile. A hold lasts 2s at most, and never happens in Monitor or a dry run.
+	// Hold says that the rest of a client's bytes has been inspected, and waits for a verdict that may
+	// be a kill. Keep it, and go on giving Inspect what the client sends, since that may clear it. After
+	// each later call, forward what you keep but for the last Conn.Held bytes, ahead of newer ones. A
+	// hold ends by itself, after the wait of resend-new-id plus 4s or behind 1 MiB at most. It never
+	// happens in Monitor or a dry run.
 	Hold bool
 }

@@ -58,6 +58,8 @@ const (
 	honestRepeat twinVerdict = iota
 	strayDup
 	suspectCopy
+	// provableCopy is proved unless its original comes back too.
+	provableCopy
 	provedCopy
 )
 
@@ -87,6 +89,8 @@ func (c *Conn) judgeTwin(l *ledger, holder *message, unheard *settled, ev *event
 		})
 	case suspectCopy:
 		c.suspect(l, &o, holder, ev)
+	case provableCopy:
+		c.awaitOriginal(l, &o, holder, ev)
 	case provedCopy:
 		c.convict(l, &o, ev)
 	default:
@@ -117,10 +121,9 @@ func (c *Conn) findOriginal(l *ledger, holder *message, unheard *settled, ev *ev
 	} else {
 		return o, false
 	}
-	serial := o.serial
-	o.habit = l.history.newest(ev.content, func(s *settled) bool { return s.serial != serial }) != nil
+	o.habit = l.history.repeats(&o.trace)
 	// Under an identifier that other content holds, a twin's content must never have settled.
-	return o, holder == nil || l.history.newest(ev.content, anyMessage) == nil
+	return o, holder == nil || !l.history.holds(ev.content)
 }
 
 // unheardOriginal returns the settled message that a PUBLISH with DUP clear may be a copy of: one whose
@@ -132,7 +135,7 @@ func (c *Conn) unheardOriginal(l *ledger, holder *message, ev *event) *settled {
 	if lost := c.lostAck(l, ev); lost != nil || !c.neverRepeats(ev) {
 		return lost
 	}
-	for place, s := range l.history.latest(longestUnconfirmed) {
+	for place, s := range l.history.latest(recentMessages) {
 		if s.content == ev.content {
 			return l.noteCarried(place)
 		}
@@ -146,7 +149,7 @@ func (c *Conn) newestOriginal(l *ledger, holder *message, ev *event) *settled {
 		return nil
 	}
 	c.lostAck(l, ev) // so that a finding can tell of it
-	place, newest := l.history.search(ev.content, anyMessage)
+	place, newest := l.history.withContent(ev.content)
 	if newest == nil {
 		return nil
 	}
@@ -180,12 +183,14 @@ func (c *Conn) gradeTwin(l *ledger, o *original, ev *event) twinVerdict {
 		return honestRepeat // row 7
 	}
 	_, explained := l.visit.explained[ev.content]
+	provedHere, provable := c.provedOnFreshConnection(l, o, ev), c.provableAfterReconnect(l, o)
 	switch {
-	case c.provedOnFreshConnection(l, o, ev), c.provedAfterReconnect(l, o):
-		if l.history.cut {
-			return suspectCopy // the true original may be among what we forgot
-		}
-		return provedCopy // rows 1 and 2
+	case (provedHere || provable) && l.history.cut:
+		return suspectCopy // the true original may be among what we forgot
+	case provedHere:
+		return provedCopy // row 1
+	case provable:
+		return provableCopy // row 2
 	case c.is(fresh):
 		return strayDup // row 3
 	case c.neverRepeats(ev):
@@ -206,21 +211,28 @@ func (c *Conn) gradeTwin(l *ledger, o *original, ev *event) twinVerdict {
 func (c *Conn) provedOnFreshConnection(l *ledger, o *original, ev *event) bool {
 	return c.is(fresh) &&
 		!o.has(firstDup) &&
-		int16(ev.id-o.id) > 0 &&
+		c.counterOf(l, ev.from).isNext(ev.id) &&
+		!c.counterOf(l, ev.from).jumps &&
+		!c.tailHasID(ev) &&
 		!l.visit.hadStrayDup
 }
 
-// provedAfterReconnect is row 2: the original had to be the first re-send with this content. One
-// that has been re-sent is in doubt.
-func (c *Conn) provedAfterReconnect(l *ledger, o *original) bool {
-	return o.has(owed) &&
-		o.has(carried) &&
-		!o.has(inDoubt) &&
-		(c.session == nil || c.session.unanswered == 0) &&
-		!o.has(hadPubrec) &&
+// provableAfterReconnect is row 2: the original must be re-sent, and in first order would have come ahead
+// of any other message with its content. That spares a sender that waits for acks between its re-sends.
+func (c *Conn) provableAfterReconnect(l *ledger, o *original) bool {
+	return c.mustBeResent(&o.trace) &&
 		o.has(orderly) &&
 		!o.habit &&
 		!l.disordered
+}
+
+// mustBeResent reports whether a PUBLISH is due on this connection. One that has been re-sent is in doubt.
+func (c *Conn) mustBeResent(t *trace) bool {
+	return t.has(owed) &&
+		t.has(carried) &&
+		!t.has(inDoubt) &&
+		(c.session == nil || c.session.unanswered == 0) &&
+		!t.has(hadPubrec)
 }
 
 // explain notes a content that was sent with DUP=1 and was no twin: its first copy may have been

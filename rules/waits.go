@@ -154,12 +154,13 @@ func (c *Conn) awaitResends() {
 		return
 	}
 	c.book.each(func(sender Side, l *ledger) {
-		if l.flights.count == 0 || l.visit.resendsJudged || !c.reached(c.answered+wait) {
+		if l.flights.count == 0 || l.visit.resendsJudged || !c.reached(max(c.answered+wait, l.visit.resendsDue)) {
 			return
 		}
 		// Receive Maximum may be what holds a re-send back.
 		if quota := int(c.streams[sender].quota); quota > 0 && int(l.visit.unfinished) >= quota {
-			c.arm(c.now.clock + max(wait, time.Second))
+			l.visit.resendsDue = c.now.clock + max(wait, time.Second)
+			c.arm(l.visit.resendsDue)
 			return
 		}
 		late := l.newlyLate(func(m *message) bool { return m.has(carried) && !m.has(inDoubt|renumbered) })

@@ -29,9 +29,6 @@ type connection struct {
 	// conn is nil until the observer sees something.
 	conn    *rules.Conn
 	streams [2]stream
-	// unread is what the client sent while its earlier bytes were on hold.
-	unread []byte
-	held   uint64
 	// heard is how much the client had got when its downlink failed.
 	heard                             uint64
 	deaf, killed, midStream, accepted bool
@@ -39,7 +36,7 @@ type connection struct {
 
 // stream counts the bytes that one side sent.
 type stream struct {
-	sent, given, cleared, missed uint64
+	sent, given, cleared, kept, missed uint64
 	// adrift says that a gap has hidden where packets start.
 	adrift bool
 }
@@ -116,43 +113,33 @@ func (c *connection) send(step *Step) {
 	}
 	s.adrift = false
 	s.sent += uint64(len(step.Data))
-	if step.From == rules.Client {
-		c.unread = append(c.unread, step.Data...)
-	} else {
-		c.feed(rules.Broker, step.Data)
-		c.accepted = c.accepted || step.Name == "CONNACK" && c.conn.State().Accepted
-	}
-	c.readClient()
+	c.feed(step.From, step.Data)
+	c.accepted = c.accepted || step.Name == "CONNACK" && c.conn.State().Accepted
 }
 
-// readClient forwards what was on hold, once it may, and reads on.
-func (c *connection) readClient() {
-	if c.killed || c.held > 0 && c.conn.Holding() {
-		return
-	}
-	c.streams[rules.Client].cleared += c.held
-	c.held = 0
-	c.unread = c.feed(rules.Client, c.unread)
-}
-
-// feed returns the bytes that a kill or a hold kept it from reading.
-func (c *connection) feed(from rules.Side, data []byte) []byte {
+func (c *connection) feed(from rules.Side, data []byte) {
 	s := &c.streams[from]
 	for done := 0; done < len(data); {
 		piece := data[done:][:c.pieceSize(done, len(data))]
 		done += len(piece)
 		s.given += uint64(len(piece))
 		verdict := c.conn.Inspect(from, c.moment(), piece)
-		s.cleared += uint64(verdict.Cleared)
+		if verdict.Cleared > 0 {
+			s.cleared += s.kept + uint64(verdict.Cleared)
+			s.kept = 0
+		}
+		s.kept += uint64(len(piece) - verdict.Cleared)
 		c.killed = c.killed || verdict.Kill
-		if verdict.Hold {
-			c.held = uint64(len(piece) - verdict.Cleared)
-		}
-		if from == rules.Client && (verdict.Kill || verdict.Hold) {
-			return data[done:]
-		}
+		c.release()
 	}
-	return nil
+}
+
+// release forwards the client's bytes that no longer wait.
+func (c *connection) release() {
+	if s := &c.streams[rules.Client]; s.kept > 0 {
+		waiting := min(s.kept, uint64(c.conn.Held()))
+		s.cleared, s.kept = s.cleared+s.kept-waiting, waiting
+	}
 }
 
 func (c *connection) pieceSize(done, total int) int {
@@ -175,7 +162,7 @@ func (c *connection) deadline() time.Time {
 
 func (c *connection) tick() {
 	c.killed = c.conn.Tick(c.moment())
-	c.readClient()
+	c.release()
 }
 
 // end closes both directions, and checks that every byte has passed.
@@ -184,14 +171,14 @@ func (c *connection) end(first rules.Side) error {
 		return nil
 	}
 	c.observe()
-	if c.held > 0 {
-		if err := c.advance(patience); err != nil {
-			return err
-		}
-	}
 	c.conn.End(first, c.moment())
 	if !c.deaf {
 		c.conn.End(first.Peer(), c.moment())
+	}
+	if c.release(); c.streams[rules.Client].kept > 0 {
+		if err := c.advance(patience); err != nil {
+			return err
+		}
 	}
 	for side, s := range c.streams {
 		if s.cleared != s.sent {
@@ -216,7 +203,7 @@ func (c *connection) checkKill(step *Step) error {
 		if len(farewell) < 3 || farewell[0] != 0xE0 || farewell[2] < 0x80 {
 			return fmt.Errorf("want a DISCONNECT with an error code, got %x", farewell)
 		}
-	} else if len(farewell) > 0 {
+	} else if len(farewell) > 0 && (c.accepted || farewell[0] != 0x20) {
 		return fmt.Errorf("the client was sent %x", farewell)
 	}
 	return nil

@@ -1,0 +1,170 @@
+package rules
+
+import (
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+)
+
+// Some libraries re-send in any order. So a twin after a reconnect may be another message, whose own
+// first copy was lost, with the original still to come. It is certain only once the sender has finished
+// its re-sends without the original.
+
+// longestResending bounds how long further re-sends can put the verdict off.
+const longestResending = 10 * time.Second
+
+// waitingTwins are one sender's twins that wait for the end of its re-sends.
+type waitingTwins struct {
+	// list is in the order of arrival, and keeps those that were dropped until all are judged.
+	list []*suspicion
+	// first is when the first of them passed, and lastResend when any re-send last did.
+	first, lastResend time.Duration
+}
+
+// proof is what a waiting twin needs beside its suspicion. The pointers are into a table that reuses
+// its messages, so each comes with what it then held.
+type proof struct {
+	original *message
+	// holder had the twin's identifier, and lost it to the twin.
+	holder    *message
+	holderWas trace
+}
+
+func (c *Conn) twinsDue(sender Side) time.Duration {
+	return max(c.extra.twins[sender].lastResend, c.answered) + c.wait(resendNewID)
+}
+
+func (c *Conn) noteResend(ev *event) {
+	if c.is(awaitingOriginal) {
+		c.extra.twins[ev.from].lastResend = ev.at.clock
+	}
+}
+
+// awaitOriginal starts the wait for a twin that is proved unless its original comes back.
+func (c *Conn) awaitOriginal(l *ledger, o *original, holder *message, twin *event) {
+	if c.wait(resendNewID) == 0 {
+		c.convict(l, o, twin)
+		return
+	}
+	if old := l.suspicions[o.serial]; old != nil && old.conn == c {
+		if old.proof != nil {
+			return
+		}
+		old.drop()
+	}
+	w := &c.pending().twins[twin.from]
+	if c.toldCertain(l, o) || len(w.list) >= maxSuspicions {
+		return
+	}
+	s := c.newSuspicion(l, o, holder, twin)
+	s.proof, s.firm = &proof{original: o.inFlight, holder: holder}, false
+	if holder != nil {
+		s.proof.holderWas = holder.trace
+	}
+	if !c.register(s) {
+		return
+	}
+	if len(w.list) == 0 {
+		w.first = twin.at.clock
+	}
+	w.list, w.lastResend = append(w.list, s), twin.at.clock
+	c.facts |= awaitingOriginal
+	c.arm(c.twinsDue(twin.from))
+}
+
+// judgeWaitingTwins gives the verdicts that are due.
+func (c *Conn) judgeWaitingTwins() {
+	for sender := Client; sender <= Broker && c.is(awaitingOriginal) && !c.stopped(); sender++ {
+		if len(c.extra.twins[sender].list) == 0 {
+			continue
+		}
+		if over, finished := c.resendsOver(sender); over {
+			c.reportWaitingTwins(sender, finished)
+		}
+	}
+}
+
+// resendsOver reports whether the wait is over, and if so whether the sender had every chance to finish.
+func (c *Conn) resendsOver(sender Side) (over, finished bool) {
+	s, w := &c.streams[sender], &c.extra.twins[sender]
+	switch {
+	case c.book == nil:
+		return true, false
+	case s.disconnected:
+		return true, true
+	case c.ended() || c.streams[sender.Peer()].disconnected || c.is(closed):
+		return true, false
+	case !c.reached(c.twinsDue(sender)):
+		return c.reached(max(w.first, c.answered) + c.wait(resendNewID) + longestResending), false
+	}
+	// The original may be the packet that is under way, or stuck on a link that has failed.
+	if kind, partial := s.decoder.Partial(); partial && kind == decode.Publish {
+		return true, false
+	}
+	reach := c.probe(sender)
+	return reach != undecided, reach == reachable
+}
+
+func (c *Conn) reportWaitingTwins(sender Side, finished bool) {
+	for _, s := range c.extra.twins[sender].list {
+		if s.dropped {
+			continue
+		}
+		// A kill withdraws the twins that are held, so this one is dropped only afterwards.
+		c.accuseTwin(s.ledger, &s.twin, &s.original, sureIf(finished && c.stillProved(s)))
+		if s.drop(); c.stopped() {
+			break
+		}
+	}
+	c.clearWaitingTwins(sender)
+}
+
+// stillProved reports whether nothing since the twin can have spared its sender the original's re-send.
+func (c *Conn) stillProved(s *suspicion) bool {
+	now := s.proof.original.trace
+	if now.has(displaced) {
+		now.marks &^= inDoubt // a sender that renumbers may well give the identifier to its next copy
+	}
+	return now.serial == s.original.serial && c.mustBeResent(&now)
+}
+
+// stopProving makes plain suspicions of a sender's waiting twins, since it cannot send the original
+// now, or we might not see it.
+func (c *Conn) stopProving(sender Side) {
+	if !c.is(awaitingOriginal) {
+		return
+	}
+	for _, s := range c.extra.twins[sender].list {
+		if !s.dropped {
+			s.proof, s.since = nil, c.now.clock
+			c.queue(s)
+		}
+	}
+	c.extra.twins[sender].list = nil
+	c.clearWaitingTwins(sender)
+}
+
+func (c *Conn) clearWaitingTwins(sender Side) {
+	twins := &c.extra.twins
+	for _, s := range twins[sender].list {
+		s.drop()
+	}
+	if twins[sender] = (waitingTwins{}); sender == Client {
+		c.extra.hold.next = 0
+	}
+	if len(twins[sender.Peer()].list) == 0 {
+		c.facts &^= awaitingOriginal
+	}
+}
+
+// withdraw takes a twin that never reaches the broker out of the session, so that its replay is judged alike.
+func (s *suspicion) withdraw() {
+	flights := &s.ledger.flights
+	if m := flights.holder(s.twin.id); m != nil && m.content == s.twin.content {
+		flights.remove(m)
+	}
+	if m, was := s.proof.holder, &s.proof.holderWas; m != nil && m.serial == was.serial && m.has(owed) && m.has(displaced) && flights.holder(m.id) == nil {
+		flights.reinstate(m)
+		m.marks = was.marks
+	}
+}
