@@ -82,8 +82,8 @@ func describeConfig(path string, cfg *config.Config, warnings []string) string {
 		row("sinks", strconv.Itoa(len(cfg.Sinks))+`; "mqttwarden test-sink" tries them`)
 	}
 	row("spool", cfg.Spool.Dir)
-	if dir, err := cfg.DefaultSpool(); err == nil && cfg.HasNetworkSink() {
-		row("spool", dir)
+	if dirs, _ := cfg.DefaultSpools(); len(dirs) > 0 && cfg.HasNetworkSink() {
+		row("spool", dirs[0])
 	}
 	row("evidence", cfg.Evidence.Dir)
 	row("admin", cfg.Admin.Listen)

@@ -18,24 +18,32 @@ func isOff(text string) bool {
 }
 
 // HasNetworkSink reports whether any sink is other than a file.
-func (c *Config) HasNetworkSink() bool {
-	return slices.ContainsFunc(c.Sinks, func(s sink.Config) bool { return !strings.HasPrefix(strings.ToLower(s.URL), "file:") })
-}
+func (c *Config) HasNetworkSink() bool { return slices.ContainsFunc(c.Sinks, sink.Config.IsNetwork) }
 
-// DefaultSpool returns the folder in which a proxy with a network sink keeps undelivered findings.
-// It is empty if a spool is set, or data is off.
-func (c *Config) DefaultSpool() (string, error) {
+// DefaultSpools returns the folders in which a proxy with a network sink may keep undelivered findings,
+// the best first. It returns none if a spool is set, or data is off.
+func (c *Config) DefaultSpools() ([]string, error) {
 	if c.Spool.Dir != "" || isOff(c.Data) {
-		return "", nil
+		return nil, nil
 	}
 	data := c.Data
 	if data == "" {
 		var err error
 		if data, err = stateFolder(runtime.GOOS); err != nil {
-			return "", err
+			return nil, err
 		}
 	}
-	return filepath.Join(data, folderName(c.Listeners[0].Name), "spool"), nil
+	// A config may have named the second as its spool, and left findings there.
+	own, earlier := filepath.Join(data, folderName(c.Listeners[0].Name), "spool"), filepath.Join(data, "spool")
+	if isSpool(earlier) && !isSpool(own) {
+		return []string{earlier, own}, nil
+	}
+	return []string{own}, nil
+}
+
+func isSpool(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, "VERSION"))
+	return err == nil
 }
 
 // stateFolder returns where this system keeps what a program needs across restarts.

@@ -3,6 +3,7 @@
 package config
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -40,8 +41,8 @@ func TestTheDefaultSpool(t *testing.T) {
 	} {
 		c, err := Parse("etc/w.yaml", []byte(text))
 		require.NoError(t, err)
-		dir, err := c.DefaultSpool()
+		dirs, err := c.DefaultSpools()
 		require.NoError(t, err)
-		assert.Equal(t, want, dir, text)
+		assert.Equal(t, want, strings.Join(dirs, " "), text)
 	}
 }

@@ -101,3 +101,15 @@ func TestOnlyANamedDataFolderMustBeUsable(t *testing.T) {
 		assert.ErrorContains(t, err, cause)
 	}
 }
+
+func TestASpoolThatLiesInTheDataFolderItselfIsTakenUp(t *testing.T) {
+	data := t.TempDir()
+	settings := impatient + "sinks: syslog+tcp://" + testbed.FreeAddr(t) + "\ndata: '" + data + "'\n"
+	earlier := startRig(t, settings+"spool: '"+filepath.Join(data, "spool")+"'")
+	earlier.commitFault("dev")
+	earlier.stop()
+	assert.EqualValues(t, 1, startRig(t, settings).Status().Output.Sinks[0].Queued)
+	assert.NoDirExists(t, filepath.Join(data, "127.0.0.1_0"))
+	startRig(t, settings)
+	assert.DirExists(t, filepath.Join(data, "127.0.0.1_0"), "the first is in use")
+}

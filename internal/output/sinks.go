@@ -47,17 +47,19 @@ func (s *sinks) openSpooled(cfg *config.Config) (*sink.Set, error) {
 	options := initial.SinkOptions(s.options.Version, log)
 	options.Sinks, options.Fold = cfg.Sinks, cfg.Fold
 	var set *sink.Set
-	dir, err := initial.DefaultSpool()
-	if dir != "" {
-		options.SpoolDir = dir
-		set, err = sink.Open(options)
+	dirs, err := initial.DefaultSpools()
+	for _, options.SpoolDir = range dirs {
+		if set, err = sink.Open(options); err == nil {
+			break
+		}
+		if !strings.Contains(err.Error(), options.SpoolDir) {
+			return nil, err // a sink is at fault, and not the folder
+		}
 	}
 	switch {
 	case set != nil:
-		log.Info().Str("folder", dir).Msg("undelivered findings are kept in the spool")
+		log.Info().Str("folder", options.SpoolDir).Msg("undelivered findings are kept in the spool")
 	case err == nil:
-	case !strings.Contains(err.Error(), dir):
-		return nil, err // a sink is at fault, and not the folder
 	case initial.Data != "":
 		return nil, hint.With(fmt.Errorf("cannot use the data folder: %w", err), `give --data another folder, or "off" to store nothing`)
 	default:
