@@ -23,6 +23,10 @@ const (
 	defaultDevices  = 50_000
 )
 
+// maxTallyBytes bounds the open counts together, whatever names the devices choose. It has room for
+// the default number of devices with ordinary names.
+const maxTallyBytes = 48 << 20
+
 // Config tunes folding. A zero field takes its default.
 type Config struct {
 	// First is how many findings of a rule and device pass before folding starts.
@@ -62,6 +66,8 @@ type Folder struct {
 	// order holds the entries by due time.
 	order list.List
 	now   time.Time
+	// tallyBytes is what the open counts hold.
+	tallyBytes int
 }
 
 // New returns a Folder that gives each count to emit, during the call that ends its interval.
@@ -84,29 +90,41 @@ func (f *Folder) Configure(config Config) {
 	}
 }
 
-// Add reports whether a finding passes. If not, it is part of a later count.
+// Add reports whether a finding passes. If not, it is part of a later count. Findings come out of
+// order, since many are dated when a wait ran out: a late one joins the interval that is under way.
 func (f *Folder) Add(finding *rules.Finding) (pass bool) {
-	f.Advance(finding.Time)
+	f.moveOn(finding.Time)
 	e := f.entryFor(keyOf(finding))
 	e.active = true
 	if e.passed < f.config.First {
 		e.passed++
 		return true
 	}
+	f.tallyBytes -= e.tally.memory()
 	if e.tally == nil {
-		e.tally = &tally{}
+		e.tally = newTally(finding)
 	}
 	e.tally.add(finding)
+	for f.tallyBytes += e.tally.memory(); f.tallyBytes > maxTallyBytes; {
+		f.remove(f.order.Front())
+	}
 	return false
 }
 
-// Advance tells the time, and ends the intervals that are over.
+// Advance tells the time by a clock, and ends the intervals that are over.
 func (f *Folder) Advance(now time.Time) {
-	if f.now.Sub(now) > max(f.config.Interval, time.Minute) {
-		// This is no late finding. The clock was set back, and no interval would end for that long.
+	// Findings go by the wall clock, so the monotonic reading is dropped.
+	if now = now.Round(0); f.now.Sub(now) > max(f.config.Interval, time.Minute) {
+		// The clock was set back, and no interval would end for that long.
 		f.Flush()
+		f.now = now
 	}
-	if len(f.entries) == 0 || now.After(f.now) {
+	f.moveOn(now)
+}
+
+// moveOn never takes the time back.
+func (f *Folder) moveOn(now time.Time) {
+	if now.After(f.now) {
 		f.now = now
 	}
 	for front := f.order.Front(); front != nil; front = f.order.Front() {
@@ -117,7 +135,7 @@ func (f *Folder) Advance(now time.Time) {
 		case e.active && next.After(f.now):
 			f.report(e)
 			e.due, e.active = next, false
-			// Every other entry is due sooner, since Advance runs before an entry is made.
+			// Every other entry is due sooner, since this runs before an entry is made.
 			f.order.MoveToBack(front)
 		default:
 			f.remove(front)
@@ -152,17 +170,24 @@ func (f *Folder) remove(element *list.Element) {
 
 func (f *Folder) report(e *entry) {
 	if e.tally != nil {
+		f.tallyBytes -= e.tally.memory()
 		f.emit(e.tally.event())
 		e.tally = nil
 	}
 }
 
+// keyOf keeps apart all that a filter or a total may go by. So a device's first kills pass whatever it
+// was flagged for, and a count of kills holds nothing else.
 func keyOf(finding *rules.Finding) key {
 	address := ""
 	if finding.ClientID == "" {
 		address = finding.ClientAddr.Addr().Unmap().String()
 	}
-	return digest(finding.Rule, finding.Username, finding.ClientID, address)
+	verdict := []byte{byte(finding.Severity), byte(finding.Confidence), byte(finding.Sender), byte(finding.Action), 0}
+	if finding.WouldKill {
+		verdict[len(verdict)-1] = 1
+	}
+	return digest(finding.Rule, string(verdict), finding.Username, finding.ClientID, address)
 }
 
 // digest is collision resistant, or a device could hide its findings in another's count.

@@ -3,6 +3,7 @@ package fold
 import (
 	"fmt"
 	"net/netip"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -55,6 +56,9 @@ func TestWhatCountsAsOneDevice(t *testing.T) {
 	}{
 		"another address":        {"dev", func(f *rules.Finding) { f.ClientAddr = finding(0, "", 2).ClientAddr }, false},
 		"another rule":           {"dev", func(f *rules.Finding) { f.Rule = "resend-new-id" }, true},
+		"another severity":       {"dev", func(f *rules.Finding) { f.Severity = rules.High }, true},
+		"another confidence":     {"dev", func(f *rules.Finding) { f.Confidence = rules.Suspected }, true},
+		"one that would kill":    {"dev", func(f *rules.Finding) { f.WouldKill = true }, true},
 		"another user":           {"dev", func(f *rules.Finding) { f.Username = "u" }, true},
 		"names that concatenate": {"dev", func(f *rules.Finding) { f.Username, f.ClientID = "d", "ev" }, true},
 		"nameless, another port": {"", func(*rules.Finding) {}, false},
@@ -68,31 +72,88 @@ func TestWhatCountsAsOneDevice(t *testing.T) {
 	}
 }
 
-func TestAKillDoesNotHideBehindAFlag(t *testing.T) {
+func TestKillsPassAndAreCountedApartFromFlags(t *testing.T) {
 	folder, counts := newFolder(Config{First: 1})
-	for second := range 5 {
+	for second := range 7 {
 		f := finding(second, "dev", 1)
-		if second == 3 {
+		if second >= 3 {
 			f.Action = rules.Kill
 		}
+		assert.Equal(t, second == 0 || second == 3, folder.Add(f), second)
+	}
+	folder.Flush()
+	require.Len(t, *counts, 2)
+	flags, kills := (*counts)[0], (*counts)[1]
+	assert.Equal(t, []any{false, int64(2), int64(0)}, []any{flags.Killed(), flags.Count, flags.Kills})
+	assert.Equal(t, []any{true, int64(3), int64(3)}, []any{kills.Killed(), kills.Count, kills.Kills})
+}
+
+func TestTheEnginesCountsAddUp(t *testing.T) {
+	folder, counts := newFolder(Config{First: 1})
+	counted := finding(50, "dev", 1)
+	counted.Count, counted.FirstTime = 700, at(-10)
+	for _, f := range []*rules.Finding{finding(0, "dev", 1), counted, finding(1, "dev", 1)} {
 		folder.Add(f)
 	}
 	folder.Flush()
 	require.Len(t, *counts, 1)
-	assert.True(t, (*counts)[0].Killed())
-	assert.EqualValues(t, 1, (*counts)[0].Kills)
+	count := (*counts)[0]
+	assert.Equal(t, []any{int64(701), at(-10), at(50)}, []any{count.Count, count.First, count.Time})
 }
 
-func TestACountIsBounded(t *testing.T) {
+func TestLateFindingsResetNothing(t *testing.T) {
+	for name, play := range map[string]func(folder *Folder, second int) (passed bool){
+		"another device's": func(folder *Folder, second int) bool {
+			folder.Add(finding(second-500, fmt.Sprint("late", second), 1))
+			return folder.Add(finding(second, "dev", 1))
+		},
+		"its own": func(folder *Folder, second int) bool { return folder.Add(finding(second-second%2*500, "dev", 1)) },
+		"all of them, against a clock": func(folder *Folder, second int) bool {
+			folder.Advance(at(second))
+			return folder.Add(finding(second-500, "dev", 1))
+		},
+	} {
+		folder, counts := newFolder(Config{})
+		passed := 0
+		for second := range 3600 {
+			if play(folder, second) {
+				passed++
+			}
+		}
+		folder.Flush()
+		assert.Equal(t, [2]int{5, 60}, [2]int{passed, len(*counts)}, name)
+	}
+}
+
+func TestACountListsFewAddresses(t *testing.T) {
 	folder, counts := newFolder(Config{First: 1})
 	for host := range 200 {
-		folder.Add(finding(0, strings.Repeat("x", 60000), byte(host)))
+		folder.Add(finding(0, "dev", byte(host)))
 	}
 	folder.Flush()
 	require.Len(t, *counts, 1)
 	assert.Len(t, (*counts)[0].Addresses, maxAddresses)
-	assert.Len(t, (*counts)[0].ClientID, sampleWidth)
 	assert.True(t, (*counts)[0].Truncated)
+}
+
+func TestOpenCountsAreBoundedInBytes(t *testing.T) {
+	liveHeap := func() int {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	const devices = 1200
+	var counted int64
+	folder, before := New(Config{First: 1}, func(e *format.Event) { counted += e.Count }), liveHeap()
+	for n := range 2 * devices {
+		f := finding(0, fmt.Sprint(n/2), 1)
+		f.Message = strings.Repeat("x", 45_000)
+		folder.Add(f)
+	}
+	assert.InEpsilon(t, maxTallyBytes, liveHeap()-before, 0.05)
+	assert.Positive(t, counted, "the oldest have ended early")
+	assert.EqualValues(t, devices, int(counted)+len(folder.entries))
 }
 
 func TestAClockSetBackHoldsNoCount(t *testing.T) {
@@ -111,8 +172,9 @@ func TestEveryFindingPassesOrIsCountedOnce(t *testing.T) {
 		for range rapid.IntRange(1, 100).Draw(t, "findings") {
 			now += rapid.SampledFrom([]int{0, 0, 1, 1, 4, 11, -2, -100}).Draw(t, "step")
 			client := rapid.SampledFrom([]string{"a", "a", "b", "c", "d"}).Draw(t, "client")
-			if !folder.Add(finding(now, client, 1)) {
-				owed[client]++
+			f := finding(now, client, 1)
+			if f.Count = rapid.SampledFrom([]int{0, 0, 7}).Draw(t, "count"); !folder.Add(f) {
+				owed[client] += int64(f.Faults())
 			}
 			require.LessOrEqual(t, len(folder.entries), 3)
 			for _, element := range folder.entries {
@@ -125,5 +187,6 @@ func TestEveryFindingPassesOrIsCountedOnce(t *testing.T) {
 			counted[count.ClientID] += count.Count
 		}
 		require.Equal(t, owed, counted)
+		require.Zero(t, folder.tallyBytes)
 	})
 }

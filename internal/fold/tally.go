@@ -1,48 +1,57 @@
 package fold
 
 import (
-	"cmp"
+	"bytes"
 	"encoding/hex"
 	"fmt"
 	"net/netip"
 	"slices"
 	"time"
+	"unsafe"
 
 	"github.com/mqttwarden/mqttwarden/internal/format"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-const (
-	// maxAddresses bounds the addresses that one count lists.
-	maxAddresses = 32
-	// sampleWidth bounds each text of the finding that a count shows.
-	sampleWidth = 512
-)
+// maxAddresses bounds the addresses that one count lists.
+const maxAddresses = 32
 
-// tally counts the findings of one rule and device in one interval.
+// tally counts the like findings of one device in one interval.
 type tally struct {
-	// sample is the first of the gravest findings, so that a kill does not hide behind a flag.
-	sample        *format.Event
-	count, kills  int64
+	// sample is the first of them, in our JSON: that takes half the memory, and pins nothing.
+	sample        []byte
+	count         int64
 	first, last   time.Time
 	addresses     []netip.Addr
 	moreAddresses bool
 }
 
-func (t *tally) add(finding *rules.Finding) {
-	if t.count == 0 || finding.Time.Before(t.first) {
-		t.first = finding.Time
+func newTally(finding *rules.Finding) *tally {
+	sample := format.Event{Finding: *finding}
+	// The count has times of its own, and a damaged capture's may be too large to read back.
+	sample.Time = time.Unix(0, 0)
+	return &tally{sample: bytes.Clone(format.Encoder{}.Append(nil, &sample)), first: finding.Time, last: finding.Time}
+}
+
+func (t *tally) memory() int {
+	if t == nil {
+		return 0
 	}
-	if t.count == 0 || finding.Time.After(t.last) {
+	return int(unsafe.Sizeof(*t)) + cap(t.sample) + cap(t.addresses)*int(unsafe.Sizeof(netip.Addr{}))
+}
+
+func (t *tally) add(finding *rules.Finding) {
+	first := finding.Time
+	if finding.Count > 0 {
+		first = finding.FirstTime
+	}
+	if first.Before(t.first) {
+		t.first = first
+	}
+	if finding.Time.After(t.last) {
 		t.last = finding.Time
 	}
-	if t.count == 0 || graver(finding, &t.sample.Finding) {
-		t.sample = (&format.Event{Finding: *finding}).Clipped(sampleWidth)
-	}
-	t.count++
-	if finding.Killed() {
-		t.kills++
-	}
+	t.count += int64(finding.Faults())
 	switch addr := finding.ClientAddr.Addr().Unmap(); {
 	case !addr.IsValid() || slices.Contains(t.addresses, addr):
 	case len(t.addresses) == maxAddresses:
@@ -52,31 +61,18 @@ func (t *tally) add(finding *rules.Finding) {
 	}
 }
 
-func graver(a, b *rules.Finding) bool {
-	return cmp.Or(
-		cmp.Compare(consequence(a), consequence(b)),
-		cmp.Compare(a.Severity, b.Severity),
-		cmp.Compare(b.Confidence, a.Confidence),
-	) > 0
-}
-
-func consequence(finding *rules.Finding) int {
-	switch {
-	case finding.Killed():
-		return 2
-	case finding.WouldKill:
-		return 1
-	default:
-		return 0
-	}
-}
-
 func (t *tally) event() *format.Event {
-	e := t.sample
+	e, err := format.ParseJSON(t.sample)
+	if err != nil {
+		e = &format.Event{Finding: rules.Finding{Message: err.Error()}}
+	}
 	// With the count in it, a longer capture's larger count is not dropped as a repeat.
 	id := digest(e.ID, fmt.Sprint(t.count))
 	e.ID = hex.EncodeToString(id[:])
-	e.Kind, e.Count, e.Kills = format.Folded, t.count, t.kills
+	e.Kind, e.Count = format.Folded, t.count
+	if e.Killed() {
+		e.Kills = t.count
+	}
 	e.First, e.Time = t.first, t.last
 	e.Addresses = t.addresses
 	e.Truncated = e.Truncated || t.moreAddresses

@@ -10,6 +10,15 @@ import (
 // batchBytes keeps a request under the limits that receivers have by default.
 const batchBytes = 400 << 10
 
+// killShare keeps one part in so many of a queue or a spool for kills.
+const killShare = 8
+
+// record is an event on its way into a backlog.
+type record struct {
+	line []byte
+	kill bool
+}
+
 // backlog holds a sink's undelivered events, as lines of our JSON: the newest in memory and, with
 // a spool, the rest on disk. Adding to it never waits for the disk.
 type backlog struct {
@@ -48,21 +57,24 @@ func weigh(records [][]byte) (bytes int64) {
 }
 
 // push adds a record, or says what is full.
-func (b *backlog) push(record []byte) (full string) {
+func (b *backlog) push(r record) (full string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	bytes := b.bytes + int64(len(record)+spool.Overhead)
+	bytes, maxMemory, maxDisk := b.bytes+int64(len(r.line)+spool.Overhead), b.maxMemory, b.maxDisk
+	if !r.kill {
+		maxMemory, maxDisk = maxMemory-maxMemory/killShare, maxDisk-maxDisk/killShare
+	}
 	switch {
 	case b.lenLocked() == 0:
 		// One event of any size may wait, or a large one could never be sent.
-	case bytes > b.maxMemory && b.diskErr != nil:
+	case bytes > maxMemory && b.diskErr != nil:
 		return "the spool cannot be written and the queue is full"
-	case bytes > b.maxMemory && b.count > 0:
+	case bytes > maxMemory && b.count > 0:
 		return "the queue is full"
-	case b.disk != nil && bytes+b.disk.Size() > b.maxDisk:
+	case b.disk != nil && bytes+b.disk.Size() > maxDisk:
 		return "the spool is full"
 	}
-	b.memory, b.count, b.bytes = append(b.memory, record), b.count+1, bytes
+	b.memory, b.count, b.bytes = append(b.memory, r.line), b.count+1, bytes
 	return ""
 }
 

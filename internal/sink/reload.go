@@ -145,12 +145,12 @@ func (s *Set) install(endpoints []*endpoint, homes []home, folding fold.Config) 
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.give = (*sink).offer
 	s.folder.Configure(folding)
 	if !s.servesAsBefore(sinks, endpoints) {
 		// The counts so far are owed to the sinks as they were.
 		s.folder.Flush()
 	}
-	s.dispatchCounts((*sink).offer)
 	for i, each := range sinks {
 		each.endpoint.Store(endpoints[i])
 		each.backlog.setLimits(endpoints[i].Queue, s.options.SpoolSize/Size(len(sinks)))

@@ -5,6 +5,7 @@
 package sink
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -69,8 +70,10 @@ type Set struct {
 	// mu orders the findings. It is never held across I/O, except while Send waits for room.
 	mu     sync.Mutex
 	folder *fold.Folder
-	// counts holds what the folder has emitted and is not yet dispatched.
-	counts []*format.Event
+	// give is how the call under way hands on findings, and the counts that the folder emits meanwhile.
+	give enqueue
+	// rendered is reused, so that a record can be a copy with no spare capacity.
+	rendered []byte
 	// clock ends the folder's intervals by the wall clock, from the first Offer on.
 	clock  *time.Timer
 	closed bool
@@ -80,7 +83,7 @@ type Set struct {
 func Open(options Options) (*Set, error) {
 	s := &Set{options: options.withDefaults()}
 	s.sinks.Store(new([]*sink))
-	s.folder = fold.New(options.Fold, func(count *format.Event) { s.counts = append(s.counts, count) })
+	s.folder = fold.New(options.Fold, s.dispatchCount)
 	if options.SpoolDir != "" {
 		if err := s.UseSpool(options.SpoolDir); err != nil {
 			return nil, err
@@ -134,43 +137,45 @@ func (s *Set) Send(ctx context.Context, finding rules.Finding) {
 }
 
 // enqueue is a way to give a record to a sink.
-type enqueue func(to *sink, record []byte)
+type enqueue func(to *sink, r record)
 
 func waiting(ctx context.Context) enqueue {
-	return func(to *sink, record []byte) { to.send(ctx, record) }
+	return func(to *sink, r record) { to.send(ctx, r) }
 }
 
 func (s *Set) add(finding *rules.Finding, give enqueue) {
 	if s.closed || len(*s.sinks.Load()) == 0 {
 		return
 	}
+	s.give = give
 	passes := s.folder.Add(finding)
-	s.dispatchCounts(give)
-	var record []byte
+	var r record
 	for _, to := range *s.sinks.Load() {
 		switch e := to.endpoint.Load(); {
 		case !e.wants(finding):
 		case !passes && enabled(e.Fold):
-			to.folded.Add(1)
+			to.folded.Add(uint64(finding.Faults()))
 		default:
-			if record == nil {
-				record = format.Encoder{}.AppendFinding(nil, finding)
+			if r.line == nil {
+				r = s.render(format.NewEvent(finding))
 			}
-			give(to, record)
+			give(to, r)
 		}
 	}
 }
 
-func (s *Set) dispatchCounts(give enqueue) {
-	for _, count := range s.counts {
-		record := format.Encoder{}.Append(nil, count)
-		for _, to := range *s.sinks.Load() {
-			if e := to.endpoint.Load(); enabled(e.Fold) && e.wants(&count.Finding) {
-				give(to, record)
-			}
+func (s *Set) dispatchCount(count *format.Event) {
+	r := s.render(count)
+	for _, to := range *s.sinks.Load() {
+		if e := to.endpoint.Load(); enabled(e.Fold) && e.wants(&count.Finding) {
+			s.give(to, r)
 		}
 	}
-	s.counts = nil
+}
+
+func (s *Set) render(event *format.Event) record {
+	s.rendered = format.Encoder{}.Append(s.rendered[:0], event)
+	return record{line: bytes.Clone(s.rendered), kill: event.Killed()}
 }
 
 const tickInterval = 250 * time.Millisecond
@@ -179,8 +184,8 @@ func (s *Set) tick() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.closed {
+		s.give = (*sink).offer
 		s.folder.Advance(time.Now())
-		s.dispatchCounts((*sink).offer)
 		s.clock.Reset(tickInterval)
 	}
 }
@@ -216,8 +221,8 @@ func (s *Set) Close(ctx context.Context) error {
 	if s.clock != nil {
 		s.clock.Stop()
 	}
+	s.give = waiting(ctx)
 	s.folder.Flush()
-	s.dispatchCounts(waiting(ctx))
 	s.mu.Unlock()
 
 	err := closeAll(ctx, *s.sinks.Load())

@@ -255,3 +255,35 @@ func TestASpoolMayComeWithTheFirstNetworkSink(t *testing.T) {
 	require.NoError(t, drain(t, open(t, Options{SpoolDir: folder, Sinks: configs})))
 	assert.Equal(t, ids(0, 10), r.distinctIDs())
 }
+
+func TestAFullBacklogStillTakesKills(t *testing.T) {
+	t.Parallel()
+	for _, options := range []Options{{Sinks: []Config{{Queue: 8 << 10}}}, {Sinks: []Config{{}}, SpoolDir: t.TempDir(), SpoolSize: 8 << 10}} {
+		r := downWebhook(t)
+		options.Sinks[0].URL = r.URL
+		set := open(t, options)
+		offer(set, 0, 100)
+		await(t, "the spool to have taken its part", func() bool { return set.Stats()[0].QueuedBytes <= 7<<10 })
+		kill := finding(100)
+		kill.Action = rules.Kill
+		set.Offer(kill)
+		r.down.Store(false)
+		assert.Positive(t, undelivered(t, drain(t, set)).Lost)
+		assert.Contains(t, r.ids(), kill.ID)
+	}
+}
+
+func TestTheEnginesCountsKeepTotalsTrue(t *testing.T) {
+	t.Parallel()
+	siem, archive := newWebhook(t), newWebhook(t)
+	set := open(t, Options{Sinks: sinks(siem.URL, archive.URL+"?fold=false")})
+	for n := range 20 {
+		f := finding(n)
+		f.ClientID, f.Count, f.FirstTime = "looping", 10, f.Time
+		set.Offer(f)
+	}
+	require.NoError(t, drain(t, set))
+	assert.Equal(t, [2]int{200, 200}, [2]int{siem.sum(format.Folded), archive.sum(format.Folded)})
+	assert.Len(t, siem.events(format.Folded), 6)
+	assert.EqualValues(t, 150, set.Stats()[0].Folded)
+}

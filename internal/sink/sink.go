@@ -90,8 +90,8 @@ func (s *sink) log(level zerolog.Level) *zerolog.Event {
 }
 
 // push adds an event, or says what is full.
-func (s *sink) push(record []byte) (full string) {
-	if full = s.backlog.push(record); full == "" {
+func (s *sink) push(r record) (full string) {
+	if full = s.backlog.push(r); full == "" {
 		s.toStore.raise()
 		s.toDeliver.raise()
 	}
@@ -99,17 +99,17 @@ func (s *sink) push(record []byte) (full string) {
 }
 
 // offer adds an event, or drops it.
-func (s *sink) offer(record []byte) {
-	if full := s.push(record); full != "" {
+func (s *sink) offer(r record) {
+	if full := s.push(r); full != "" {
 		s.lose(1, full)
 	}
 }
 
 // send waits for room, for as long as there is hope of any.
-func (s *sink) send(ctx context.Context, record []byte) {
+func (s *sink) send(ctx context.Context, r record) {
 	for {
 		changed := s.backlog.changed()
-		full := s.push(record)
+		full := s.push(r)
 		if full == "" {
 			return
 		}
