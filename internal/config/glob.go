@@ -3,7 +3,6 @@ package config
 import (
 	"fmt"
 	"slices"
-	"strings"
 )
 
 // The steps of a glob that are not a literal character.
@@ -19,16 +18,12 @@ const (
 const maxGlobStates = 4096
 
 // glob is a pattern of rules.Override, taken apart.
-type glob struct {
-	steps []rune
-	// prefix is the text ahead of the first wildcard.
-	prefix string
-}
+type glob []rune
 
 func parseGlobs(texts ...string) []glob {
 	var globs []glob
 	for _, text := range texts {
-		var steps []rune
+		var steps glob
 		escaped := false
 		for _, r := range text {
 			switch {
@@ -44,8 +39,7 @@ func parseGlobs(texts ...string) []glob {
 				steps = append(steps, r)
 			}
 		}
-		steps = append(steps, globEnd)
-		globs = append(globs, glob{steps, string(steps[:slices.IndexFunc(steps, func(r rune) bool { return r < 0 })])})
+		globs = append(globs, append(steps, globEnd))
 	}
 	return globs
 }
@@ -53,19 +47,20 @@ func parseGlobs(texts ...string) []glob {
 // globsCover reports whether each name that inner matches is matched by one of outer. It looks for a
 // name that is not, one character at a time, and answers false if the search grows too large.
 func globsCover(outer []glob, inner glob) bool {
+	// One name settles most cases, at no cost.
+	if !slices.ContainsFunc(outer, func(g glob) bool { return g.matchesSample(inner) }) {
+		return false
+	}
 	var wide globSteps
 	var starts []int
 	for _, g := range outer {
-		if strings.HasPrefix(inner.prefix, g.prefix) || strings.HasPrefix(g.prefix, inner.prefix) {
+		if g.mayOverlap(inner) {
 			starts = append(starts, len(wide))
-			wide = append(wide, g.steps...)
+			wide = append(wide, g...)
 		}
 	}
-	if wide == nil {
-		return false
-	}
 	type state struct{ inner, outer []int }
-	narrow, seen := globSteps(inner.steps), map[string]bool{}
+	narrow, seen := globSteps(inner), map[string]bool{}
 	for todo := []state{{narrow.skipRuns([]int{0}), wide.skipRuns(starts)}}; len(todo) > 0; todo = todo[1:] {
 		s := todo[0]
 		if len(s.outer) == 0 || narrow.ends(s.inner) && !wide.ends(s.outer) || len(seen) > maxGlobStates {
@@ -76,6 +71,37 @@ func globsCover(outer []glob, inner glob) bool {
 			if key := fmt.Sprint(next); len(next.inner) > 0 && !seen[key] {
 				seen[key], todo = true, append(todo, next)
 			}
+		}
+	}
+	return true
+}
+
+// matchesSample reports whether g matches the name that has, for each wildcard of other, one character
+// that no glob names.
+func (g glob) matchesSample(other glob) bool {
+	run, runEnd := -1, 0
+	for i, j := 0, 0; ; {
+		switch {
+		case g[i] == anyRun:
+			run, runEnd, i = i, j, i+1
+		case other[j] == globEnd:
+			return g[i] == globEnd
+		case g[i] == anyOne || g[i] == other[j]:
+			i, j = i+1, j+1
+		case run < 0:
+			return false
+		default:
+			runEnd++
+			i, j = run+1, runEnd
+		}
+	}
+}
+
+// mayOverlap compares the characters ahead of the first wildcard.
+func (g glob) mayOverlap(other glob) bool {
+	for i := 0; g[i] >= 0 && other[i] >= 0; i++ {
+		if g[i] != other[i] {
+			return false
 		}
 	}
 	return true

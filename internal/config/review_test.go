@@ -100,6 +100,11 @@ func anyDeviceIsStrict(t *testing.T, policy rules.Policy) (strict bool) {
 	return strict
 }
 
+func TestGlobsThatDifferNeedNoSearch(t *testing.T) {
+	outer, inner := parseGlobs("*-1", "site-1-*", "*-2?"), parseGlobs("*-2")[0]
+	assert.Zero(t, testing.AllocsPerRun(1, func() { globsCover(outer, inner) }))
+}
+
 func TestReview(t *testing.T) {
 	const overrides = "overrides:\n  - client_id: m-*\n    mode: enforce\n  - client_id: m-7\n    mode: strict\n  - {username: lab}\n"
 	const shadow = "overrides[1] (w.yaml:4) can never match: all its devices go to the earlier overrides[0] (w.yaml:2); " +

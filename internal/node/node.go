@@ -65,6 +65,7 @@ func Start(options Options) (*Node, error) {
 	if n.initial, err = n.load(); err != nil {
 		return nil, err
 	}
+	n.initial.review = n.initial.Review()
 	n.current.Store(n.initial)
 	n.startLog()
 	for _, step := range []func() error{n.bindAdmin, n.openOutput, n.startEngine, n.startServer} {

@@ -27,7 +27,7 @@ func (n *Node) load() (*settings, error) {
 		return nil, err
 	}
 	cfg.Format, cfg.Sensor = cmp.Or(cfg.Format, formatFor(n.options.Stdout)), cfg.SensorName()
-	s := &settings{Config: cfg, review: cfg.Review(), status: admin.ConfigStatus{Loaded: time.Now()}}
+	s := &settings{Config: cfg, status: admin.ConfigStatus{Loaded: time.Now()}}
 	if s.listeners, err = cfg.ProxyListeners(); err != nil {
 		return nil, err
 	}
@@ -56,6 +56,7 @@ func (n *Node) Reload() {
 		event.Msg("reload failed; the old settings stay")
 		return
 	}
+	next.review = next.Review() // once the policy is in force, since a long list of overrides takes time
 	next.status.Failures, next.status.NeedRestart = old.status.Failures, n.initial.NeedRestart(next.Config)
 	n.current.Store(next)
 	if keys := next.status.NeedRestart; len(keys) > 0 {
