@@ -29,8 +29,12 @@ var limitTexts = [limitCount]struct{ name, message string }{
 
 // reached counts and logs a limit. The client may be unknown.
 func (l *listener) reached(which limit, client netip.AddrPort) {
+	l.reachedAs(which, limitTexts[which].message, client)
+}
+
+func (l *listener) reachedAs(which limit, message string, client netip.AddrPort) {
 	l.server.reached[which].Add(1)
-	l.log.warn(limitTexts[which].message, func(e logEvent) {
+	l.log.warn(message, func(e logEvent) {
 		if e.Str("limit", limitTexts[which].name); client.IsValid() {
 			e.Stringer("client_addr", client)
 		}

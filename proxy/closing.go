@@ -14,33 +14,19 @@ const (
 	// farewellChecks is how many checks the broker's side of a killed connection stays open for, so
 	// that the broker can end a packet and the device be told why.
 	farewellChecks = 2
-	// backlogPatience multiplies CloseTimeout while a peer has yet to take bytes that we owe it.
-	backlogPatience = 6
 	// shutdownGrace is how long Server.Close gives a broker to take the bytes that were held.
 	shutdownGrace = time.Second
 )
 
-// closing watches a connection that is on its way out.
+// startClosing puts a connection on its way out.
 //
 // Closing a socket with unread input resets it, and throws away output that has not yet arrived. So
 // each side is half-closed, and read until it closes too or nothing moves any more.
-type closing struct {
-	nextCheck, movedAt instant
-	// deadline is never, unless the server is closing.
-	deadline instant
-	progress uint64
-	checks   int
-}
-
 func (r *relay) startClosing() {
-	if r.closing == nil {
-		now := r.server().since(r.wires.now())
-		r.closing = &closing{nextCheck: now + r.checkInterval(), movedAt: now, deadline: never}
+	if !r.closing {
+		r.watchProgress()
+		r.closing, r.timers.closingAt = true, r.instant()
 	}
-}
-
-func (r *relay) checkInterval() time.Duration {
-	return min(time.Second, max(r.server().limits.CloseTimeout/4, timerSlack))
 }
 
 func (r *relay) kill() {
@@ -52,7 +38,7 @@ func (r *relay) kill() {
 	}
 	r.listener.kills.Add(1)
 	r.startClosing()
-	r.closing.checks = 0
+	r.timers.checks = 0
 }
 
 // ended says that a side has half-closed, with io.EOF, or has failed.
@@ -63,6 +49,9 @@ func (r *relay) ended(from rules.Side, err error) {
 	if r.inspector == nil {
 		r.endedUnopened(err)
 		return
+	}
+	if from == rules.Broker {
+		r.answered()
 	}
 	r.flows[from].eof = true
 	r.explainEnd(from, err)
@@ -85,16 +74,6 @@ func (r *relay) endedUnopened(err error) {
 	}
 	r.listener.probes.Add(1)
 	r.close()
-}
-
-// checkPaused starts the deadline for a sender that has left while it was not being read. Otherwise a
-// reader that never reads would keep the connection for ever.
-func (r *relay) checkPaused() {
-	for side := range r.flows {
-		if r.flows[side].paused && r.wires.hungUp(rules.Side(side)) {
-			r.startClosing()
-		}
-	}
 }
 
 func (r *relay) breakTowards(side rules.Side) {
@@ -138,7 +117,7 @@ func (r *relay) finishTowardsBroker() {
 	if r.done || f.closed || f.busy || r.held != nil {
 		return
 	}
-	if cut := r.killed && (back.closed || r.closing.checks >= farewellChecks); !cut && !f.eof {
+	if cut := r.killed && (back.closed || r.timers.checks >= farewellChecks); !cut && !f.eof {
 		return
 	}
 	f.closed = true
@@ -151,48 +130,10 @@ func (r *relay) finishTowardsBroker() {
 	r.wires.enqueue(rules.Broker, nil, true)
 }
 
-// checkClosing gives up on a connection where nothing moves. A killed device cannot keep its
-// connection by reading slowly.
-func (r *relay) checkClosing(now instant) {
-	c := r.closing
-	c.checks++
-	c.nextCheck = now + r.checkInterval()
-	progress, owing := r.delivery(rules.Broker)
-	toClient, owingClient := r.delivery(rules.Client)
-	if !r.killed {
-		progress, owing = progress+toClient, owing || owingClient
-	}
-	if progress != c.progress || r.awaitsVerdict() {
-		c.progress, c.movedAt = progress, now
-	}
-	patience := r.server().limits.CloseTimeout
-	if owing {
-		patience *= backlogPatience
-	}
-	back := &r.flows[rules.Broker]
-	switch {
-	case now >= c.deadline, r.killed && back.over() && r.flows[rules.Client].flushed() && !owing && !owingClient:
-		r.close()
-	case now-c.movedAt >= patience:
-		r.reached(limitCloseTimeout)
-		r.close()
-	}
-}
-
-// delivery returns a count that moves as a side takes bytes, and whether more wait for it.
-func (r *relay) delivery(to rules.Side) (progress uint64, owing bool) {
-	f, sent := &r.flows[to.Peer()], r.bytes[to.Peer()].Load()
-	acked, known := r.wires.acked(to)
-	if !known {
-		acked = sent
-	}
-	return acked, !f.broken && (f.busy || acked < sent)
-}
-
 // shutDown ends the connection because the server closes. No verdict will come for held bytes, so they
 // pass first.
 func (r *relay) shutDown() {
-	if r.done || r.closing != nil && r.closing.deadline != never {
+	if r.done || r.closing && r.timers.shutdownAt != never {
 		return
 	}
 	if r.held == nil {
@@ -209,7 +150,7 @@ func (r *relay) shutDown() {
 	}
 	r.flows[rules.Client].eof, r.flows[rules.Broker].closed = true, true
 	r.startClosing()
-	r.closing.deadline = r.server().since(at.Time) + shutdownGrace
+	r.timers.shutdownAt = r.server().since(at.Time) + shutdownGrace
 	r.advance(at.Time)
 }
 

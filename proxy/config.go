@@ -54,11 +54,12 @@ type Listener struct {
 // Upstream says how to reach a broker.
 type Upstream struct {
 	// URLs are written like a Listener's, and tried in order until one answers. One that has failed
-	// goes last for a few seconds. Under interception they may be left out: each connection then goes
-	// where the device sent it, by the listener's scheme.
+	// goes last for a few seconds, and one that answers nobody until it runs again. Under interception
+	// they may be left out: each connection then goes where the device sent it, by the listener's scheme.
 	URLs []string
 	// BrokerName scopes client identifiers: listeners with the same name share sessions. It defaults to
-	// the host and port of the first URL, or to an intercepted connection's destination.
+	// the host and port of the first URL, or to an intercepted connection's destination. Where that is
+	// a lone IP address the broker may have others, and the engine follows a resumed session to them.
 	BrokerName string
 	// TLS is for mqtts and wss. By default the certificate must match the URL's host and the system's
 	// roots.
@@ -105,7 +106,8 @@ func (i *Interception) UnmarshalText(text []byte) error {
 	return fmt.Errorf("unknown interception %q: use none, redirect or tproxy", text)
 }
 
-// Limits bounds what peers can hold. A zero field takes its value from DefaultLimits.
+// Limits bounds what peers can hold. A zero field takes its value from DefaultLimits. No timeout counts
+// the time in which the proxy itself stands still.
 type Limits struct {
 	// Connections bounds the open connections of all listeners. The descriptor limit may lower it.
 	Connections int
@@ -115,9 +117,12 @@ type Limits struct {
 	// ConnectTimeout bounds the time from accepting a connection to the end of its first MQTT packet,
 	// with any PROXY header, TLS and WebSocket handshake.
 	ConnectTimeout time.Duration
-	// DialTimeout bounds each attempt to reach a broker, with its handshakes.
+	// DialTimeout bounds each attempt to reach a broker, with its handshakes. A broker that leaves a
+	// CONNECT unanswered for as long, and answers nobody else meanwhile, is down.
 	DialTimeout time.Duration
-	// CloseTimeout bounds the time in which nothing moves after one side has closed or been killed.
+	// CloseTimeout bounds the time in which nothing moves after one side has closed or been killed. A
+	// device with a backlog is released once it has taken and sent nothing for this long and one and a
+	// half times its Keep Alive.
 	CloseTimeout time.Duration
 }
 

@@ -57,7 +57,7 @@ const brokenFraming = "closed a connection whose WebSocket framing is broken"
 // explainEnd logs the ends that point to a wrong setting, and not to a link that failed.
 func (r *relay) explainEnd(from rules.Side, err error) {
 	switch {
-	case r.closing != nil && (r.killed || r.flows[from.Peer()].eof):
+	case r.closing && (r.killed || r.flows[from.Peer()].eof):
 	case errors.Is(err, errFraming):
 		r.warn(brokenFraming, func(e logEvent) { e.Stringer("sender", from).Err(err) })
 	// A broker may well close on a faulty client without a word.

@@ -50,7 +50,7 @@ func (r *relay) releaseHeld() {
 	if h.data, h.cleared = h.data[h.cleared:], 0; len(h.data) == 0 {
 		r.held = nil
 	}
-	r.begin(rules.Client, len(released))
+	r.begin(rules.Client, released)
 	r.wires.enqueue(rules.Broker, released, false)
 }
 

@@ -121,7 +121,7 @@ func (c *loopConn) read(from rules.Side) {
 func (c *loopConn) received(from rules.Side, data []byte) {
 	if c.inspector == nil {
 		// The engine orders connections by when they opened, across loops.
-		c.loop.clock = time.Now()
+		c.loop.readClock()
 		if c.awaitingHeader() {
 			if data = c.takeHeader(data); len(data) == 0 {
 				return
@@ -132,6 +132,13 @@ func (c *loopConn) received(from rules.Side, data []byte) {
 }
 
 func (c *loopConn) now() time.Time { return c.loop.clock }
+
+func (c *loopConn) skipLoopPause(now time.Time, pause time.Duration) {
+	c.skipPause(now, pause)
+	if d := c.dialling; d != nil && d.deadline != never {
+		d.deadline += pause
+	}
+}
 
 func (c *loopConn) write(to rules.Side, data []byte) { c.enqueue(to, data, false) }
 

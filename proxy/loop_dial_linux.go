@@ -53,7 +53,7 @@ func (c *loopConn) dial() {
 func (c *loopConn) lookUp(d *dialling) {
 	s, b := c.server(), d.broker()
 	s.tasks.Go(func() {
-		addrs, err := b.lookUp(s.ctx, s.limits.DialTimeout)
+		addrs, err := b.lookUp(s)
 		c.loop.post(func() {
 			defer c.settle()
 			if !c.done {

@@ -135,7 +135,7 @@ func (l *loop) run() {
 	l.clock = time.Now()
 	for !l.stopping || l.load.Load() > 0 {
 		events := l.nextEvents()
-		l.clock = time.Now()
+		l.readClock()
 		unfinished := l.again
 		l.again = l.spare[:0]
 		for i := range events {
@@ -153,18 +153,36 @@ func (l *loop) run() {
 	l.poller.close()
 }
 
+// readClock also notices that the loop has stood still, alone or with the process.
+func (l *loop) readClock() {
+	now := time.Now()
+	if pause := pauseIn(now.Sub(l.clock)); pause > 0 && len(l.freeSlots) < len(l.conns) {
+		for _, c := range l.conns {
+			if c != nil {
+				c.guarded(func() { c.skipLoopPause(now, pause) })
+			}
+		}
+		// With very many connections that took long, and must not look like the next pause.
+		now = time.Now()
+	}
+	l.clock = now
+}
+
 func (l *loop) nextEvents() []unix.EpollEvent {
 	if len(l.again) > 0 {
 		return l.poller.poll()
 	}
 	due := l.server.since(l.clock) + time.Hour
+	if l.load.Load() > 0 {
+		due = l.server.since(l.clock) + heartbeat
+	}
 	if len(l.timers) > 0 {
 		due = min(due, l.timers[0].due)
 	}
 	for _, a := range l.acceptors {
 		due = min(due, a.resumeAt)
 	}
-	return l.poller.wait(l.server.epoch.Add(due))
+	return l.poller.wait(l.server.clock.epoch.Add(due))
 }
 
 func (l *loop) dispatch(event *unix.EpollEvent) {

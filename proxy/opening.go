@@ -107,9 +107,9 @@ func (r *relay) open() bool {
 	if len(up.brokers) > 0 {
 		r.broker.Store(up.likelyAddr())
 	} else {
-		r.broker.Store(&r.arrival.dialled)
+		r.broker.Store(&brokerAddr{AddrPort: r.arrival.dialled})
 	}
-	info.BrokerAddr = *r.broker.Load()
+	info.BrokerAddr = r.broker.Load().AddrPort
 	if r.arrival != nil {
 		info.Subject = r.arrival.subject
 	}

@@ -61,14 +61,14 @@ type relay struct {
 	inspector *rules.Conn
 	// arrival is nil for a device that dialled a plain listener itself.
 	arrival *arrival
-	// closing is nil until a side ends or is killed.
-	closing *closing
+	// timers is nil while the proxy has no wait of its own.
+	timers *timers
 	// held is nil unless bytes from the client wait.
 	held *heldBytes
 
 	client netip.AddrPort
 	// broker points into a list that its connections share, and is set along with inspector.
-	broker atomic.Pointer[netip.AddrPort]
+	broker atomic.Pointer[brokerAddr]
 	// prev and next are guarded by the registry.
 	prev, next *relay
 
@@ -79,21 +79,24 @@ type relay struct {
 	// shard picks one of the listener's tallies.
 	shard uint16
 
-	// established says that ConnectTimeout no longer applies, and counted that the client's address
-	// holds a place under ConnectionsPerAddress.
-	established, counted, killed, done bool
+	// closing says that a side has ended or been killed, and counted that the client's address holds a
+	// place under ConnectionsPerAddress.
+	closing, counted, killed, done bool
 }
 
 // start takes over a connection that was admitted at now.
 func (r *relay) start(wires transport, l *listener, shard int, client netip.AddrPort) {
 	r.wires, r.listener, r.client = wires, l, client
 	r.shard = uint16(shard % len(l.tallies))
-	r.opened, r.due = r.server().since(wires.now()), never
+	r.opened, r.due = r.instant(), never
+	r.enterStage(awaitingConnect)
 }
 
 func (r *relay) server() *Server { return r.listener.server }
 
 func (r *relay) moment() rules.Moment { return rules.Moment{Time: r.wires.now()} }
+
+func (r *relay) instant() instant { return r.server().since(r.wires.now()) }
 
 // mayRead reports whether to take more from a side. Not taking it is what slows a sender.
 func (r *relay) mayRead(from rules.Side) bool {
@@ -104,6 +107,9 @@ func (r *relay) mayRead(from rules.Side) bool {
 // forward inspects what a side sent, and writes as much of it as the engine clears.
 func (r *relay) forward(from rules.Side, now time.Time, data []byte) {
 	f := &r.flows[from]
+	if from == rules.Broker {
+		r.answered()
+	}
 	if r.done || f.closed || f.eof {
 		return
 	}
@@ -128,25 +134,29 @@ func (r *relay) forward(from rules.Side, now time.Time, data []byte) {
 		r.advance(now)
 		return
 	}
-	r.begin(from, n)
+	r.begin(from, data[:n])
 	// The write may block, so the timer and the other direction come first.
 	r.advance(now)
 	r.wires.write(from.Peer(), data[:n])
 }
 
-// begin notes a write of n forwarded bytes.
-func (r *relay) begin(from rules.Side, n int) {
+// begin notes a write of forwarded bytes.
+func (r *relay) begin(from rules.Side, data []byte) {
+	if r.inStage(awaitingConnect) {
+		r.followConnect(data)
+	}
 	r.flows[from].busy = true
-	r.bytes[from].Add(uint64(n))
-	r.listener.tallies[r.shard].bytes[from].Add(uint64(n))
+	r.bytes[from].Add(uint64(len(data)))
+	r.listener.tallies[r.shard].bytes[from].Add(uint64(len(data)))
 }
 
 // stalled says that the write towards a side has to wait, and its sender with it.
 func (r *relay) stalled(to rules.Side) {
 	if f := &r.flows[to.Peer()]; f.busy && !f.paused && !f.closed && !r.done {
-		f.paused = true
 		at := r.moment()
+		f.paused = true
 		r.inspector.Pause(to.Peer(), at)
+		r.watchProgress()
 		r.arm(at.Time)
 	}
 }
@@ -156,12 +166,12 @@ func (r *relay) stalled(to rules.Side) {
 func (r *relay) wrote(to rules.Side, err error) {
 	f := &r.flows[to.Peer()]
 	f.busy = false
-	if r.done || err == nil && !f.paused && r.closing == nil && r.held == nil {
+	if r.done || err == nil && !f.paused && !r.closing && r.held == nil {
 		return
 	}
 	if f.paused {
-		f.paused = false
 		r.inspector.Resume(to.Peer(), r.moment())
+		f.paused = false
 	}
 	if err != nil {
 		r.breakTowards(to)
@@ -189,33 +199,19 @@ func (r *relay) tick() {
 	r.due = never
 	at := r.moment()
 	now := r.server().since(at.Time)
-	if !r.established && now >= r.connectDeadline() {
-		if r.established = r.hasConnected(); !r.established {
-			r.reached(limitConnectTimeout)
-			r.close()
+	if r.timers != nil && now >= r.timers.stageEnds {
+		if r.stageTimedOut(); r.done {
 			return
 		}
 	}
 	if r.inspector != nil && !r.killed && r.inspector.Tick(at) {
 		r.kill()
 	}
-	r.checkPaused()
-	if r.closing != nil && now >= r.closing.nextCheck {
-		r.checkClosing(now)
+	if r.timers != nil && now >= r.timers.nextCheck {
+		r.checkProgress(now)
 	}
+	r.dropIdleTimers()
 	r.advance(at.Time)
-}
-
-func (r *relay) connectDeadline() instant { return r.opened + r.server().limits.ConnectTimeout }
-
-// hasConnected reports whether the first packet is behind us. What is not MQTT has none, and passes
-// in monitor mode all the same.
-func (r *relay) hasConnected() bool {
-	if r.inspector == nil {
-		return false
-	}
-	state := r.inspector.State()
-	return state.Packets[rules.Client] > 0 || state.Findings > 0 || r.bytes[rules.Broker].Load() > 0 || r.closing != nil
 }
 
 // advance does all that the latest event has made possible. The transport may call it again from
@@ -224,7 +220,7 @@ func (r *relay) advance(now time.Time) {
 	if r.held != nil && !r.done {
 		r.releaseHeld()
 	}
-	if r.closing != nil {
+	if r.closing {
 		r.windDown()
 	}
 	if !r.done {
@@ -234,13 +230,8 @@ func (r *relay) advance(now time.Time) {
 
 // arm brings the timer forward to the earliest deadline. One that has moved later is left to fire.
 func (r *relay) arm(now time.Time) {
-	if !r.established {
-		r.wakeBy(r.connectDeadline())
-	}
-	if r.closing != nil {
-		r.wakeBy(r.closing.nextCheck)
-	} else if r.flows[rules.Client].paused || r.flows[rules.Broker].paused {
-		r.wakeBy(r.server().since(now) + r.server().limits.CloseTimeout)
+	if t := r.timers; t != nil {
+		r.wakeBy(min(t.stageEnds, t.nextCheck))
 	}
 	if r.inspector == nil || r.killed {
 		return

@@ -3,6 +3,7 @@ package proxy
 import (
 	"bytes"
 	"crypto/tls"
+	"flag"
 	"net"
 	"strings"
 	"sync"
@@ -22,7 +23,13 @@ import (
 
 const patience = 20 * time.Second
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// The tests mostly wait, so more of them fit than there are cores. The command line still has its say.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	goleak.VerifyTestMain(m)
+}
 
 // cheaply picks a curve that is written in assembly, which the race detector does not slow.
 func cheaply(config *tls.Config) *tls.Config {

@@ -26,7 +26,7 @@ type route struct {
 	relay *relay
 	// brokers and addrs start with the one being tried.
 	brokers []*broker
-	addrs   []netip.AddrPort
+	addrs   []*brokerAddr
 	entered bool
 	// source is not valid if the system may choose. transparent says that it is the device's.
 	source      netip.Addr
@@ -45,16 +45,18 @@ func (r *relay) newRoute() route {
 		way.brokers = up.order(way.now())
 		return way
 	}
-	to := r.arrival.dialled
-	way.brokers = []*broker{newBroker(endpoint{scheme: r.listener.scheme, host: to.Addr().String(), port: to.Port()})}
+	to := r.broker.Load()
+	destination := newBroker(endpoint{scheme: r.listener.scheme, host: to.Addr().String(), port: to.Port()})
+	destination.addrs.Store(&[]*brokerAddr{to})
+	way.brokers = []*broker{destination}
 	return way
 }
 
-func (w *route) now() instant { return w.relay.server().since(w.relay.wires.now()) }
+func (w *route) now() instant { return w.relay.instant() }
 
 func (w *route) broker() *broker { return w.brokers[0] }
 
-func (w *route) addr() netip.AddrPort { return w.addrs[0] }
+func (w *route) addr() netip.AddrPort { return w.addrs[0].AddrPort }
 
 func (w *route) next() step {
 	for len(w.brokers) > 0 && !w.relay.done {
@@ -77,7 +79,7 @@ func (w *route) next() step {
 	return stepGiveUp
 }
 
-func (w *route) lookedUp(addrs []netip.AddrPort, err error) { w.addrs, w.err = addrs, err }
+func (w *route) lookedUp(addrs []*brokerAddr, err error) { w.addrs, w.err = addrs, err }
 
 // usable picks the source for the current address, or notes why it cannot be dialled.
 func (w *route) usable() bool {
@@ -101,6 +103,10 @@ func (w *route) usable() bool {
 
 func (w *route) failed(err error) {
 	w.err = err
+	if denial, denied := errors.AsType[*upgradeDenied](err); denied {
+		w.denied(denial)
+		return
+	}
 	if outOfDescriptors(err) {
 		// That is no fault of the broker's, and the next one would fare no better.
 		w.relay.reached(limitDescriptors)
@@ -114,6 +120,20 @@ func (w *route) failed(err error) {
 		w.relay.reached(limitSourcePorts)
 	}
 	w.addrs, w.tried = w.addrs[1:], 0
+}
+
+// denied leaves a broker that is well, and has turned this one device away. Another may serve the
+// device's path, but none is asked for a second opinion on its credentials.
+func (w *route) denied(denial *upgradeDenied) {
+	b := w.broker()
+	b.denied.Add(1)
+	w.reached()
+	w.relay.warn("the broker refused a device's WebSocket upgrade", func(e logEvent) {
+		e.Stringer("upstream", b.endpoint).Int("status", denial.status)
+	})
+	if w.brokers, w.entered = w.brokers[1:], false; denial.unauthorized() || len(w.brokers) == 0 {
+		w.relay.close()
+	}
 }
 
 func outOfDescriptors(err error) bool {
@@ -143,14 +163,19 @@ func (w *route) giveUp() {
 	}
 }
 
-func (w *route) succeeded() {
+func (w *route) reached() {
 	b := w.broker()
-	b.prefer(w.addr())
-	if !b.up() && b.retryAt.Swap(0) != 0 {
-		w.relay.listener.log.Info().Stringer("upstream", b.endpoint).Msg("the broker answers again")
+	b.prefer(w.addrs[0])
+	if b.retryAt.Load() != 0 && b.retryAt.Swap(0) != 0 {
+		w.relay.listener.logRecovery(b)
 	}
-	if r := w.relay; w.addr() != *r.broker.Load() {
-		r.broker.Store(&w.addrs[0])
-		r.inspector.SetBrokerAddr(w.addr())
+}
+
+func (w *route) succeeded() {
+	w.reached()
+	r, at := w.relay, w.addrs[0]
+	if r.broker.Swap(at).AddrPort != at.AddrPort {
+		r.inspector.SetBrokerAddr(at.AddrPort)
 	}
+	r.dialled()
 }

@@ -29,7 +29,7 @@ type Server struct {
 	log       zerolog.Logger
 	limits    Limits
 	capacity  int
-	epoch     time.Time
+	clock     processClock
 	listeners []*listener
 	loops     loops
 	self      self
@@ -41,6 +41,7 @@ type Server struct {
 	cancel           context.CancelFunc
 	tasks, acceptors sync.WaitGroup
 	stopAccepting    func()
+	stopClock        func()
 
 	ready   atomic.Bool
 	open    atomic.Int64
@@ -57,10 +58,8 @@ func Start(config Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{
-		engine: config.Engine, log: config.Log, limits: limits, capacity: limits.Connections,
-		epoch: time.Now(),
-	}
+	s := &Server{engine: config.Engine, log: config.Log, limits: limits, capacity: limits.Connections}
+	s.stopClock = s.clock.start()
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.stopAccepting = sync.OnceFunc(s.closeListeners)
 	descriptors, bounded := descriptorLimit()
@@ -79,7 +78,7 @@ func Start(config Config) (*Server, error) {
 	return s, nil
 }
 
-func (s *Server) since(now time.Time) instant { return now.Sub(s.epoch) }
+func (s *Server) since(now time.Time) instant { return now.Sub(s.clock.epoch) }
 
 func (s *Server) bind(configs []Listener) error {
 	for i := range configs {
@@ -143,7 +142,7 @@ func (s *Server) serve(portable bool) error {
 
 // lookUpEarly shows a mistyped name at start, and gives the first findings their broker address.
 func (s *Server) lookUpEarly(l *listener, b *broker) {
-	if _, err := b.lookUp(s.ctx, s.limits.DialTimeout); err != nil && s.ctx.Err() == nil {
+	if _, err := b.lookUp(s); err != nil && s.ctx.Err() == nil {
 		l.log.warn("cannot resolve the broker's name yet", withError(err))
 	}
 }
@@ -219,4 +218,5 @@ func (s *Server) Close() {
 	s.cancel()
 	s.loops.stop()
 	s.tasks.Wait()
+	s.stopClock()
 }

@@ -33,7 +33,7 @@ type ListenerStats struct {
 	HandshakeFailures uint64
 	// Loops were refused because they would have led back to this proxy.
 	Loops uint64
-	// Unreachable were closed because no broker answered.
+	// Unreachable were closed because no broker could be reached.
 	Unreachable uint64
 	// Kills were cut for a finding.
 	Kills uint64
@@ -48,7 +48,13 @@ type UpstreamStats struct {
 	// URL has its scheme and port, and no query, which may hold a token.
 	URL             string
 	Dials, Failures uint64
-	// Up is false from a failed attempt until one succeeds.
+	// Unanswered counts the times that the broker was found down because it left a CONNECT unanswered
+	// for Limits.DialTimeout, and answered nobody else meanwhile.
+	Unanswered uint64
+	// Denied counts the WebSocket upgrades that it refused for one device, as with HTTP 401 or 403.
+	// They are no failures.
+	Denied uint64
+	// Up is false from a failed attempt until one succeeds, and from being found down until it answers.
 	Up bool
 }
 
@@ -101,8 +107,10 @@ func (l *listener) stats() ListenerStats {
 		}
 	}
 	for _, b := range l.upstream.brokers {
-		stats.Upstreams = append(stats.Upstreams,
-			UpstreamStats{URL: b.String(), Dials: b.dials.Load(), Failures: b.failures.Load(), Up: b.up()})
+		stats.Upstreams = append(stats.Upstreams, UpstreamStats{
+			URL: b.String(), Dials: b.dials.Load(), Failures: b.failures.Load(),
+			Unanswered: b.unanswered.Load(), Denied: b.denied.Load(), Up: b.up(),
+		})
 	}
 	return stats
 }
@@ -116,7 +124,7 @@ func (s *Server) Connections(limit int) []Connection {
 			ConnState:  r.inspector.State(),
 			Listener:   r.listener.name,
 			ClientAddr: r.client,
-			BrokerAddr: *r.broker.Load(),
+			BrokerAddr: r.broker.Load().AddrPort,
 			Opened:     now.Add(r.opened - s.since(now)),
 			Bytes:      [2]uint64{r.bytes[rules.Client].Load(), r.bytes[rules.Broker].Load()},
 		}

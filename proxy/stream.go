@@ -31,6 +31,8 @@ type stream struct {
 	sockets [2]atomic.Pointer[socket]
 	// request is what a WebSocket client asked for, until the broker has been asked the same.
 	request *upgradeRequest
+	// skipped is the sum of the process's pauses that the relay knows of.
+	skipped time.Duration
 }
 
 func serveStream(l *listener, shard int, conn *net.TCPConn) {
@@ -126,7 +128,14 @@ func nextBatch(end duplex, sock *socket) (*[streamBuffer]byte, int, error) {
 	}
 }
 
-func (s *stream) now() time.Time { return time.Now() }
+func (s *stream) now() time.Time {
+	now, paused := s.server().clock.read()
+	if pause := paused - s.skipped; pause > 0 {
+		s.skipped = paused
+		s.skipPause(now, pause)
+	}
+	return now
+}
 
 func (s *stream) write(to rules.Side, data []byte) { s.send(to, data, false) }
 
@@ -153,7 +162,7 @@ func (s *stream) send(to rules.Side, data []byte, last bool) {
 }
 
 func (s *stream) schedule() {
-	wait := s.due - s.server().since(s.now())
+	wait := s.due - s.instant()
 	if s.timer == nil {
 		s.timer = time.AfterFunc(wait, s.onTimer)
 	} else {

@@ -131,15 +131,20 @@ func (c secured) CloseWrite() error {
 // dial reaches a broker and starts its reader. If none answers, it closes the connection.
 func (s *stream) dial() bool {
 	s.stalled(rules.Broker)
+	header, err := s.outgoingHeader()
+	if err != nil {
+		s.refuse("cannot write the PROXY header", err)
+		return false
+	}
 	server, way := s.server(), s.newRoute()
 	for {
 		switch way.next() {
 		case stepGiveUp:
 			return false
 		case stepLookUp:
-			s.waiting(func() { way.lookedUp(way.broker().lookUp(server.ctx, server.limits.DialTimeout)) })
+			s.waiting(func() { way.lookedUp(way.broker().lookUp(server)) })
 		case stepDial:
-			end, err := s.connect(&way)
+			end, err := s.connect(&way, header)
 			if server.ctx.Err() != nil {
 				s.close()
 			}
@@ -168,14 +173,11 @@ func (s *stream) listenToBroker(end duplex) {
 	}
 }
 
-func (s *stream) connect(way *route) (end duplex, err error) {
-	header, err := s.outgoingHeader()
-	if err != nil {
-		return nil, err
-	}
-	deadline := time.Now().Add(s.server().limits.DialTimeout)
+func (s *stream) connect(way *route, header []byte) (end duplex, err error) {
+	ctx, cancel := s.server().clock.withTimeout(s.server().ctx, s.server().limits.DialTimeout)
+	defer cancel()
 	var conn *net.TCPConn
-	s.waiting(func() { conn, err = dialTCP(s.server().ctx, way, deadline) })
+	s.waiting(func() { conn, err = dialTCP(ctx, way) })
 	if err != nil {
 		return nil, err
 	}
@@ -184,19 +186,27 @@ func (s *stream) connect(way *route) (end duplex, err error) {
 		if s.listener.intercept == Redirect {
 			s.noteOutgoing(sock.localAddr(), way.addr())
 		}
-		_ = conn.SetDeadline(deadline)
+		stop := interruptAtEnd(ctx, conn)
 		s.waiting(func() { end, err = s.shakeHands(sock, way.broker(), header) })
+		if !stop() && err == nil {
+			err = context.Cause(ctx)
+		}
 	}
 	if err != nil {
 		s.forgetOutgoing()
 		_ = conn.Close()
 		return nil, err
 	}
-	return end, conn.SetDeadline(time.Time{})
+	return end, nil
 }
 
-func dialTCP(ctx context.Context, way *route, deadline time.Time) (*net.TCPConn, error) {
-	dialer := net.Dialer{Deadline: deadline, KeepAlive: -1}
+// interruptAtEnd makes all calls on conn time out when ctx ends, unless stop comes first.
+func interruptAtEnd(ctx context.Context, conn net.Conn) (stop func() bool) {
+	return context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })
+}
+
+func dialTCP(ctx context.Context, way *route) (*net.TCPConn, error) {
+	dialer := net.Dialer{KeepAlive: -1}
 	var source netip.AddrPort
 	if way.source.IsValid() {
 		source = netip.AddrPortFrom(way.source, 0)
@@ -204,7 +214,11 @@ func dialTCP(ctx context.Context, way *route, deadline time.Time) (*net.TCPConn,
 			return control(raw, func(fd int) error { return prepareSource(fd, way.source.Is6(), way.transparent) })
 		}
 	}
-	return dialer.DialTCP(ctx, "tcp", source, way.addr())
+	conn, err := dialer.DialTCP(ctx, "tcp", source, way.addr())
+	if err != nil && ctx.Err() != nil {
+		err = fmt.Errorf("dial tcp %s: %w", way.addr(), context.Cause(ctx))
+	}
+	return conn, err
 }
 
 // shakeHands runs without the lock, and reads only what no longer changes.

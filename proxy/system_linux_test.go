@@ -19,6 +19,16 @@ import (
 
 func visitInLoop(c *relay, visit func()) { c.wires.(*loopConn).loop.post(visit) }
 
+func blockLoops(s *Server) (resume func()) {
+	resumed := make(chan struct{})
+	for _, l := range s.loops.all {
+		blocked := make(chan struct{})
+		l.post(func() { close(blocked); <-resumed })
+		<-blocked
+	}
+	return func() { close(resumed) }
+}
+
 func setLoopSendBuffer(c *relay, side, size int) error {
 	return unix.SetsockoptInt(int(c.wires.(*loopConn).ends[side].fd), unix.SOL_SOCKET, unix.SO_SNDBUF, size)
 }
@@ -178,6 +188,26 @@ func TestReaderThatNeverReadsDoesNotOutliveItsSender(t *testing.T) {
 		broker.reset()
 		<-stop()
 		r.awaitOpen(0)
+		assert.EqualValues(t, 1, r.server.Stats().LimitsReached["close_timeout"])
+	})
+}
+
+func TestDeviceThatVanishesWithABacklogIsReleased(t *testing.T) {
+	onPaths(t, allPaths, func(t *testing.T, p path) {
+		r := newRig(t, p, rules.Monitor)
+		r.config.Limits.CloseTimeout = 100 * time.Millisecond
+		device, broker := r.start().connect(briskConnect, connack)
+		stop := r.stall(rules.Broker, broker, bulk(0, 50_000))
+		var lastSent time.Time
+		for range 3 {
+			time.Sleep(2 * r.config.Limits.CloseTimeout)
+			lastSent = time.Now()
+			pass(device, broker, ping)
+		}
+		r.awaitOpen(0)
+		<-stop()
+		assert.GreaterOrEqual(t, time.Since(lastSent), 1500*time.Millisecond+r.config.Limits.CloseTimeout)
+		assert.Contains(t, r.logged(), "takes and sends nothing")
 		assert.EqualValues(t, 1, r.server.Stats().LimitsReached["close_timeout"])
 	})
 }

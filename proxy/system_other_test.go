@@ -6,3 +6,5 @@ import "errors"
 
 func visitInLoop(*relay, func())               { panic(errors.ErrUnsupported) }
 func setLoopSendBuffer(*relay, int, int) error { return errors.ErrUnsupported }
+
+func blockLoops(*Server) (resume func()) { return func() {} }

@@ -40,8 +40,12 @@ func newUpstream(config Upstream) (*upstream, error) {
 		}
 		u.brokers = append(u.brokers, newBroker(at))
 	}
+	// A list or a host name says that its addresses are one broker. A lone address says nothing of others,
+	// and with no name the engine follows a session to them.
 	if u.name == "" && len(u.brokers) > 0 {
-		u.name = u.brokers[0].hostPort()
+		if _, literal := u.brokers[0].literal(); !literal || len(u.brokers) > 1 {
+			u.name = u.brokers[0].hostPort()
+		}
 	}
 	for _, source := range config.SourceAddrs {
 		source = source.Unmap()
@@ -69,12 +73,12 @@ func (u *upstream) plain() bool {
 }
 
 // likelyAddr is the broker that findings name until one has been dialled.
-func (u *upstream) likelyAddr() *netip.AddrPort {
+func (u *upstream) likelyAddr() *brokerAddr {
 	best := max(slices.IndexFunc(u.brokers, (*broker).up), 0)
 	if addrs := *u.brokers[best].addrs.Load(); len(addrs) > 0 {
-		return &addrs[0]
+		return addrs[0]
 	}
-	return new(netip.AddrPort)
+	return new(brokerAddr)
 }
 
 // order returns the brokers as one connection should try them.
@@ -82,15 +86,19 @@ func (u *upstream) order(now instant) []*broker {
 	if len(u.brokers) == 1 || !slices.ContainsFunc(u.brokers, func(b *broker) bool { return !b.up() }) {
 		return u.brokers
 	}
-	var first, last []*broker
+	// A silent broker goes behind a failed one, since no connection gets past it.
+	var first, failed, silent []*broker
 	for _, b := range u.brokers {
-		if b.up() || claim(&b.retryAt, now, demotion) {
+		switch {
+		case b.silence.down.Load() && !b.silence.claimTry():
+			silent = append(silent, b)
+		case b.retryAt.Load() == 0 || claim(&b.retryAt, now, demotion):
 			first = append(first, b)
-		} else {
-			last = append(last, b)
+		default:
+			failed = append(failed, b)
 		}
 	}
-	return append(first, last...)
+	return slices.Concat(first, failed, silent)
 }
 
 // claim lets one caller through once a time has come, and puts the time off for the others.
@@ -102,61 +110,80 @@ func claim(at *atomic.Int64, now instant, delay time.Duration) bool {
 // broker is one of an upstream's URLs.
 type broker struct {
 	endpoint
-	// addrs starts with the address that last answered.
-	addrs atomic.Pointer[[]netip.AddrPort]
-	// retryAt is 0 while the broker is up.
+	// addrs starts with the address that was last reached.
+	addrs atomic.Pointer[[]*brokerAddr]
+	// retryAt is 0 unless the last attempt has failed.
 	retryAt, lookupAt atomic.Int64
-	dials, failures   atomic.Uint64
+	silence           silence
+
+	dials, failures, unanswered, denied atomic.Uint64
 }
 
 func newBroker(at endpoint) *broker {
 	b := &broker{endpoint: at}
-	var addrs []netip.AddrPort
+	var addrs []*brokerAddr
 	if addr, ok := at.literal(); ok {
-		addrs = append(addrs, addr)
+		addrs = append(addrs, &brokerAddr{AddrPort: addr, broker: b})
 		b.lookupAt.Store(int64(never))
 	}
 	b.addrs.Store(&addrs)
 	return b
 }
 
-func (b *broker) up() bool { return b.retryAt.Load() == 0 }
+func (b *broker) up() bool { return b.retryAt.Load() == 0 && !b.silence.down.Load() }
 
 // known returns the addresses, and whether the caller should look them up first. While one connection
 // does, the others use the old ones.
-func (b *broker) known(now instant) (addrs []netip.AddrPort, stale bool) {
+func (b *broker) known(now instant) (addrs []*brokerAddr, stale bool) {
 	addrs = *b.addrs.Load()
 	return addrs, len(addrs) == 0 || claim(&b.lookupAt, now, lookupMaxAge)
 }
 
 // lookUp blocks. If the name cannot be resolved it returns the old addresses with the error.
-func (b *broker) lookUp(ctx context.Context, timeout time.Duration) ([]netip.AddrPort, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+func (b *broker) lookUp(s *Server) ([]*brokerAddr, error) {
+	ctx, cancel := s.clock.withTimeout(s.ctx, s.limits.DialTimeout)
 	defer cancel()
 	ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", b.host)
-	old := *b.addrs.Load()
+	if err != nil && ctx.Err() != nil {
+		err = fmt.Errorf("lookup %s: %w", b.host, context.Cause(ctx))
+	}
 	if err != nil {
-		return old, err
+		return *b.addrs.Load(), err
 	}
-	addrs := make([]netip.AddrPort, len(ips))
-	for i, ip := range ips {
-		addrs[i] = netip.AddrPortFrom(ip.Unmap(), b.port)
-	}
-	if len(old) > 0 {
-		addrs = startingWith(addrs, old[0])
-	}
-	b.addrs.Store(&addrs)
-	return addrs, nil
+	return b.setAddrs(ips), nil
 }
 
-func (b *broker) prefer(addr netip.AddrPort) {
-	if addrs := *b.addrs.Load(); len(addrs) > 0 && addrs[0] != addr {
-		reordered := startingWith(addrs, addr)
-		b.addrs.Store(&reordered)
+// setAddrs keeps what is known of the addresses that stay, and their order.
+func (b *broker) setAddrs(ips []netip.Addr) []*brokerAddr {
+	for i := range ips {
+		ips[i] = ips[i].Unmap()
+	}
+	for {
+		old := b.addrs.Load()
+		addrs := slices.DeleteFunc(slices.Clone(*old), func(a *brokerAddr) bool { return !slices.Contains(ips, a.Addr()) })
+		for _, ip := range ips {
+			if !slices.ContainsFunc(addrs, func(a *brokerAddr) bool { return a.Addr() == ip }) {
+				addrs = append(addrs, &brokerAddr{AddrPort: netip.AddrPortFrom(ip, b.port), broker: b})
+			}
+		}
+		if b.addrs.CompareAndSwap(old, &addrs) {
+			return addrs
+		}
 	}
 }
 
-func startingWith(addrs []netip.AddrPort, first netip.AddrPort) []netip.AddrPort {
-	i := max(slices.Index(addrs, first), 0)
-	return slices.Concat(addrs[i:], addrs[:i])
+func (b *broker) prefer(at *brokerAddr) { b.rotate(at, 0) }
+
+func (b *broker) avoid(at *brokerAddr) {
+	if addrs := *b.addrs.Load(); len(addrs) > 0 && addrs[0] == at {
+		b.rotate(at, 1)
+	}
+}
+
+// rotate has the addresses start so many places behind one of them.
+func (b *broker) rotate(at *brokerAddr, places int) {
+	old := b.addrs.Load()
+	if i := slices.Index(*old, at); i >= 0 && i+places > 0 {
+		b.addrs.CompareAndSwap(old, new(slices.Concat((*old)[i+places:], (*old)[:i+places])))
+	}
 }

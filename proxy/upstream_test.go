@@ -66,6 +66,19 @@ func TestSessionFollowsAFailover(t *testing.T) {
 	})
 }
 
+func TestOnlyALoneAddressLeavesTheBrokerUnnamed(t *testing.T) {
+	for want, config := range map[string]Upstream{
+		"":            {URLs: []string{"127.0.0.1:1"}},
+		"127.0.0.1:1": {URLs: []string{"127.0.0.1:1", "127.0.0.2:1"}},
+		"broker:1":    {URLs: []string{"broker:1"}},
+		"plant":       {URLs: []string{"127.0.0.1:1"}, BrokerName: "plant"},
+	} {
+		u, err := newUpstream(config)
+		require.NoError(t, err)
+		assert.Equal(t, want, u.name)
+	}
+}
+
 func TestOneConnectionRetriesAFailedBroker(t *testing.T) {
 	u, err := newUpstream(Upstream{URLs: []string{"a:1", "b:1"}})
 	require.NoError(t, err)
@@ -148,21 +161,15 @@ func TestSilentClientTimesOut(t *testing.T) {
 func TestConnectTimeoutEndsWithTheFirstPacket(t *testing.T) {
 	onPaths(t, allPaths, func(t *testing.T, p path) {
 		r := newRig(t, p, rules.Monitor).start()
-		letTimeRunOut := func(c *relay) bool {
-			c.opened -= r.server.limits.ConnectTimeout
-			c.arm(c.wires.now())
-			return true
-		}
 		slow := r.dial()
 		slow.send(cleanConnect[:5])
 		r.accept()
-		require.True(t, r.inspect(letTimeRunOut))
+		r.letTimeRunOut(r.server.limits.ConnectTimeout)
 		slow.expectCut()
 		r.awaitOpen(0)
 
 		device, broker := r.session()
-		require.True(t, r.inspect(letTimeRunOut))
-		r.await("the timer", func() bool { return r.inspect(func(c *relay) bool { return c.established }) })
+		r.letTimeRunOut(r.server.limits.ConnectTimeout)
 		pass(device, broker, ping)
 		assert.EqualValues(t, 1, r.server.Stats().LimitsReached["connect_timeout"])
 		assert.Empty(t, r.found(), "our limit is not the device's fault")

@@ -123,8 +123,7 @@ func requestUpgrade(under duplex, to endpoint, client *upgradeRequest, intercept
 	if intercepted {
 		host = cmp.Or(client.host, host)
 	}
-	offersV31 := client.subprotocol == websocket.SubprotocolV31
-	if offersV31 {
+	if client.subprotocol == websocket.SubprotocolV31 {
 		offer += ", " + websocket.SubprotocolV31
 	}
 	var nonce [16]byte
@@ -138,16 +137,47 @@ func requestUpgrade(under duplex, to endpoint, client *upgradeRequest, intercept
 	if _, err := request.WriteTo(under); err != nil {
 		return nil, err
 	}
-	return readAnswer(under, key, offersV31)
+	return readAnswer(under, key, client, to.path == "")
 }
 
-func readAnswer(under duplex, key string, offeredV31 bool) (*wsConn, error) {
+// upgradeDenied is a broker's refusal of what one device has asked for, which is no outage.
+type upgradeDenied struct{ status int }
+
+func (d *upgradeDenied) Error() string {
+	return fmt.Sprintf("the broker answered with HTTP status %d", d.status)
+}
+
+func (d *upgradeDenied) unauthorized() bool {
+	return d.status == http.StatusUnauthorized || d.status == http.StatusForbidden
+}
+
+// refusal tells a status that the device may have caused, by its credentials, its headers or the path
+// that it chose, from one that every device would get.
+func (r *upgradeRequest) refusal(status int, ownPath bool) error {
+	denial, fromDevice := &upgradeDenied{status}, r.target != ""
+	switch status {
+	case http.StatusUnauthorized, http.StatusForbidden:
+		return denial
+	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusRequestHeaderFieldsTooLarge:
+		if fromDevice {
+			return denial
+		}
+	case http.StatusRequestTimeout, http.StatusTooManyRequests:
+	default:
+		if fromDevice && ownPath && status < http.StatusInternalServerError {
+			return denial
+		}
+	}
+	return fmt.Errorf("%s and no upgrade; check the URL's path", denial.Error())
+}
+
+func readAnswer(under duplex, key string, client *upgradeRequest, ownPath bool) (*wsConn, error) {
 	answer, head, rest, err := readHead(under, nil, websocket.ParseResponse)
 	if err != nil {
 		return nil, err
 	}
 	if !answer.Upgrade {
-		return nil, fmt.Errorf("the broker answered with HTTP status %d and no upgrade; check the URL's path", answer.Status)
+		return nil, client.refusal(answer.Status, ownPath)
 	}
 	response, err := http.ReadResponse(head, nil)
 	if err != nil {
@@ -157,6 +187,6 @@ func readAnswer(under duplex, key string, offeredV31 bool) (*wsConn, error) {
 	if response.Header.Get("Sec-WebSocket-Accept") != acceptKey(key) {
 		return nil, errors.New("the broker's Sec-WebSocket-Accept is wrong")
 	}
-	right := answer.NamesStandard() || offeredV31 && answer.NamesMQTT()
+	right := answer.NamesStandard() || client.subprotocol == websocket.SubprotocolV31 && answer.NamesMQTT()
 	return &wsConn{under: under, towardsBroker: true, unread: rest, wrongSubprotocol: !right}, nil
 }
