@@ -1,7 +1,6 @@
 package config
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
 )
@@ -39,15 +38,14 @@ func (c *conditions) shadowedBy(earlier []conditions) []int {
 	groups := [][]int{all}
 	for _, values := range [][]valueTest{c.listenerTests(), c.networkTests(), c.usernameTests(), c.clientIDTests()} {
 		var split [][]int
-		seen := map[string]bool{}
 		for _, group := range groups {
 			for _, covers := range values {
 				takers := slices.DeleteFunc(slices.Clone(group), func(i int) bool { return !covers(&earlier[i]) })
 				if len(takers) == 0 || len(split) > maxDeviceGroups {
 					return nil
 				}
-				if key := fmt.Sprint(takers); !seen[key] {
-					seen[key], split = true, append(split, takers)
+				if !slices.ContainsFunc(split, func(known []int) bool { return slices.Equal(known, takers) }) {
+					split = append(split, takers)
 				}
 			}
 		}

@@ -41,7 +41,7 @@ var scenes = []scene{
 		title: "A re-send under a new identifier, with DUP=1",
 		story: "Message 7 has no ack when the link fails. After the reconnect it comes back as 8.",
 		mode:  "enforce", device: "valve-12", play: playRenumbered, findings: []string{"resend-new-id certain killed"},
-		moral: "Killed, since DUP=1 proves it a re-send. The copy never reached the broker.",
+		moral: "Held for a second, and killed: DUP=1 marks a re-send, and 7 never came back. The copy never reached the broker.",
 	},
 	{
 		title: "The commonest fault",
@@ -91,6 +91,7 @@ func playRenumbered(d *device) {
 	d.reconnect()
 	command.ID, command.Dup = 8, true
 	d.send(command)
+	d.recording.Wait(ackTimeout) // the proxy holds the copy, in case the original follows it
 	d.expectCutOff()
 }
 
