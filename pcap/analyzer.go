@@ -17,6 +17,9 @@ type Options struct {
 	// by the Analyzer.
 	Rules  rules.Options
 	Limits Limits
+	// BrokerName says that all broker addresses in the capture are those of one broker. Without it, a
+	// session that is resumed at another address gives only suspected findings.
+	BrokerName string
 	// KeyLog holds TLS secrets in the format of SSLKEYLOGFILE. It is read to its end whenever a
 	// secret is missing, so a file may grow meanwhile. The secrets inside a pcapng need no option.
 	KeyLog io.Reader
@@ -72,14 +75,16 @@ type Analyzer struct {
 	keys    *tlskeys.Log
 	// trialBytes is how much may still be decrypted in vain.
 	trialBytes int
-	// brokers holds the endpoints known to speak MQTT, and clients the latest flow of each client.
+	// brokers holds the endpoints known to speak MQTT.
 	brokers map[service]struct{}
-	clients map[session]*flow
-	// superseded holds the flows whose client has connected again, and perhapsSuperseded those with no
-	// name whose host has.
-	superseded, perhapsSuperseded []*flow
+	// clients holds the latest connections of each client identifier, oldest first.
+	clients map[string][]*mqttStream
+	// reconnects holds the flows whose client has connected again.
+	reconnects []reconnect
 	// held counts the bytes under Limits.HeldBytes.
 	held int
+	// searchWork adds up what the flows have spent of their allowances.
+	searchWork uint64
 	// unmasked and decrypted are reused for each chunk.
 	unmasked, decrypted []byte
 
@@ -87,6 +92,8 @@ type Analyzer struct {
 	now, fileStart int64
 	// Frames may have been missed before these times: quietUntil perhaps, blindUntil surely.
 	quietUntil, blindUntil int64
+	// unrelated says that the next file does not continue the latest.
+	unrelated bool
 
 	tally
 }
@@ -100,12 +107,12 @@ func New(options Options) (*Analyzer, error) {
 	a := &Analyzer{options: options, patience: filePatience, tally: newTally()}
 	a.keys, a.trialBytes = tlskeys.NewLog(options.KeyLog, a.warn), initialTrialBytes
 	a.flows.byPath, a.window.chains = map[dissect.Path]*flow{}, map[dissect.Path]*chain{}
-	a.brokers, a.clients = map[service]struct{}{}, map[session]*flow{}
+	a.brokers, a.clients = map[service]struct{}{}, map[string][]*mqttStream{}
 
 	engine := &a.options.Rules
 	engine.DryRun, engine.Locate = true, a.locate
 	engine.Report = func(finding rules.Finding) {
-		if a.summary.Findings++; options.Rules.Report != nil {
+		if a.summary.Findings += uint64(finding.Faults()); options.Rules.Report != nil {
 			options.Rules.Report(finding)
 		}
 	}
@@ -146,7 +153,12 @@ func (a *Analyzer) startOver() {
 func (a *Analyzer) pause(until int64) {
 	const surelyStopped = int64(5 * time.Minute)
 	a.drain(true)
-	for f := a.flows.mqtt.oldest; f != nil; f = f.newer {
+	// The flows that were silent before the last pause have no timer to run.
+	var first *flow
+	for f := a.flows.mqtt.newest; f != nil && f.last.time >= a.quietUntil; f = f.older {
+		first = f
+	}
+	for f := first; f != nil; f = f.newer {
 		f.tickSilent(a.now)
 	}
 	if a.quietUntil = until; until-a.now > surelyStopped {
@@ -162,7 +174,7 @@ func (a *Analyzer) frame(f *capture.Frame, number uint64) {
 	switch {
 	case found == dissect.TCP:
 		s := &a.segment
-		s.at = moment{f.Time, number}
+		s.at, s.doubtful = moment{f.Time, number}, f.Doubtful
 		if s.Missing > 0 {
 			a.omitBytes(truncatedFrames, uint64(s.Missing))
 		}

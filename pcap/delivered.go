@@ -19,9 +19,23 @@ type entry struct {
 	time  int64
 }
 
-func (l *ledger) add(e *event, size uint64, acked int64) {
+func (l *ledger) add(e *event, size uint64, sender, receiver *half) {
+	l.settle(sender.acked, maxUnacknowledged-1)
+	l.given += size
+	switch last := len(l.open) - 1; {
+	case e.wire < sender.acked, !receiver.seen:
+		l.delivered, l.open = l.given, l.open[:0]
+	case last >= 0 && e.wire <= l.open[last].wire:
+		l.open[last].given, l.open[last].time = l.given, max(l.open[last].time, e.at.time)
+	default:
+		l.open = append(l.open, entry{wire: e.wire, given: l.given, time: e.at.time})
+	}
+}
+
+// settle removes the entries that start before an offset, and leaves at most so many.
+func (l *ledger) settle(acked int64, most int) {
 	settled := 0
-	for settled < len(l.open) && (l.open[settled].wire < acked || len(l.open)-settled >= maxUnacknowledged) {
+	for settled < len(l.open) && (l.open[settled].wire < acked || len(l.open)-settled > most) {
 		l.delivered = l.open[settled].given
 		settled++
 	}
@@ -30,8 +44,6 @@ func (l *ledger) add(e *event, size uint64, acked int64) {
 	} else {
 		l.open = l.open[settled:]
 	}
-	l.given += size
-	l.open = append(l.open, entry{wire: e.wire, given: l.given, time: e.at.time})
 }
 
 // Delivered implements rules.Link, from the ACK numbers.
@@ -43,16 +55,13 @@ func (m *mqttStream) Delivered(to rules.Side) (bytes uint64, known bool) {
 	if h := &f.half[receiver]; !h.bareAcks || h.lastHeard < f.a.blindUntil {
 		return 0, false
 	}
-	l, acked := &m.ledger[receiver^1], f.half[receiver^1].acked
-	bytes = l.delivered
-	for _, sent := range l.open {
-		// In a skewed capture the receiver's ACK may only be recorded late.
-		lagging := f.skew > 0 && f.lastFrom != receiver && f.a.flows.now-sent.time <= 2*f.skew
-		if sent.wire < acked || lagging {
-			bytes = sent.given
-		}
+	l := &m.ledger[receiver^1]
+	l.settle(f.half[receiver^1].acked, maxUnacknowledged)
+	// In a skewed capture the receiver's ACK may only be recorded late.
+	if n := len(l.open); n > 0 && f.skew > 0 && f.lastFrom != receiver && f.a.flows.now-l.open[n-1].time <= 2*f.skew {
+		return l.given, true
 	}
-	return bytes, true
+	return l.delivered, true
 }
 
 // Wake implements rules.Link. The next segment brings a Tick anyway.

@@ -35,13 +35,15 @@ type file struct {
 	stream io.Reader
 	// found says that a folder held it, so that it need not be a capture.
 	found bool
-	size  int64
-	first int64
+	// evidence says that it is made up to show one finding, and is no part of any capture.
+	evidence bool
+	size     int64
+	first    int64
 
 	handle *os.File
 	source *capture.Reader
 	frame  capture.Frame
-	// index is its place in Summary.Files, and count the frames read so far.
+	// index is its place in Summary.Files, and count the number of the latest frame.
 	index, count uint64
 }
 
@@ -53,7 +55,8 @@ func (a *Analyzer) Read(ctx context.Context, name string, r io.Reader) error {
 }
 
 // ReadFiles judges files, and the captures in folders, as one capture. "-" is standard input. Their
-// timestamps order them, whatever their names, and files that overlap in time are merged.
+// timestamps order them, whatever their names, and files that overlap in time are merged. The evidence
+// files that mqttwarden writes are judged last, each by itself.
 //
 // It reads nothing if a named file is missing or is no capture. Damage inside a file ends that file
 // only, and is in the error.
@@ -187,7 +190,8 @@ func (r *reading) survey(files []*file) ([]*file, error) {
 		}
 	}
 	slices.SortStableFunc(usable, func(x, y *file) int { return cmp.Compare(x.first, y.first) })
-	return usable, nil
+	recorded := slices.DeleteFunc(slices.Clone(usable), func(f *file) bool { return f.evidence })
+	return append(recorded, slices.DeleteFunc(usable, func(f *file) bool { return !f.evidence })...), nil
 }
 
 // annotations passes on what a pcapng holds beside frames.
@@ -197,16 +201,20 @@ func (n annotations) Secrets(keyLog []byte) { n.a.keys.Add(keyLog) }
 
 func (n annotations) Dropped(frames uint64) { n.a.omit(droppedFrames, frames) }
 
+func (n annotations) OtherRecord() { n.a.otherRecords++ }
+
 // secretsOnly keeps a first look at a file from counting anything that the reading will count.
 type secretsOnly struct{ capture.Annotations }
 
 func (secretsOnly) Dropped(uint64) {}
 
+func (secretsOnly) OtherRecord() {}
+
 // due reports whether a file's first frame precedes what the open ones offer. Files that start at
 // the very same instant are not parts of one capture, and are read in turn.
 func (r *reading) due(f *file) bool {
-	if len(r.open) == 0 {
-		return true
+	if len(r.open) == 0 || f.evidence {
+		return len(r.open) == 0
 	}
 	overlaps := f.first < r.earliest().frame.Time && f.first != r.open[len(r.open)-1].first
 	if overlaps && len(r.open) == maxMerged && !r.crowded {
@@ -229,13 +237,13 @@ func (r *reading) earliest() *file {
 func (r *reading) begin(f *file) {
 	if len(r.open) == 0 && r.summary.Frames > 0 {
 		switch {
-		case f.first < r.now && f.first <= r.fileStart:
+		case f.evidence, r.unrelated, f.first < r.now && f.first <= r.fileStart:
 			r.startOver()
 		case f.first-r.now > maxRotationPause:
 			r.pause(f.first)
 		}
 	}
-	r.fileStart, f.index = f.first, uint64(len(r.summary.Files))
+	r.fileStart, r.unrelated, f.index = f.first, f.evidence, uint64(len(r.summary.Files))
 	r.summary.Files = append(r.summary.Files, f.name)
 	r.open = append(r.open, f)
 	if f.source == nil {
@@ -257,10 +265,12 @@ func (r *reading) finish(f *file, err error) {
 	r.open = slices.DeleteFunc(r.open, func(other *file) bool { return other == f })
 	switch {
 	case errors.Is(err, io.EOF), r.ctx.Err() != nil:
-	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, capture.ErrZeros) && f.count > 0:
+	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, capture.ErrZeroEnd) && f.count > 0:
 		r.omit(cutFiles, 1)
 		r.warn(fmt.Sprintf("%s is cut short after frame %d", f.name, f.count))
 	default:
+		// Whole connections may be missing, so what is known of their sessions is out of date.
+		r.unrelated = true
 		r.omit(damagedFiles, 1)
 		r.errs = append(r.errs, fmt.Errorf("%s cannot be read past frame %d: %w", f.name, f.count, withoutPath(err)))
 	}
@@ -282,13 +292,15 @@ func (f *file) start(ctx context.Context, notes capture.Annotations, read func(i
 	if f.source, err = capture.NewReader(input, notes); err != nil {
 		return err
 	}
-	return f.advance()
+	err = f.advance()
+	f.evidence = f.source.IsEvidence()
+	return err
 }
 
 func (f *file) advance() error {
 	err := f.source.Next(&f.frame)
 	if err == nil {
-		f.count++
+		f.count = f.frame.Number
 	}
 	return err
 }

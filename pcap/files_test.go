@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -141,6 +142,68 @@ func TestAFileCutAnywhereGivesItsResultsAndAWarning(t *testing.T) {
 	o := analyzeFile(t, Options{}, packed[:len(packed)-30])
 	assert.Equal(t, secondConnect, o.verdicts())
 	assert.EqualValues(t, 1, o.omitted()["cut_files"])
+}
+
+// manyDevices is legal traffic, in which a zero in any place would be a fault.
+func manyDevices(c *synth.Capture) {
+	for n := range 12 {
+		conn := c.Dial(withPort(deviceAddr, 40000+n), brokerAddr)
+		conn.Push(client, connect(fmt.Sprint("dev", n)))
+		conn.Push(broker, connack)
+		conn.Push(client, slices.Concat(publish(0x101, strings.Repeat("x", n*100)), publish(0x102, "b")))
+		conn.Push(broker, append(puback(0x101), puback(0x102)...))
+	}
+}
+
+func TestZerosAreDamageInTheMiddleOfAFileAndAccuseNobodyAtItsEnd(t *testing.T) {
+	segments := record(t, manyDevices)
+	for _, file := range [][]byte{form{}.encode(segments), form{file: "big-endian"}.encode(segments), ngFile(le, form{}.frames(segments))} {
+		for at := 200; at < 2400; at += 13 {
+			o := analyzeFile(t, Options{}, slices.Concat(file[:at], make([]byte, 4096)))
+			require.NoError(t, o.err, at)
+			require.Empty(t, o.verdicts(), at)
+			require.EqualValues(t, 1, o.omitted()["cut_files"], at)
+
+			o = analyzeFile(t, Options{}, slices.Concat(file[:at], make([]byte, 2048), file[at+2048:]))
+			require.ErrorContains(t, o.err, "a block of zeros", at)
+			require.Empty(t, o.verdicts(), at)
+		}
+	}
+}
+
+func TestZerosThatNoRecordShowsAreAGuess(t *testing.T) {
+	var burst []byte
+	for id := range uint16(400) {
+		burst = append(burst, publish(id+1, fmt.Sprint(id))...)
+	}
+	segments := record(t, func(c *synth.Capture) { accepted(c, deviceAddr, connack).Push(client, []byte{1}) })
+	segments[len(segments)-1].Data = burst
+	for name, zeros := range map[string]func(file []byte) []byte{
+		"inside a large frame":    func(file []byte) []byte { return file[4096:8192] },
+		"in the last disk sector": func(file []byte) []byte { return file[(len(file)-1)&^511:] },
+	} {
+		file := form{}.encode(segments)
+		clear(zeros(file))
+		o := analyzeFile(t, Options{}, file)
+		require.NotEmpty(t, o.findings, name)
+		assertNoneCertain(t, o, name)
+	}
+}
+
+func TestCustomBlocksCountAsFrames(t *testing.T) {
+	o := analyzeFile(t, Options{}, withCustomBlocks(t))
+	require.Equal(t, secondConnect, o.verdicts())
+	assert.EqualValues(t, 12+3, o.findings[0].Frame)
+	assert.EqualValues(t, 13+4, o.Frames)
+	assert.Equal(t, map[string]uint64{"frames with no packet": 4}, o.Other)
+}
+
+// withCustomBlocks has three blocks with no packet ahead of the frames, and one behind them.
+func withCustomBlocks(t *testing.T) []byte {
+	custom := func(kind int64) []byte { return ngBlock(le, kind, words(le, 32473), []byte("note")) }
+	journal := ngBlock(le, 9, []byte("__REALTIME_TIMESTAMP=1767268800000000\nMESSAGE=hello\n"))
+	frames := ngFile(le, form{}.frames(record(t, faultyTalk)))[len(ngSection(le)):]
+	return slices.Concat(ngSection(le), custom(0xbad), custom(0x40000bad), journal, ngBlock(le, 0x777), frames, custom(0xbad))
 }
 
 func TestBadInputIsRefusedByItsCause(t *testing.T) {

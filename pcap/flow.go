@@ -34,6 +34,9 @@ type flow struct {
 	// reused says that the ports had a connection before, which had got as far as before.
 	reused bool
 	before [2]uint32
+	// doubtful says that a byte was passed on that may not be the stream's own.
+	doubtful bool
+	work     allowance
 
 	half  [2]half
 	began int64
@@ -141,6 +144,7 @@ func (f *flow) emit(e event) {
 		}
 		f.stream = &opening{route: route{flow: f, client: f.opener, hasRoles: f.handshake, fromStart: f.handshake}}
 	}
+	f.work.earn(&e)
 	if f.stream = f.stream.handle(e); f.stream == nil {
 		f.ignored = true
 	}
@@ -184,22 +188,18 @@ func (f *flow) tickBeforeAck(from direction, first uint32, s *segment) {
 	}
 }
 
-// catchUp gives the engine all that the flow holds back, and tells it if the capture has stopped since.
-func (f *flow) catchUp() {
+// supersede brings the flow up to date, because its client has connected again. At another address
+// that may be to another broker, and this connection may live on.
+func (f *flow) supersede(now int64, sameAddress bool) {
 	if f.flush(); f.mqtt != nil && f.mqtt.conn != nil && !f.over && f.last.time < f.a.blindUntil {
 		f.mqtt.doubt(f.last)
 	}
-}
-
-// supersede brings the flow up to date, because its client has connected again.
-func (f *flow) supersede(now int64) {
-	f.catchUp()
 	f.tickSilent(now)
 	switch {
 	case f.mqtt == nil:
 	case f.over:
 		f.close()
-	default:
+	case sameAddress:
 		// A dead link never closes, so the flow must not count as open for long.
 		f.unlink()
 		f.a.flows.other.append(f)

@@ -153,15 +153,10 @@ func (a *Analyzer) forget(f *flow) {
 // housekeep does what is due between two segments.
 func (a *Analyzer) housekeep(now int64) {
 	t := &a.flows
-	for len(a.perhapsSuperseded) > 0 {
-		f := a.perhapsSuperseded[0]
-		a.perhapsSuperseded = a.perhapsSuperseded[1:]
-		f.catchUp()
-	}
-	for len(a.superseded) > 0 {
-		f := a.superseded[0]
-		a.superseded = a.superseded[1:]
-		f.supersede(now)
+	for len(a.reconnects) > 0 {
+		r := a.reconnects[0]
+		a.reconnects = a.reconnects[1:]
+		r.earlier.supersede(now, r.sameAddress)
 	}
 	for len(t.ending) > 0 && (t.ending[0].closed || now-t.ending[0].last.time > linger || len(t.ending) > a.options.Limits.OtherFlows) {
 		f := t.ending[0]
@@ -215,5 +210,5 @@ func (a *Analyzer) closeFlows() {
 			a.forget(f)
 		}
 	}
-	t.ending, a.superseded, a.perhapsSuperseded = nil, nil, nil
+	t.ending, a.reconnects = nil, nil
 }

@@ -36,7 +36,7 @@ func (m *mqttStream) resume(final bool) bool {
 		}
 	}
 	if s.inSegment = size < len(e.data); s.inSegment {
-		m.held.consume(a, e.from, size)
+		m.held.trimFirst(a, size)
 	} else {
 		m.held.pop(a)
 	}
@@ -59,14 +59,18 @@ func (m *mqttStream) seekBoundary(from direction, final bool) (skip int, decided
 	case from == m.client && (!m.begun[from] && !m.holed[from] || s.chains > 0 && !s.inSegment):
 		seeker.mayOpen = 1 << decode.Connect
 	}
-	r := runOf(m.held.events, from, final)
-	offset, result, found := seeker.seek(&r)
+	var offset int
+	var found evidence
+	r, result := m.flow.join(&m.held, 0, from, final)
+	if result == yes {
+		offset, result, found = m.flow.seek(&seeker, &r)
+	}
 	switch {
 	case result == tooSoon:
 		return 0, false
 	case result == no:
 		s.chains = 0
-		return r.ends[0], true
+		return len(m.held.events[0].data), true
 	case offset > 0:
 		s.chains = 0
 	}

@@ -35,7 +35,7 @@ func FuzzFile(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, file []byte) {
 		o := analyzeFile(t, Options{}, file)
-		require.EqualValues(t, len(o.findings), o.Findings)
+		require.Equal(t, o.faults(), o.Findings)
 	})
 }
 
@@ -70,7 +70,7 @@ func FuzzReassembly(f *testing.F) {
 			for ; len(steps) >= 4; steps = steps[4:] {
 				from, start, size := steps[0]&1, int(steps[1]), int(steps[2])
 				now += int64(steps[0]>>6) * 1e9
-				s := segment{dissect.Segment{Path: forward, Seq: first + uint32(start), ACK: steps[0]&2 == 0, Ack: first + uint32(steps[3])}, moment{time: now}}
+				s := segment{Segment: dissect.Segment{Path: forward, Seq: first + uint32(start), ACK: steps[0]&2 == 0, Ack: first + uint32(steps[3])}, at: moment{time: now}}
 				if s.Data = sent[start : start+size]; steps[0]&4 != 0 {
 					s.Data, s.Missing = s.Data[:size/2], size-size/2
 				}
@@ -131,7 +131,7 @@ func FuzzConversation(f *testing.F) {
 		})
 		names := slices.Sorted(maps.Keys(tcpForms))
 		o := feed(t, Options{Limits: Limits{Connections: 1 + int(setting>>7), OtherFlows: 2, HeldBytes: 4000}}, tcpForms[names[int(setting>>2)%len(names)]](segments))
-		require.EqualValues(t, len(o.findings), o.Findings)
+		require.Equal(t, o.faults(), o.Findings)
 	})
 }
 

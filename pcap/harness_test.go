@@ -15,6 +15,7 @@ import (
 	"github.com/google/gopacket"
 	"github.com/google/gopacket/layers"
 	"github.com/google/gopacket/pcapgo"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/decode"
@@ -139,6 +140,20 @@ func (o outcome) verdicts() []string {
 		all = append(all, fmt.Sprint(f.Rule, " ", f.Confidence))
 	}
 	return all
+}
+
+func (o outcome) faults() (total uint64) {
+	for _, f := range o.findings {
+		total += uint64(f.Faults())
+	}
+	return total
+}
+
+func assertNoneCertain(t *testing.T, o outcome, name any) {
+	t.Helper()
+	for _, f := range o.findings {
+		assert.Equal(t, rules.Suspected, f.Confidence, "%v: %s", name, f.Message)
+	}
 }
 
 // omitted returns the counts of what was not inspected, by kind.

@@ -215,9 +215,6 @@ func TestAKeepAliveProbeDoesNotStandInForALostByte(t *testing.T) {
 	message := publish(1, "payload")
 	for _, lost := range []int{1, 5} {
 		for _, acked := range []bool{false, true} {
-			if lost == 1 && !acked {
-				continue // Nothing tells that probe from data.
-			}
 			o := analyze(t, func(c *synth.Capture) {
 				conn := accepted(c, deviceAddr, connack)
 				// The last byte that is lost is the first of a PINGREQ.

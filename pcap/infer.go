@@ -7,6 +7,9 @@ import (
 // After this many chunks that agree on a version, a packet that does not is a fault.
 const enoughVotes = 4
 
+// maxShadowHeader bounds what each shadow holds. A packet with a longer header has no say.
+const maxShadowHeader = 4 << 10
+
 // inference works out the version and the roles of a connection whose CONNECT was not read.
 type inference struct {
 	// version is the one that the engine has, and favoured the one that the packets speak for.
@@ -32,12 +35,15 @@ type shadowReading struct {
 }
 
 func shadowRead(decoder *decode.Decoder, version decode.Version, data []byte) (r shadowReading) {
-	decoder.Version = version
+	decoder.Version, decoder.MaxHeader = version, maxShadowHeader
 	var p decode.Packet
 	for {
 		n, event := decoder.Next(data, &p)
 		if data = data[n:]; event == decode.NeedMore {
 			return r
+		}
+		if p.Oversize {
+			continue
 		}
 		if !sensible(&p) {
 			r.bad++

@@ -1,20 +1,11 @@
 package pcap
 
 import (
-	"net/netip"
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/decode"
-	"github.com/mqttwarden/mqttwarden/internal/dissect"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
-
-// session names a client of a broker: by its identifier or, if its CONNECT was not captured, by its host.
-type session struct {
-	broker   dissect.Endpoint
-	clientID string
-	host     netip.Addr
-}
 
 // mqttStream gives a flow's bytes to the engine, and finds the packet boundaries again after a gap.
 // Its arrays are indexed by direction.
@@ -30,9 +21,14 @@ type mqttStream struct {
 	held   queue
 	// begun says that bytes were inspected, and holed that some were not.
 	begun, holed [2]bool
-	// identified says that the CONNECT has been read, and session is then set if it has a name.
-	identified bool
-	session    session
+	// identified says that the CONNECT has been read, and listed that the stream is among the
+	// Analyzer's clients, under clientID.
+	identified, listed bool
+	clientID           string
+	// leg counts the proxies in the capture that the connection has already passed.
+	leg uint8
+	// guessed is what the engine was last told by SetGuessed, and zeroed says that packets were read from a block of zeros.
+	guessed, zeroed bool
 	// clock is the latest time given to the engine, which must not see it go back.
 	clock int64
 }
@@ -56,32 +52,13 @@ func (m *mqttStream) open(at moment) {
 	ends := m.flow.path(m.client)
 	info := rules.ConnInfo{
 		ClientAddr: ends.Src.AddrPort(), BrokerAddr: ends.Dst.AddrPort(),
-		Subject: m.subject, MidStream: !m.fromStart, Link: m,
+		BrokerName: m.brokerName(), Subject: m.subject, MidStream: !m.fromStart, Link: m,
 	}
 	if m.relayed.IsValid() {
 		info.ClientAddr = m.relayed
 	}
-	m.conn = m.flow.a.engine.Open(m.moment(at), info)
-	if info.MidStream {
-		m.enlist(m.unnamed())
-	}
-}
-
-func (m *mqttStream) unnamed() session {
-	ends := m.flow.path(m.client)
-	return session{broker: ends.Dst, host: ends.Src.AddrPort().Addr()}
-}
-
-// enlist makes this the latest flow of a session, and of no other.
-func (m *mqttStream) enlist(s session) {
-	m.delist()
-	m.session, m.flow.a.clients[s] = s, m.flow
-}
-
-func (m *mqttStream) delist() {
-	if clients := m.flow.a.clients; clients[m.session] == m.flow {
-		delete(clients, m.session)
-	}
+	m.conn, m.guessed = m.flow.a.engine.Open(m.moment(at), info), false
+	m.tellGuess(at, false)
 }
 
 func (m *mqttStream) moment(at moment) rules.Moment {
@@ -136,8 +113,8 @@ func (m *mqttStream) inspect(e *event) {
 			return
 		}
 	}
-	m.ledger[e.from].add(e, uint64(len(e.data)), m.flow.half[e.from].acked)
-	m.conn.Inspect(m.side(e.from), m.moment(e.at), e.data)
+	m.ledger[e.from].add(e, uint64(len(e.data)), &m.flow.half[e.from], &m.flow.half[e.from^1])
+	m.feed(e)
 	if e.from == m.client && !m.identified {
 		m.identify()
 	}
@@ -152,7 +129,7 @@ func (m *mqttStream) inspect(e *event) {
 // gap tells the engine of bytes that it will not get, and reports whether the framing holds.
 func (m *mqttStream) gap(e *event, size uint64) bool {
 	m.holed[e.from] = true
-	m.ledger[e.from].add(e, size, m.flow.half[e.from].acked)
+	m.ledger[e.from].add(e, size, &m.flow.half[e.from], &m.flow.half[e.from^1])
 	framed := m.conn.Gap(m.side(e.from), m.moment(e.at), size)
 	m.inference.gap(e.from, size, framed)
 	return framed
@@ -186,17 +163,7 @@ func (m *mqttStream) identify() {
 	if m.fromStart && !m.holed[m.client] {
 		m.inference = inference{version: state.Protocol}
 	}
-	if state.ClientID == "" {
-		return
-	}
-	a := m.flow.a
-	named := session{broker: m.flow.path(m.client).Dst, clientID: state.ClientID}
-	if before := a.clients[named]; before != nil {
-		a.superseded = append(a.superseded, before)
-	} else if before = a.clients[m.unnamed()]; before != nil && before != m.flow {
-		a.perhapsSuperseded = append(a.perhapsSuperseded, before)
-	}
-	m.enlist(named)
+	m.enlist(state.ClientID)
 }
 
 func (m *mqttStream) rememberBroker() {

@@ -12,10 +12,16 @@ import (
 // maxGreeting bounds what a server may say before its client, on a port not known for MQTT.
 const maxGreeting = 4 << 10
 
+// maxProxyHeaders bounds a chain of load balancers that each add one.
+const maxProxyHeaders = 4
+
 // opening finds out from the client's first bytes what a flow, or the inside of a layer, carries.
 type opening struct {
 	route
 	held queue
+	// proxyHeaders counts those that were taken off, and flushed says that a flushEvent has come.
+	proxyHeaders int
+	flushed      bool
 }
 
 // guess is the result of a test on bytes of which more may come.
@@ -31,7 +37,12 @@ func (o *opening) handle(e event) stream {
 	a := o.flow.a
 	o.held.push(a, e)
 	// A flush comes from a mere silence too, so only the close ends the wait for a first byte.
-	next, decided := o.decide(e.kind == closeEvent || o.held.full(a))
+	var next stream
+	final, decided := e.kind == closeEvent || o.held.full(a), false
+	if o.flushed = o.flushed || e.kind == flushEvent; final || o.flow.work > 0 {
+		o.flow.spend(o.held.size / 16)
+		next, decided = o.decide(final)
+	}
 	if !decided {
 		o.held.keep()
 		return o
@@ -104,10 +115,13 @@ func (o *opening) silentClient(request, reply *run, final bool) (next stream, de
 }
 
 // begins notes that the flow has shown its first bytes, and so its roles.
-func (o *opening) begins() { o.hasRoles, o.fromStart = true, true }
+func (o *opening) begins() {
+	o.startGuessed = o.startGuessed || !o.fromStart
+	o.hasRoles, o.fromStart = true, true
+}
 
 func (o *opening) takeProxyHeader(request *run) guess {
-	if o.carriers != 0 {
+	if o.carriers != 0 || o.proxyHeaders == maxProxyHeaders {
 		return no
 	}
 	header, size, err := proxyheader.Parse(request.data)
@@ -118,6 +132,7 @@ func (o *opening) takeProxyHeader(request *run) guess {
 		return tooSoon
 	}
 	o.begins()
+	o.proxyHeaders++
 	o.relayed, o.subject = header.Source, header.Subject()
 	o.held.consume(o.flow.a, o.client, size)
 	return yes
@@ -163,6 +178,7 @@ func (o *opening) tryHTTP(request, reply *run) (stream, guess) {
 		answerSize = len(reply.data)
 	}
 	o.begins()
+	o.startGuessed = o.startGuessed && !answer.Upgrade
 	a, at := o.flow.a, o.held.events[0].at
 	o.held.consume(a, o.client, offerSize)
 	o.held.consume(a, o.client^1, answerSize)
@@ -185,9 +201,15 @@ func (o *opening) tryConnect(request, reply *run) (stream, guess) {
 	}
 	switch {
 	case found:
+		clientID, result := readClientID(data)
+		if result == tooSoon && !request.final && !o.flushed && len(reply.data) == 0 {
+			return nil, tooSoon
+		}
 		o.begins()
 		m := openMQTT(o.route, false)
-		m.inference.stated(data)
+		if m.inference.stated(data); result == yes {
+			m.findLeg(clientID, o.held.events[0].at.time)
+		}
 		return m, yes
 	case len(data) < longestStart && !request.final:
 		return nil, tooSoon
@@ -195,6 +217,20 @@ func (o *opening) tryConnect(request, reply *run) (stream, guess) {
 		return nil, tooSoon
 	}
 	return nil, no
+}
+
+// readClientID reads the CONNECT that data starts with.
+func readClientID(data []byte) (string, guess) {
+	var decoder decode.Decoder
+	defer decoder.Reset()
+	var p decode.Packet
+	switch _, event := decoder.Next(data, &p); {
+	case event == decode.NeedMore:
+		return "", tooSoon
+	case event != decode.Done || !p.Readable():
+		return "", no
+	}
+	return string(p.Connect.ClientID), yes
 }
 
 // after returns what follows a header, or nothing if data ends inside it.

@@ -188,3 +188,14 @@ func TestCompressedWebSocketFramesAreCountedAndNotJudged(t *testing.T) {
 	assert.Empty(t, o.findings)
 	assert.EqualValues(t, 1, o.omitted()["compressed_flows"])
 }
+
+func TestRefusedConnectionsToAnMQTTPortAreNamed(t *testing.T) {
+	o := analyze(t, func(c *synth.Capture) {
+		for i, port := range []int{1883, 1883, 8883, 22} {
+			c.Knock(withPort(deviceAddr, 40000+i), withPort(brokerAddr, port)).Reset(broker)
+		}
+		c.Knock(withPort(deviceAddr, 40010), brokerAddr)
+		c.Dial(withPort(deviceAddr, 40011), brokerAddr).Reset(broker)
+	})
+	assert.Equal(t, map[string]uint64{"192.0.2.1:1883": 2, "192.0.2.1:8883": 1}, o.Refused)
+}

@@ -35,9 +35,13 @@ type trial struct {
 	// version may be unknown.
 	version decode.Version
 	packet  decode.Packet
+	// work counts the effort so far, in the units of an allowance.
+	work int
 }
 
 func (t *trial) try(data []byte) fit {
+	const glance = 8
+	t.work += glance
 	if result := fixedHeaderFit(data); result != packetFits {
 		return result
 	}
@@ -113,7 +117,11 @@ func isName(name []byte) bool {
 func (t *trial) tryAs(version decode.Version, data []byte) fit {
 	decoder := decode.Decoder{Version: version}
 	defer decoder.Reset()
-	_, event := decoder.Next(data, &t.packet)
+	const decoding = 32
+	n, event := decoder.Next(data, &t.packet)
+	if t.work += decoding + n; event == decode.Piece || event == decode.Done {
+		t.work -= len(t.packet.Payload)
+	}
 	switch {
 	case event == decode.NeedMore:
 		return tooShort

@@ -100,10 +100,14 @@ func (p *prospect) examine(final bool) (stream, guess) {
 		p.flow.a.omit(encryptedFlows, 1)
 		return nil, yes
 	}
-	r, framed := runOf(p.held.events[p.examined:], e.from, final), no
+	r, result := p.flow.join(&p.held, p.examined, e.from, final)
+	if result != yes {
+		return nil, result
+	}
+	framed := no
 	if fresh && !p.fromStart && p.carriers&overWebSocket == 0 {
 		var masked bool
-		if masked, framed = startsMQTTFrames(&r); framed == yes {
+		if masked, framed = p.flow.startsMQTTFrames(&r); framed == yes {
 			return p.joinWebSocket(e.from, masked), yes
 		}
 	}
@@ -111,7 +115,7 @@ func (p *prospect) examine(final bool) (stream, guess) {
 	if !fresh || p.passed[e.from] == 0 && p.gaps[e.from].kind != gapEvent {
 		s.mayOpen |= 1 << decode.Connect
 	}
-	offset, result, found := s.seek(&r)
+	offset, result, found := p.flow.seek(&s, &r)
 	switch {
 	case result == tooSoon, framed == tooSoon && (result == no || offset > 0):
 		return nil, tooSoon

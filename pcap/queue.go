@@ -15,13 +15,16 @@ const (
 type queue struct {
 	events []event
 	size   int
-	// borrowed says that the last event's data is still the caller's.
-	borrowed bool
+	// borrowed says that the last event's data is still the caller's, and trimmed that the first one's
+	// is the end of a larger array. grown says that events is too large to keep once it is empty.
+	borrowed, trimmed, grown bool
 }
 
 // push adds an event. Call keep before returning to its sender.
 func (q *queue) push(a *Analyzer, e event) {
+	const few = 8
 	q.events, q.borrowed = append(q.events, e), true
+	q.grown = q.grown || len(q.events) > few
 	q.account(a, len(e.data)+pieceOverhead)
 }
 
@@ -29,16 +32,22 @@ func (q *queue) keep() {
 	if last := len(q.events) - 1; last >= 0 && q.borrowed {
 		q.events[last].data = bytes.Clone(q.events[last].data)
 	}
-	q.borrowed = false
+	if len(q.events) > 0 && q.trimmed {
+		q.events[0].data = bytes.Clone(q.events[0].data)
+	}
+	q.borrowed, q.trimmed = false, false
 }
 
 func (q *queue) pop(a *Analyzer) event {
 	e := q.events[0]
 	q.events[0] = event{}
-	if len(q.events) == 1 {
-		q.events = q.events[:0]
-	} else {
+	switch q.trimmed = false; {
+	case len(q.events) > 1:
 		q.events = q.events[1:]
+	case q.grown:
+		q.events, q.grown = nil, false
+	default:
+		q.events = q.events[:0]
 	}
 	q.account(a, -len(e.data)-pieceOverhead)
 	return e
@@ -53,6 +62,12 @@ func (q *queue) full(a *Analyzer) bool {
 	return len(q.events) >= maxQueuedEvents || q.size >= maxQueuedBytes || a.overBudget()
 }
 
+// trimFirst removes some of the first event's bytes. Call keep before returning to its sender.
+func (q *queue) trimFirst(a *Analyzer, n int) {
+	q.events[0].data, q.trimmed = q.events[0].data[n:], true
+	q.account(a, -n)
+}
+
 // consume removes the first n bytes of a direction.
 func (q *queue) consume(a *Analyzer, from direction, n int) {
 	q.keep()
@@ -61,7 +76,7 @@ func (q *queue) consume(a *Analyzer, from direction, n int) {
 		if e.kind == dataEvent && e.from == from && n > 0 {
 			taken := min(n, len(e.data))
 			q.account(a, -taken)
-			if e.data, n = e.data[taken:], n-taken; len(e.data) == 0 {
+			if e.data, n = bytes.Clone(e.data[taken:]), n-taken; len(e.data) == 0 {
 				q.account(a, -pieceOverhead)
 				continue
 			}

@@ -197,3 +197,50 @@ func TestRealCapturesOfTcpdumpAndWireshark(t *testing.T) {
 		assert.Equal(t, map[string][]string{"dev1": bothRules}, rulesByClient(testbed.Analyze(t, input...)), input)
 	}
 }
+
+func TestRealFrameNumbersAreThoseOfTshark(t *testing.T) {
+	testbed.Require(t, "tshark")
+	file := withCustomBlocks(t)
+	o, path := analyzeFile(t, Options{}, file), testbed.WriteFile(t, "custom.pcapng", string(file))
+	require.Len(t, o.findings, 1)
+	assert.Equal(t, fmt.Sprintln(o.findings[0].Frame), testbed.Run(t, "tshark", "-r", path, "-Y", `mqtt.clientid == "dev2"`, "-T", "fields", "-e", "frame.number"))
+	assert.Len(t, strings.Fields(testbed.Run(t, "tshark", "-r", path, "-T", "fields", "-e", "frame.number")), int(o.Frames))
+}
+
+func TestRealEarlyDataOfOpenSSL(t *testing.T) {
+	testbed.Require(t, "openssl")
+	certificate, host, folder := testbed.NewCA(t).Server(t), testbed.NewNamespace(t), t.TempDir()
+	session, keyLog := filepath.Join(folder, "session"), filepath.Join(folder, "keys")
+	start := func(args ...string) (*testbed.Process, io.Writer) {
+		cmd := host.Command(t, "openssl", args...)
+		stdin, err := cmd.StdinPipe()
+		require.NoError(t, err)
+		return testbed.StartCommand(t, cmd), stdin
+	}
+	capture := testbed.StartCapture(t, host, "lo", "tcp")
+	server, answer := start("s_server", "-accept", "127.0.0.1:8883", "-cert", certificate.CertFile, "-key", certificate.KeyFile, "-early_data")
+	server.AwaitLog("ACCEPT")
+	dial := []string{"s_client", "-connect", "127.0.0.1:8883", "-keylogfile", keyLog}
+	// The first connection only fetches a ticket, which comes ahead of any data.
+	device, typed := start("s_client", "-connect", "127.0.0.1:8883", "-sess_out", session)
+	server.AwaitLog("CIPHER is")
+	_, _ = io.WriteString(answer, "welcome\n")
+	device.AwaitLog("welcome")
+	_, _ = io.WriteString(typed, "Q\n")
+	device.AwaitLog("DONE")
+	// A ticket is good for one use, so the second try is rejected, and its CONNECT is sent again.
+	for _, fate := range []string{"accepted", "rejected"} {
+		hello := connect(fate)
+		device, typed = start(append(dial, "-sess_in", session, "-early_data", testbed.WriteFile(t, "early", string(hello)))...)
+		device.AwaitLog("Early data was " + fate)
+		if fate == "rejected" {
+			_, _ = typed.Write(hello)
+		}
+		_, _ = typed.Write(connect("after-" + fate))
+		server.AwaitLog("after-" + fate)
+		_, _ = io.WriteString(typed, "Q\n")
+		device.AwaitLog("DONE")
+	}
+	assert.Equal(t, map[string][]string{"accepted": {"second-connect"}, "rejected": {"second-connect"}},
+		rulesByClient(testbed.Analyze(t, "--keylog", keyLog, capture.Stop())))
+}

@@ -24,14 +24,17 @@ type half struct {
 	// seen says that a segment was captured, and bareAcks that one had no data: an export of only
 	// the MQTT frames lacks those.
 	seen, bareAcks, ended bool
-	base                  uint32
+	// mayHaveProbed says that the latest byte may be a keep-alive probe.
+	mayHaveProbed bool
+	base          uint32
 	// next is the first byte not yet passed on, sent the first not known to be sent, and acked the
 	// first that the peer has not acknowledged.
 	next, sent, acked int64
-	lastHeard         int64
-	parked            []piece
-	parkedBytes       int
-	tail              dissect.Tail
+	// lastHeard is the time of the latest segment, and lastData of the latest with new bytes.
+	lastHeard, lastData int64
+	parked              []piece
+	parkedBytes         int
+	tail                dissect.Tail
 }
 
 // piece is a segment's part of the stream.
@@ -73,6 +76,12 @@ func (f *flow) receive(from direction, s *segment) {
 	if !h.anchored || s.SYN {
 		f.anchorLate(from, first, s.SYN)
 	}
+	if s.RST && !h.seen {
+		f.noteRefusal(from)
+	}
+	if !f.ignored && (s.doubtful || !f.a.measure(h, s, true)) {
+		f.doubtful = true
+	}
 	h.seen, h.lastHeard, f.lastFrom = true, max(h.lastHeard, s.at.time), from
 	if s.ACK {
 		h.bareAcks = h.bareAcks || s.Size() == 0
@@ -88,9 +97,12 @@ func (f *flow) receive(from direction, s *segment) {
 	case f.closed || f.ignored:
 		h.next, h.ended = max(h.next, h.sent), h.ended || s.FIN
 	case p.size() == 0 && !s.FIN:
-	case p.mayProbe() && p.start == h.next && p.start < h.acked:
-		f.lose(from, p.start+1, p.at)
-		f.unpark(from, s.at.time)
+	case f.probes(h, &p):
+		// With no ACK for it, the real byte may still come.
+		if p.start < h.acked {
+			f.lose(from, p.start+1, p.at)
+			f.unpark(from, s.at.time)
+		}
 	case p.start <= h.next:
 		f.pass(from, p)
 		f.unpark(from, s.at.time)
@@ -98,6 +110,14 @@ func (f *flow) receive(from direction, s *segment) {
 		f.park(from, p)
 	}
 	f.conclude(from, s)
+}
+
+// noteRefusal counts a reset that is an MQTT port's answer to a SYN.
+func (f *flow) noteRefusal(from direction) {
+	dialler, by := &f.half[f.opener], f.path(from).Src
+	if f.handshake && from != f.opener && dialler.sent == 0 && !dialler.bareAcks && f.a.mayServe(by) {
+		f.a.countRefusal(by)
+	}
 }
 
 // anchorLate places a direction whose first segment follows the flow's.
@@ -199,10 +219,8 @@ func (f *flow) park(from direction, p piece) {
 	p.data = bytes.Clone(p.data)
 	h.parked = slices.Insert(h.parked, at, p)
 	f.hold(h, len(p.data)+pieceOverhead)
-	switch {
-	case h.acked > h.next:
-		f.skipTo(from, h.acked)
-	case !f.half[from^1].seen, h.parkedBytes > maxParkedBytes, len(h.parked) > maxParkedPieces, f.a.overBudget():
+	f.skipTo(from, h.acked)
+	for len(h.parked) > 0 && (!f.half[from^1].seen || h.parkedBytes > maxParkedBytes || len(h.parked) > maxParkedPieces || f.a.overBudget()) {
 		f.skipTo(from, h.parked[0].start)
 	}
 }

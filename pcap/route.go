@@ -35,7 +35,9 @@ type route struct {
 	hasRoles bool
 	// fromStart says that the layer's first bytes are the first that were sent.
 	fromStart bool
-	carriers  carriers
+	// startGuessed says that there was no SYN, so that what looks like a start may lie inside a payload.
+	startGuessed bool
+	carriers     carriers
 	// announced says that a WebSocket handshake named MQTT.
 	announced bool
 	// relayed and subject come from a PROXY header.
@@ -50,6 +52,16 @@ func (r *route) serves(from direction) bool {
 		return true
 	}
 	return r.carriers&overWebSocket == 0 && to.Port == portMQTT || r.carriers == overTLS && to.Port == portMQTTTLS
+}
+
+// mayServe reports whether an endpoint is one for MQTT, over any layers.
+func (a *Analyzer) mayServe(e dissect.Endpoint) bool {
+	for layers := range (overTLS | overWebSocket) + 1 {
+		if _, known := a.brokers[service{e, layers}]; known {
+			return true
+		}
+	}
+	return e.Port == portMQTT || e.Port == portMQTTTLS
 }
 
 // expectsMQTT reports whether the flow should be MQTT, whatever it turns out to hold.

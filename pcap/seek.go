@@ -49,6 +49,9 @@ type seeker struct {
 	startOnly bool
 	// weighing says that the result is only evidence of MQTT, and no byte is inspected on its word.
 	weighing bool
+	// exhausted says that the search ended because its work had passed maxWork.
+	maxWork   int
+	exhausted bool
 }
 
 // seek looks for a boundary in the run's first event.
@@ -60,6 +63,9 @@ func (s *seeker) seek(r *run) (offset int, result guess, found evidence) {
 		}
 		if result != no || s.startOnly {
 			return offset, result, found
+		}
+		if s.exhausted = s.work > s.maxWork; s.exhausted {
+			break
 		}
 		// Every suffix of a long chain fails in the same place.
 		if offset++; found.packets >= longChain {

@@ -14,10 +14,17 @@ type Summary struct {
 	// Connections counts the MQTT connections, and Decrypted those of them that were in TLS.
 	Connections uint64 `json:"connections"`
 	Decrypted   uint64 `json:"decrypted_connections"`
+	// SecondLegs counts those that repeat another, because the capture holds both sides of a proxy or
+	// of address translation. They are judged apart, and their findings are never certain.
+	SecondLegs uint64 `json:"second_leg_connections"`
+	// Refused counts the attempts that an MQTT port answered with a reset, by its address. Beyond 16
+	// addresses the key is "other addresses".
+	Refused map[string]uint64 `json:"refused_connections"`
 	// Packets counts the MQTT packets decoded. PacketsByType is keyed by names such as "PUBLISH".
 	Packets       uint64            `json:"packets"`
 	PacketsByType map[string]uint64 `json:"packets_by_type"`
-	Findings      uint64            `json:"findings"`
+	// Findings counts the faults, also those that one Finding stands for.
+	Findings uint64 `json:"findings"`
 	// NotInspected lists what the verdict does not cover. It is empty if it covers everything.
 	NotInspected []Omission `json:"not_inspected"`
 	// Other counts what was not MQTT, under names such as "UDP frames" or "HTTP connections".

@@ -17,7 +17,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-// maxNames bounds the ports, and the link types, that a Summary names one by one.
+// maxNames bounds the ports, the addresses and the link types that a Summary names one by one.
 const maxNames = 16
 
 type omissionKind uint8
@@ -41,6 +41,7 @@ const (
 	oneWayConnections
 	gaps
 	skippedBytes
+	costlySearches
 	unreadableBytes
 	connectionsLimit
 	otherFlowsLimit
@@ -74,6 +75,7 @@ var omissions = [omissionKinds]Omission{
 	oneWayConnections: {Kind: "one_way_connections", Text: "one direction of %s MQTT connection(s)", Advice: "mirror both directions of the port"},
 	gaps:              {Kind: "gaps", Text: "%s gap(s) in MQTT connections"},
 	skippedBytes:      {Kind: "skipped_bytes", Text: "%s byte(s) passed over to find a packet boundary"},
+	costlySearches:    {Kind: "abandoned_searches", Text: "%s segment(s) in which the search for a packet boundary took too much work"},
 	unreadableBytes:   {Kind: "unreadable_bytes", Text: "%s byte(s) behind lost framing or in oversized packets"},
 	connectionsLimit:  {Kind: "limit_connections", Text: "%s MQTT connection(s) closed early at the limit on connections"},
 	otherFlowsLimit:   {Kind: "limit_other_flows", Text: "%s flow(s) of unknown content forgotten at the limit on other flows"},
@@ -90,13 +92,14 @@ type tally struct {
 	first, last  int64
 	contents     [dissect.Contents]uint64
 	omitted      [omissionKinds]struct{ count, bytes uint64 }
+	otherRecords uint64
 	unknownLinks []capture.LinkType
 	engineLimits map[rules.Limit]uint64
 }
 
 func newTally() tally {
 	return tally{
-		summary:      Summary{Files: []string{}, PacketsByType: map[string]uint64{}, Other: map[string]uint64{}},
+		summary:      Summary{Files: []string{}, PacketsByType: map[string]uint64{}, Other: map[string]uint64{}, Refused: map[string]uint64{}},
 		engineLimits: map[rules.Limit]uint64{},
 	}
 }
@@ -147,6 +150,14 @@ func (t *tally) countOther(r route, start []byte) {
 	t.summary.Other[name]++
 }
 
+func (t *tally) countRefusal(by dissect.Endpoint) {
+	name := by.AddrPort().String()
+	if len(t.summary.Refused) >= maxNames && t.summary.Refused[name] == 0 {
+		name = "other addresses"
+	}
+	t.summary.Refused[name]++
+}
+
 func (t *tally) addEngine(stats rules.Stats) {
 	for _, byType := range stats.Packets {
 		for kind, count := range byType {
@@ -165,6 +176,9 @@ func (t *tally) summarize() Summary {
 	s := t.summary
 	if s.Frames > 0 {
 		s.First, s.Last = time.Unix(0, t.first).UTC(), time.Unix(0, t.last).UTC()
+	}
+	if s.Frames += t.otherRecords; t.otherRecords > 0 {
+		s.Other["frames with no packet"] = t.otherRecords
 	}
 	for kind, name := range contentNames {
 		if t.contents[kind] > 0 {

@@ -21,6 +21,8 @@ const (
 	// bytes of trials, so that no capture can make them take long.
 	initialTrialBytes = 256 << 20
 	trialsPerByte     = 32
+	// trialOverhead is what a trial costs beside the record's bytes.
+	trialOverhead = 128
 )
 
 // The record types.
@@ -32,9 +34,10 @@ const (
 
 // The handshake types.
 const (
-	clientHello = 1
-	serverHello = 2
-	keyUpdate   = 24
+	clientHello    = 1
+	serverHello    = 2
+	endOfEarlyData = 5
+	keyUpdate      = 24
 )
 
 // tlsStream decrypts a flow, if its secrets are known.
@@ -48,6 +51,10 @@ type tlsStream struct {
 	// obstacle says why nothing is decrypted, unless opened.
 	obstacle omissionKind
 	opened   bool
+	// early is set while early data is announced, and its fate is open.
+	early *earlyData
+	// buffered is the size of the partial records, as counted in the Analyzer's held bytes.
+	buffered int
 }
 
 type tlsHalf struct {
@@ -76,12 +83,31 @@ func isTLSRecord(data []byte) bool {
 }
 
 func (t *tlsStream) emit(e event) {
-	if t.inner != nil {
+	if t.early != nil {
+		t.holdEarly(e)
+	} else if t.inner != nil {
 		t.inner = t.inner.handle(e)
 	}
 }
 
 func (t *tlsStream) handle(e event) stream {
+	a, h := t.flow.a, &t.half[e.from]
+	next := t.take(e)
+	a.held -= t.buffered
+	if t.buffered = 0; next == nil || e.kind == closeEvent {
+		return next
+	}
+	// A record that finds no room is skipped.
+	if len(h.partial) > recordHeader && e.kind == dataEvent && a.overBudget() {
+		h.partial, h.skip = nil, recordSize(h.partial)-len(h.partial)
+		t.miss(e, 1)
+	}
+	t.buffered = cap(t.half[0].partial) + cap(t.half[1].partial)
+	a.held += t.buffered
+	return next
+}
+
+func (t *tlsStream) take(e event) stream {
 	switch e.kind {
 	case dataEvent:
 		t.read(e)
@@ -128,6 +154,9 @@ func (t *tlsStream) gap(e event) {
 // miss accounts for up to so many records that were not decrypted.
 func (t *tlsStream) miss(e event, records uint64) {
 	h := &t.half[e.from]
+	if t.early != nil && e.from == t.client {
+		t.endEarly(e, earlyUnknown)
+	}
 	h.slack = min(h.slack+records, maxSlack)
 	// Before any record has fitted, the next one's number shows whether data was lost.
 	if h.proven || t.opened && h.failures > maxFailures || !t.flow.half[e.from].seen {
@@ -206,8 +235,9 @@ func (t *tlsStream) record(e event, record []byte) {
 		if !modern && t.answered {
 			h.encrypted, h.keys, h.seq, h.slack = true, nil, 0, 0
 		}
+	case kind == recordData && t.early != nil && e.from == t.client && t.readEarly(e, record):
 	case kind == recordData && !t.answered && !h.proven:
-		// This is early data, or the ServerHello was missed.
+		// This is early data with no secret, or the ServerHello was missed.
 		h.failures++
 		t.emit(e.gap(0))
 	case kind == recordData, h.encrypted:
@@ -270,25 +300,33 @@ func (t *tlsStream) open(h *tlsHalf, record []byte) (kind byte, plain []byte, ok
 		return 0, nil, false
 	}
 	a := t.flow.a
-	if a.decrypted == nil {
-		a.decrypted = make([]byte, 0, maxRecordBody)
-	}
-	a.trialBytes = min(a.trialBytes+trialsPerByte*len(record), initialTrialBytes)
+	a.trialBytes = min(a.trialBytes+trialsPerByte*(len(record)+trialOverhead), initialTrialBytes)
 	for seq := h.seq; seq <= h.seq+h.slack && (seq == h.seq || a.trialBytes > 0); seq++ {
-		if kind, plain, ok = h.keys.Open(a.decrypted, seq, record); ok {
+		if kind, plain, ok = h.keys.Open(a.plainBuffer(), seq, record); ok {
 			h.seq, h.slack = seq+1, 0
 			return kind, plain, true
 		}
-		a.trialBytes -= len(record)
+		a.trialBytes -= len(record) + trialOverhead
 	}
 	return 0, nil, false
 }
 
+// plainBuffer returns room for one record's content.
+func (a *Analyzer) plainBuffer() []byte {
+	if a.decrypted == nil {
+		a.decrypted = make([]byte, 0, maxRecordBody)
+	}
+	return a.decrypted
+}
+
 // handshake reads the messages that start in a record. Those of use here are short, and whole in one.
 func (t *tlsStream) handshake(from direction, messages cryptobyte.String) {
-	const randomAt = 6
+	const bodyAt, randomAt = 4, 6
 	h := &t.half[from]
 	if from == t.client && len(messages) >= randomAt+32 && messages[0] == clientHello && (!t.greeted || h.encrypted) {
+		if !t.greeted && tlskeys.OffersEarlyData(messages[bodyAt:]) {
+			t.early = new(earlyData)
+		}
 		t.hello.ClientRandom, t.greeted, t.answered = [32]byte(messages[randomAt:]), true, false
 		return
 	}
@@ -300,6 +338,7 @@ func (t *tlsStream) handshake(from direction, messages cryptobyte.String) {
 			t.answered = t.hello.ReadServerHello(body)
 		case kind == keyUpdate && h.proven && t.hello.TLS13():
 			h.keys, h.seq = h.keys.Updated(), 0
+			return // What follows is under the new keys, so in another record.
 		}
 	}
 }

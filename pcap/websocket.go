@@ -71,8 +71,11 @@ func (w *wsStream) handle(e event) stream {
 func (w *wsStream) resume(final bool) bool {
 	a, from := w.flow.a, w.held.events[0].from
 	if w.held.events[0].kind == dataEvent && w.lost[from] {
-		r := runOf(w.held.events, from, final)
-		switch startsFrames(&r, from == w.client) {
+		r, result := w.flow.join(&w.held, 0, from, final)
+		if result == yes {
+			result = w.flow.startsFrames(&r, from == w.client)
+		}
+		switch result {
 		case tooSoon:
 			return false
 		case no:
@@ -137,46 +140,48 @@ type framing struct {
 	long bool
 }
 
-func readFraming(r *run, masked bool) (f framing) {
-	const longFrame, enoughPayload = 126, 4 << 10
+func (f *flow) readFraming(r *run, masked bool) (found framing) {
+	const longFrame, enoughPayload, perFrame = 126, 4 << 10, 32
 	var deframer websocket.Deframer
 	var scratch []byte
 	for at := 0; at < len(r.data); {
 		n, piece, err := deframer.Next(r.data[at:])
+		f.spend(perFrame)
 		h := &piece.Header
 		if err != nil || piece.First && (h.Masked != masked || h.OpCode == ws.OpText || !piece.Data() && (!h.Fin || h.Length >= longFrame)) {
 			return framing{}
 		}
-		f.long = f.long || at == 0 && h.OpCode == ws.OpBinary && h.Fin && h.Length >= longFrame && n >= r.ends[0]
-		if at += n; piece.Data() && len(f.payload) < enoughPayload {
-			f.payload = append(f.payload, piece.Plain(&scratch)...)
+		found.long = found.long || at == 0 && h.OpCode == ws.OpBinary && h.Fin && h.Length >= longFrame && n >= r.ends[0]
+		if at += n; piece.Data() && len(found.payload) < enoughPayload {
+			f.spend(n)
+			found.payload = append(found.payload, piece.Plain(&scratch)...)
 		}
-		f.whole = f.whole || piece.Last && r.endsSegment(at) && !r.alone(at-1)
+		found.whole = found.whole || piece.Last && r.endsSegment(at) && !r.alone(at-1)
 	}
-	f.valid = true
-	return f
+	found.valid = true
+	return found
 }
 
 // startsFrames reports whether a run starts with a frame of a flow that is known to be WebSocket.
-func startsFrames(r *run, masked bool) guess {
-	switch f := readFraming(r, masked); {
-	case !f.valid:
+func (f *flow) startsFrames(r *run, masked bool) guess {
+	switch found := f.readFraming(r, masked); {
+	case !found.valid:
 		return no
-	case !r.bytewiseFrom(0) && (f.whole || f.long):
+	case !r.bytewiseFrom(0) && (found.whole || found.long):
 		return yes
 	default:
-		return f.holdsMQTT(r.final)
+		return found.holdsMQTT(r.final)
 	}
 }
 
 // startsMQTTFrames reports whether a run of any flow starts with a binary frame that holds MQTT.
-func startsMQTTFrames(r *run) (masked bool, result guess) {
+func (f *flow) startsMQTTFrames(r *run) (masked bool, result guess) {
 	masked = len(r.data) > 1 && r.data[1]&0x80 != 0
 	if ws.OpCode(r.data[0]&0x7f) != ws.OpBinary {
 		return false, no
 	}
-	if f := readFraming(r, masked); f.valid {
-		return masked, f.holdsMQTT(r.final)
+	if found := f.readFraming(r, masked); found.valid {
+		return masked, found.holdsMQTT(r.final)
 	}
 	return false, no
 }

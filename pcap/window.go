@@ -2,6 +2,7 @@ package pcap
 
 import (
 	"bytes"
+	"iter"
 
 	"github.com/mqttwarden/mqttwarden/internal/dissect"
 )
@@ -23,6 +24,8 @@ type moment struct {
 type segment struct {
 	dissect.Segment
 	at moment
+	// doubtful says that its last bytes may not be the ones that were sent.
+	doubtful bool
 }
 
 // window puts segments into causal order. A tap with a queue for each direction can record a reply
@@ -42,12 +45,14 @@ type chain struct{ first, last *waiting }
 type waiting struct {
 	segment
 	next, nextOnPath *waiting
+	// size is that of the data that was copied.
+	size int
 	// taken says that it was given to its flow ahead of its turn, and spent that nothing is left of it.
 	taken, spent bool
 }
 
 func (w *window) push(s *segment) {
-	entry := &waiting{segment: *s}
+	entry := &waiting{segment: *s, size: len(s.Data)}
 	entry.Data = bytes.Clone(s.Data)
 	if w.head == nil {
 		w.head = entry
@@ -64,7 +69,7 @@ func (w *window) push(s *segment) {
 
 func (w *window) pop() {
 	entry := w.head
-	w.head, w.count, w.bytes = entry.next, w.count-1, w.bytes-len(entry.Data)
+	w.head, w.count, w.bytes = entry.next, w.count-1, w.bytes-entry.size
 	if w.head == nil {
 		w.tail = nil
 	}
@@ -88,10 +93,20 @@ func (w *window) first(p dissect.Path) *waiting {
 	return c.first
 }
 
+// along yields the first waiting segments of a path.
+func (w *window) along(p dissect.Path) iter.Seq[*waiting] {
+	return func(yield func(*waiting) bool) {
+		entry := w.first(p)
+		for n := 0; entry != nil && n < maxScan && yield(entry); n++ {
+			entry = entry.nextOnPath
+		}
+	}
+}
+
 // earliest returns the lowest sequence number, at or shortly before seq, at which data waits on a path.
 func (w *window) earliest(p dissect.Path, seq uint32) uint32 {
 	lowest := seq
-	for entry, n := w.first(p), 0; entry != nil && n < maxScan; entry, n = entry.nextOnPath, n+1 {
+	for entry := range w.along(p) {
 		if back := seq - entry.Seq; !entry.SYN && entry.Size() > 0 && back <= nearby && back > seq-lowest {
 			lowest = entry.Seq
 		}
@@ -156,6 +171,9 @@ func (a *Analyzer) admit(s *segment, now bool) bool {
 			return false
 		}
 		a.pull(f, from^1, s, f.half[from^1].nextSeq()+nearby, true)
+	}
+	if !now && !f.ignored && !a.measure(&f.half[from], s, false) {
+		return false
 	}
 	if f.lacksOwn(from, s) {
 		a.pull(f, from, s, s.Seq, now)

@@ -79,9 +79,10 @@ func runAnalyze(c *cli.Context) error {
 	}
 	a.log, a.bar = newLogger(c, a.cfg), newProgressBar(c.App.ErrWriter)
 	options := pcap.Options{
-		Limits:   pcap.Limits{Connections: c.Int("max-open"), OtherFlows: c.Int("max-other-flows"), HeldBytes: c.Int("max-held-mib") << 20},
-		Warn:     a.warn,
-		Progress: a.bar.show,
+		Limits:     pcap.Limits{Connections: c.Int("max-open"), OtherFlows: c.Int("max-other-flows"), HeldBytes: c.Int("max-held-mib") << 20},
+		BrokerName: brokerName(a.cfg),
+		Warn:       a.warn,
+		Progress:   a.bar.show,
 	}
 	if path := c.String("keylog"); path != "" {
 		keyLog, err := openKeyLog(path)
@@ -119,6 +120,18 @@ func (a *analysis) checkArguments() error {
 		}
 	}
 	return nil
+}
+
+// brokerName returns upstream.name, unless the config's listeners lead to different brokers.
+func brokerName(cfg *config.Config) string {
+	name := cfg.Upstream.Name
+	for i, l := range cfg.Listeners {
+		if i > 0 && l.Upstream.Name != name {
+			return ""
+		}
+		name = l.Upstream.Name
+	}
+	return name
 }
 
 func openKeyLog(path string) (*os.File, error) {

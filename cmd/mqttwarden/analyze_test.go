@@ -143,3 +143,33 @@ func TestTheProgressBarMakesRoomForFindings(t *testing.T) {
 	bar.clear()
 	assert.Regexp(t, `\r +\r$`, screen.String())
 }
+
+func TestAnalyzeTakesTheBrokersNameFromAFlagOrTheConfig(t *testing.T) {
+	var file bytes.Buffer
+	c := synth.New(&file, synth.Options{Step: time.Millisecond})
+	for n, address := range []string{"192.0.2.1:1883", "192.0.2.2:1883"} {
+		conn := c.Dial(netip.MustParseAddrPort("192.0.2.10:40001"), netip.MustParseAddrPort(address))
+		conn.Send(rules.Client, encode.Packet{Type: decode.Connect, Connect: encode.Connect{ClientID: "dev1"}}.Bytes())
+		conn.Send(rules.Broker, encode.Packet{Type: decode.Connack, AckFlags: uint8(n)}.Bytes())
+		conn.Send(rules.Client, encode.Packet{Type: decode.Publish, QoS: 1, ID: uint16(n + 1), Dup: n > 0, Topic: "a"}.Bytes())
+		c.Wait(3 * time.Second)
+		conn.Close(rules.Client)
+	}
+	require.NoError(t, c.Close())
+	path := testbed.WriteFile(t, "two.pcapng", file.String())
+	configured := func(text string) []string { return []string{"--config", testbed.WriteFile(t, "w.yaml", text)} }
+	for _, c := range []struct {
+		args    []string
+		certain bool
+	}{
+		{nil, false},
+		{[]string{"--broker-name", "cloud"}, true},
+		{configured("upstream: {name: cloud}"), true},
+		{configured("listeners: [{listen: ':1884', upstream: {name: cloud}}]"), true},
+		{configured("listeners: [{listen: ':1884', upstream: {name: a}}, {listen: ':1885', upstream: {name: b}}]"), false},
+	} {
+		status, stdout, stderr := invoke(t, append([]string{"analyze", path}, c.args...)...)
+		require.Less(t, status, 2, stderr)
+		assert.Equal(t, c.certain, strings.Contains(stdout, "resend-new-id  certain"), "%v: %s", c.args, stdout)
+	}
+}

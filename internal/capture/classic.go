@@ -12,6 +12,8 @@ const (
 	magicNanos  = 0xa1b23c4d
 	// magicModified is that of a patched libpcap, which some routers still use.
 	magicModified = 0xa1b2cd34
+	// sectorSize is the least that a disk loses in a crash.
+	sectorSize = 512
 )
 
 // byteOrder is that of a file. Unlike binary.ByteOrder it costs no call for each field.
@@ -88,13 +90,18 @@ func (c *classic) next(f *Frame) error {
 	case captured > maxRecord:
 		return tooLarge("a frame", captured)
 	case captured == 0 && original == 0 && f.Time == 0:
-		return ErrZeros
+		return errZeros
 	}
-	record, err := c.in.take(c.headerSize + int(captured))
+	record, next, err := c.in.takeAndPeek(c.headerSize+int(captured), c.headerSize)
 	if err != nil {
 		return err
 	}
+	// A short block of zeros may end inside the next header, behind its seconds.
+	if len(next) > 0 && (allZero(next) || allZero(next[:min(len(next), 4)]) && trailingZeros(record) > sectorSize-c.headerSize) {
+		return errZeros
+	}
 	f.Data, f.Missing, f.Link = record[c.headerSize:], cutOff(captured, original), c.link
+	f.Doubtful = len(next) == 0 && int64(trailingZeros(record)) > (c.in.offset()-1)%sectorSize
 	return nil
 }
 

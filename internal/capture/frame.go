@@ -10,6 +10,10 @@ type Frame struct {
 	Link    LinkType
 	// Time is in nanoseconds since 1970.
 	Time int64
+	// Number is the one that Wireshark shows for a frame of a file.
+	Number uint64
+	// Doubtful says that the file ends with this frame, in a disk sector that holds only zeros.
+	Doubtful bool
 }
 
 // LinkType is a LINKTYPE number. That of gopacket has only 8 bits.

@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"iter"
@@ -23,9 +24,15 @@ const (
 	simplePacketBlock   = 3
 	statisticsBlock     = 5
 	enhancedPacketBlock = 6
+	journalBlock        = 9
 	secretsBlock        = 10
+	customBlock         = 0x00000bad
+	privateCustomBlock  = 0x40000bad
 	sectionBlock        = 0x0a0d0d0a
 )
+
+// EvidenceComment starts the comment of an evidence file.
+const EvidenceComment = "Evidence for the "
 
 var errShortBlock = errors.New("a pcapng block is too short for its type")
 
@@ -37,6 +44,8 @@ type pcapng struct {
 	interfaces []captureInterface
 	// latest stands in for the time that a Simple Packet Block lacks.
 	latest int64
+	// evidence says that the section's comment is that of an evidence file.
+	evidence bool
 }
 
 type captureInterface struct {
@@ -67,6 +76,9 @@ func (p *pcapng) next(f *Frame) error {
 			p.statistics(body)
 		case secretsBlock:
 			p.secrets(body)
+		case customBlock, privateCustomBlock, journalBlock:
+			p.in.records++
+			p.notes.OtherRecord()
 		}
 		if err != nil {
 			return err
@@ -81,14 +93,15 @@ func (p *pcapng) block() (kind uint32, body []byte, err error) {
 	}
 	if kind = p.order.u32(header); kind == sectionBlock {
 		p.order.swapped = byteOrder{}.u32(header[8:]) != byteOrderMagic
-		if p.order.u32(header[8:]) != byteOrderMagic {
-			return 0, nil, errors.New("a pcapng section has no byte-order mark")
-		}
 	}
 	size := p.order.u32(header[4:])
+	unmarked := kind == sectionBlock && p.order.u32(header[8:]) != byteOrderMagic
 	switch {
-	case size == 0 && kind == 0:
-		return 0, nil, ErrZeros
+	case unmarked && header[blockFrame-1] == 0, size < blockFrame && allZero(header[5:]):
+		_, _ = p.in.Discard(blockFrame)
+		return 0, nil, errZeros
+	case unmarked:
+		return 0, nil, errors.New("a pcapng section has no byte-order mark")
 	case size > maxRecord:
 		return 0, nil, tooLarge("a pcapng block", size)
 	case size < blockFrame || size%4 != 0:
@@ -98,7 +111,10 @@ func (p *pcapng) block() (kind uint32, body []byte, err error) {
 	if err != nil {
 		return 0, nil, err
 	}
-	if p.order.u32(block[size-4:]) != size {
+	if again := p.order.u32(block[size-4:]); again != size {
+		if next, _ := p.in.Peek(blockFrame); again == 0 || len(next) > 0 && allZero(next) {
+			return 0, nil, errZeros
+		}
 		return 0, nil, errors.New("the two lengths of a pcapng block differ")
 	}
 	return kind, block[8 : size-4], nil
@@ -111,7 +127,13 @@ func (p *pcapng) section(body []byte) error {
 	if major := p.order.u16(body[4:]); major != 1 {
 		return fmt.Errorf("a pcapng section has version %d, and only 1 exists", major)
 	}
-	p.interfaces = p.interfaces[:0]
+	const commentOption = 1
+	p.interfaces, p.evidence = p.interfaces[:0], false
+	for code, value := range p.options(body[16:]) {
+		if code == commentOption && bytes.HasPrefix(value, []byte(EvidenceComment)) {
+			p.evidence = bytes.Contains(value, []byte(", written by mqttwarden "))
+		}
+	}
 	return nil
 }
 

@@ -1,7 +1,6 @@
 package capture
 
 import (
-	"bufio"
 	"bytes"
 	"compress/bzip2"
 	"errors"
@@ -19,7 +18,6 @@ const (
 	maxZstdWindow = 128 << 20
 	magicSize     = 4
 	maxWrappings  = 2
-	readSize      = 256 << 10
 )
 
 var (
@@ -27,8 +25,9 @@ var (
 	ErrNotCapture = errors.New("not a pcap or pcapng capture")
 	// ErrEmpty is the ErrNotCapture for no input at all.
 	ErrEmpty = fmt.Errorf("%w: it is empty", ErrNotCapture)
-	// ErrZeros marks the end of a file whose writer crashed.
-	ErrZeros = errors.New("only zeros stand where a record should be")
+	// ErrZeroEnd marks the end of a file whose writer crashed.
+	ErrZeroEnd = errors.New("only zeros stand where a record should be")
+	errZeros   = errors.New("a block of zeros stands in place of its records, and more data follows")
 )
 
 // format reads the frames of one file.
@@ -40,16 +39,35 @@ type format interface {
 type Annotations interface {
 	Secrets(keyLog []byte)
 	Dropped(frames uint64)
+	// OtherRecord is told of a block that Wireshark numbers as a frame, and that holds no packet.
+	OtherRecord()
 }
 
 // Reader reads one capture file.
 type Reader struct {
+	in      *input
 	format  format
 	release []func()
 }
 
 // Next reads a frame. It returns io.EOF at the end, and io.ErrUnexpectedEOF if the file is cut short.
-func (r *Reader) Next(f *Frame) error { return r.format.next(f) }
+// A frame that runs into a block of zeros is not returned.
+func (r *Reader) Next(f *Frame) error {
+	err := r.format.next(f)
+	if err == nil {
+		r.in.records++
+		f.Number = r.in.records
+	} else if errors.Is(err, errZeros) {
+		return r.in.skipZeros()
+	}
+	return err
+}
+
+// IsEvidence reports whether mqttwarden made the file up to show one finding. Call it after Next.
+func (r *Reader) IsEvidence() bool {
+	p, ok := r.format.(*pcapng)
+	return ok && p.evidence
+}
 
 // Close releases the decompressors. It leaves the input open.
 func (r *Reader) Close() {
@@ -63,7 +81,7 @@ func (r *Reader) Close() {
 func NewReader(from io.Reader, notes Annotations) (*Reader, error) {
 	r := &Reader{}
 	for depth := 0; ; depth++ {
-		in := &input{Reader: bufio.NewReaderSize(from, readSize)}
+		in := newInput(from)
 		magic, err := in.Peek(magicSize)
 		switch {
 		case len(magic) == 0 && errors.Is(err, io.EOF):
@@ -84,7 +102,7 @@ func NewReader(from io.Reader, notes Annotations) (*Reader, error) {
 			r.Close()
 			return nil, err
 		}
-		if r.format != nil {
+		if r.in = in; r.format != nil {
 			return r, nil
 		}
 	}
@@ -137,44 +155,6 @@ func notCapture(magic []byte) error {
 		return fmt.Errorf("%w: %s", ErrNotCapture, what)
 	}
 	return fmt.Errorf("%w: it starts with the bytes % x", ErrNotCapture, magic)
-}
-
-// input hands out records in place, and copies only those that exceed its buffer.
-type input struct {
-	*bufio.Reader
-	large bytes.Buffer
-}
-
-// take returns the next n bytes, which expire at the next call. It returns io.EOF only if there are none.
-func (in *input) take(n int) ([]byte, error) {
-	if n > in.Size() {
-		// The buffer grows with the bytes that come, not with the length that is claimed.
-		in.large.Reset()
-		_, err := io.CopyN(&in.large, in.Reader, int64(n))
-		return in.large.Bytes(), inRecord(err)
-	}
-	data, err := in.look(n)
-	if err == nil {
-		_, err = in.Discard(n)
-	}
-	return data, err
-}
-
-// look is take that leaves the bytes unread, for a header.
-func (in *input) look(n int) ([]byte, error) {
-	data, err := in.Peek(n)
-	if err != nil && len(data) > 0 {
-		err = inRecord(err)
-	}
-	return data, err
-}
-
-// inRecord corrects the error of a read that had to succeed.
-func inRecord(err error) error {
-	if errors.Is(err, io.EOF) {
-		return io.ErrUnexpectedEOF
-	}
-	return err
 }
 
 func tooLarge(what string, size uint32) error {

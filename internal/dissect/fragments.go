@@ -13,6 +13,10 @@ const (
 	maxDatagrams     = 4096
 	maxFragmentBytes = 4 << 20
 	maxFragments     = 256
+	// maxDatagram is what an IP length can state. With overlaps, a datagram may hold twice that.
+	maxDatagram = 1 << 16
+	// fragmentOverhead is what holding a fragment costs beside its bytes.
+	fragmentOverhead = 64
 	fragmentLifetime = int64(30 * time.Second)
 	// A whole datagram is remembered this long, to know the copies that a mirror port makes.
 	echoLifetime = int64(100 * time.Millisecond)
@@ -52,11 +56,13 @@ func (f *fragments) add(key datagramKey, now int64, offset int, more bool, data 
 	f.expire(now)
 	d := f.datagramFor(key, now, fragment{offset, data})
 	at, repeated := slices.BinarySearchFunc(d.pieces, offset, func(p fragment, offset int) int { return p.offset - offset })
-	if repeated && len(d.pieces[at].data) >= len(data) || len(d.pieces) == maxFragments {
+	size := len(data) + fragmentOverhead
+	full := len(d.pieces) == maxFragments || offset+len(data) > maxDatagram || d.held+size > 2*maxDatagram+maxFragments*fragmentOverhead
+	if d.whole || full || repeated && len(d.pieces[at].data) >= len(data) {
 		return nil
 	}
 	d.pieces = slices.Insert(d.pieces, at, fragment{offset, bytes.Clone(data)})
-	d.held, f.held = d.held+len(data), f.held+len(data)
+	d.held, f.held = d.held+size, f.held+size
 	if !more {
 		d.size = offset + len(data)
 	}

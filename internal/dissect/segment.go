@@ -36,3 +36,10 @@ type Segment struct {
 
 // Size returns how many bytes the segment carried.
 func (s *Segment) Size() int { return len(s.Data) + s.Missing }
+
+// SetSize gives an offloaded segment the size that it is known to have had, and cuts off the rest.
+func (s *Segment) SetSize(size int) {
+	s.stated = s.present - int32(s.Size()-size)
+	s.Data = s.Data[:min(size, len(s.Data))]
+	s.Missing = size - len(s.Data)
+}

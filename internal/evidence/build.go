@@ -106,12 +106,15 @@ func selections(packets []rules.Summary, offender, original *rules.Summary) [][]
 	return lists
 }
 
-// sinceRenewals returns each later CONNECT with the offender. If the policy allowed one, and the
+// maxRenewals bounds the drafts for a connection that is full of CONNECTs.
+const maxRenewals = 8
+
+// sinceRenewals returns each of the latest CONNECTs with the offender. If the policy allowed one, and the
 // broker accepted it, that is the CONNECT which the finding calls the first.
 func sinceRenewals(packets []rules.Summary) (lists [][]rules.Summary) {
 	offender := withRole(packets, rules.Offender)
 	for i, s := range slices.Backward(packets) {
-		if s.Connect != nil && s.Role == rules.Bystander && !s.Time.After(offender.Time) {
+		if s.Connect != nil && s.Role == rules.Bystander && !s.Time.After(offender.Time) && len(lists) < maxRenewals {
 			s.Role = rules.Original
 			rest := slices.DeleteFunc(slices.Clone(packets[i+1:]), func(s rules.Summary) bool {
 				return s.Role != rules.Offender && s.Type != decode.Connack && s.Type != decode.Disconnect

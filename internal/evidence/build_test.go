@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/internal/transcript"
+	"github.com/mqttwarden/mqttwarden/pcap"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -138,6 +139,7 @@ func TestSecondConnectsKeepTheirCase(t *testing.T) {
 		"> CONNECT v=5 id=\n< CONNACK assigned_id=auto1\n> CONNECT id=",
 		"> CONNECT will=w willmsg=a\n< CONNACK\n> CONNECT will=w willmsg=b",
 		"> CONNECT id=" + long + "1 user=" + long + "\n< CONNACK\n> CONNECT id=" + long + "2 user=" + long,
+		"> CONNECT id=" + long[:254] + "€€\n< CONNACK\n> CONNECT id=" + long[:254] + "€€",
 		"> CONNECT\n< CONNACK\n> raw 10 20 00 04\nwait 4s",
 		"> CONNECT\n< CONNACK\nfor 1 100\n> PUBLISH qos=1 pid={i} payload={i}\n< PUBACK pid={i}\nend\n> DISCONNECT\n> CONNECT",
 	} {
@@ -180,4 +182,37 @@ func TestAnOriginalThatLeftTheRingGivesNoFile(t *testing.T) {
 	source := "> CONNECT\n< CONNACK\nfor 1 100\n> PUBLISH qos=1 pid={i} payload={i}\n< PUBACK pid={i}\nend\n> PUBLISH qos=1 pid=200 dup=1 payload=1"
 	_, err := build(&findingsOf(t, source)[0], "")
 	assert.ErrorIs(t, err, errNoTrail)
+}
+
+func TestAFolderGivesEachFilesFindingAndNoOther(t *testing.T) {
+	t.Parallel()
+	folder, want := t.TempDir(), map[string][]string{}
+	random := rand.New(rand.NewPCG(3, 4))
+	tell := func(f rules.Finding) string { return fmt.Sprint(f.Rule, f.Confidence, f.Message, f.Time) }
+	// They all have one device and one broker, and overlap in time.
+	for n := range 20 {
+		for i, f := range findingsOf(t, fmt.Sprintf("wait %dms\n%s", n+1, wildScript(random))) {
+			if file, err := build(&f, ""); err == nil {
+				path := filepath.Join(folder, fmt.Sprint(n, "-", i))
+				require.NoError(t, os.WriteFile(path, file, 0o600))
+				alone, err := analyze(file, setup{})
+				require.NoError(t, err)
+				for _, each := range alone {
+					want[path] = append(want[path], tell(each))
+				}
+			}
+		}
+	}
+	require.Greater(t, len(want), 10)
+	got := map[string][]string{}
+	analyzer, err := pcap.New(pcap.Options{Rules: rules.Options{Report: func(f rules.Finding) { got[f.File] = append(got[f.File], tell(f)) }}})
+	require.NoError(t, err)
+	require.NoError(t, analyzer.ReadFiles(t.Context(), folder))
+	assert.Zero(t, analyzer.Close().SecondLegs)
+	assert.Equal(t, want, got)
+}
+
+func TestACountOfFaultsGetsNoFile(t *testing.T) {
+	t.Parallel()
+	assert.Len(t, findingsOf(t, "> CONNECT\n< CONNACK\nfor 1 120\n> CONNECT\nend"), 100)
 }

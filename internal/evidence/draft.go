@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/capture"
 	"github.com/mqttwarden/mqttwarden/internal/encode"
 	"github.com/mqttwarden/mqttwarden/internal/format"
 	"github.com/mqttwarden/mqttwarden/internal/synth"
@@ -50,7 +51,7 @@ const (
 
 func (d draft) comment() string {
 	f := d.finding
-	text := fmt.Sprintf("Evidence for the %s finding %s (%s, %s), written by mqttwarden %s.\n"+
+	text := fmt.Sprintf(capture.EvidenceComment+"%s finding %s (%s, %s), written by mqttwarden %s.\n"+
 		"This is not a recording. It is rebuilt from summaries of some of the packets: their order, times, types, flags, "+
 		"identifiers, names and topics are real. Payloads, passwords and Wills are stand-ins, equal where the real messages "+
 		"and values were equal. TCP is made up, and TLS, WebSocket and most properties are left out. "+

@@ -9,12 +9,8 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-const (
-	// maxPayload keeps a file small. Up to it, a stand-in is as long as the real payload.
-	maxPayload = 512
-	// summaryText is where a summary cuts a name.
-	summaryText = 256
-)
+// maxPayload keeps a file small. Up to it, a stand-in is as long as the real payload.
+const maxPayload = 512
 
 // standIns makes packets from summaries. It numbers the digests in order of appearance, so that
 // stand-ins are equal where the real values were, and tell nothing else about them.
@@ -36,10 +32,11 @@ func (s *standIns) text(what string, digest uint64) string {
 	return fmt.Sprintf("stand-in %s %d", what, numbers[digest])
 }
 
-// whole restores a name that the summary cut, if the finding has all of it.
+// whole returns a name that the summary cut as the finding has it, so that it is shown alike again.
 func whole(cut string, candidates ...any) string {
 	for _, candidate := range candidates {
-		if name, _ := candidate.(string); len(cut) > summaryText-4 && strings.HasPrefix(name, cut) {
+		name, _ := candidate.(string)
+		if start, marked := strings.CutSuffix(name, "…"); marked && len(cut) == rules.MaxText && len(name) >= len(cut) && strings.HasPrefix(cut, start) {
 			return name
 		}
 	}
@@ -98,6 +95,9 @@ func (s *standIns) fillConnect(p *encode.Packet, summary *rules.Summary) {
 	p.Connect = encode.Connect{Clean: c.Flags.Clean(), KeepAlive: c.KeepAlive, ClientID: whole(c.ClientID, s.finding.ClientID)}
 	if summary.Role == rules.Offender {
 		p.Connect.ClientID = whole(c.ClientID, s.finding.Details["second_client_id"], s.finding.ClientID)
+		if s.finding.Details["case"] == "client-id" && p.Connect.ClientID == s.finding.ClientID {
+			p.Connect.ClientID += "2" // The two differ only behind the cut.
+		}
 	}
 	if c.Flags.Will() {
 		p.Connect.Will = &encode.Will{

@@ -94,8 +94,8 @@ func Open(options Options) (*Writer, error) {
 // covers reports whether a finding is of a kind that gets a file.
 func covers(finding *rules.Finding) bool {
 	switch finding.Rule {
-	case secondConnect, "resend-new-id", "resend-without-dup", "resend-in-connection", "publish-after-pubrel":
-		return true
+	case secondConnect, "resend-new-id", "resend-without-dup", "resend-in-connection", "publish-after-pubrel", "duplicate-message":
+		return finding.Count == 0 // A count has no trail.
 	default:
 		return false
 	}

@@ -35,6 +35,9 @@ func (r *Run) NoMQTT() error {
 	}
 	held := r.otherTraffic()
 	var advice []string
+	for _, refusal := range r.refusals() {
+		held, advice = append(held, refusal+" refused"), []string{"check that a broker listens at the address that refused"}
+	}
 	for _, o := range r.NotInspected {
 		held = append(held, o.Text)
 		advice = append(advice, adviceOn(o))

@@ -39,14 +39,15 @@ func (r *Run) WriteJSON(w io.Writer) error {
 
 // Add counts a finding.
 func (r *Run) Add(f *rules.Finding) {
-	r.ByRule[f.Rule]++
-	r.BySeverity[f.Severity.String()]++
+	faults := uint64(f.Faults())
+	r.ByRule[f.Rule] += faults
+	r.BySeverity[f.Severity.String()] += faults
 	r.Worst = max(r.Worst, f.Severity)
 	if f.Confidence == rules.Suspected {
-		r.Suspected++
+		r.Suspected += faults
 	}
 	if f.WouldKill {
-		r.WouldKill++
+		r.WouldKill += faults
 	}
 }
 

@@ -53,3 +53,18 @@ func TestJSONHasTheCountsAndNothingThatATerminalObeys(t *testing.T) {
 	})
 	assert.NotContains(t, fields, "Worst")
 }
+
+func TestACountAddsAllItsFaults(t *testing.T) {
+	r := New()
+	r.Add(&rules.Finding{Rule: "unexpected-ack", Severity: rules.Low, Confidence: rules.Suspected, WouldKill: true, Count: 500})
+	assert.Equal(t, [4]uint64{500, 500, 500, 500}, [4]uint64{r.ByRule["unexpected-ack"], r.BySeverity["low"], r.Suspected, r.WouldKill})
+}
+
+func TestRefusalsAndSecondLegsAreNamed(t *testing.T) {
+	r := faulty()
+	r.SecondLegs, r.Refused = 1, map[string]uint64{"192.0.2.1:1883": 3}
+	text := r.Text(terminal.Style{Width: 200})
+	assert.Contains(t, text, "both legs of a proxy or NAT, for 1 connection")
+	assert.Contains(t, text, "refused     3 connections to 192.0.2.1:1883")
+	assert.ErrorContains(t, r.NoMQTT(), "3 connections to 192.0.2.1:1883 refused")
+}

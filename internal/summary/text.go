@@ -20,6 +20,8 @@ func (r *Run) Text(style terminal.Style) string {
 	page.Line(r.headline(style))
 	page.Prose("read", r.extent())
 	page.Row("rules", r.ruleLines(style)...)
+	page.Prose("proxy", r.secondLegs())
+	page.Prose("refused", strings.Join(r.refusals(), ", "))
 	page.Prose("other", strings.Join(r.otherTraffic(), ", "))
 	if len(r.NotInspected) > 0 {
 		page.Line(page.Bold("Not inspected"))
@@ -80,6 +82,22 @@ func (r *Run) ruleLines(style terminal.Style) []string {
 		lines = append(lines, fmt.Sprintf("%*s %s", width, terminal.Number(r.ByRule[id]), style.Severity(rule.Severity, id)))
 	}
 	return lines
+}
+
+func (r *Run) secondLegs() string {
+	if r.SecondLegs == 0 {
+		return ""
+	}
+	return fmt.Sprintf("the capture holds both legs of a proxy or NAT, for %s: a fault shows on both, and on the second as suspected",
+		terminal.Count(r.SecondLegs, "connection"))
+}
+
+func (r *Run) refusals() []string {
+	var parts []string
+	for _, address := range byCount(r.Refused) {
+		parts = append(parts, terminal.Count(r.Refused[address], "connection")+" to "+address)
+	}
+	return parts
 }
 
 func (r *Run) otherTraffic() []string {

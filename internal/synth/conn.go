@@ -28,16 +28,17 @@ type Conn struct {
 
 // Dial opens a connection with a handshake. If only one address is IPv6, the other is mapped to it.
 func (c *Capture) Dial(client, broker netip.AddrPort) *Conn {
-	conn := c.Join(client, broker)
-	conn.control(rules.Client, layers.TCP{SYN: true})
+	conn := c.Knock(client, broker)
 	conn.control(rules.Broker, layers.TCP{SYN: true, ACK: true})
 	conn.Ack(rules.Client)
 	return conn
 }
 
-// Knock writes a SYN that gets no answer.
-func (c *Capture) Knock(client, broker netip.AddrPort) {
-	c.Join(client, broker).control(rules.Client, layers.TCP{SYN: true})
+// Knock writes only a connection's SYN.
+func (c *Capture) Knock(client, broker netip.AddrPort) *Conn {
+	conn := c.Join(client, broker)
+	conn.control(rules.Client, layers.TCP{SYN: true})
+	return conn
 }
 
 // Join returns a connection whose handshake the capture missed.

@@ -17,6 +17,22 @@ type Hello struct {
 // TLS13 reports whether the ServerHello chose TLS 1.3.
 func (h *Hello) TLS13() bool { return h.version == tls.VersionTLS13 }
 
+// OffersEarlyData reports whether the body of a ClientHello announces early data.
+func OffersEarlyData(body cryptobyte.String) bool {
+	const versionAndRandom, earlyData = 34, 42
+	var extensions, value cryptobyte.String
+	if !body.Skip(versionAndRandom) || !body.ReadUint8LengthPrefixed(&value) || !body.ReadUint16LengthPrefixed(&value) ||
+		!body.ReadUint8LengthPrefixed(&value) || !body.ReadUint16LengthPrefixed(&extensions) {
+		return false
+	}
+	for kind := uint16(0); extensions.ReadUint16(&kind) && extensions.ReadUint16LengthPrefixed(&value); {
+		if kind == earlyData {
+			return true
+		}
+	}
+	return false
+}
+
 // ReadServerHello takes the body of that message, and reports whether it is readable.
 func (h *Hello) ReadServerHello(body cryptobyte.String) bool {
 	const encryptThenMAC, supportedVersions = 22, 43

@@ -20,12 +20,14 @@ const (
 	masterSecret secretKind = iota
 	clientTrafficSecret
 	serverTrafficSecret
+	earlyTrafficSecret
 )
 
 var secretLabels = map[string]secretKind{
-	"CLIENT_RANDOM":           masterSecret,
-	"CLIENT_TRAFFIC_SECRET_0": clientTrafficSecret,
-	"SERVER_TRAFFIC_SECRET_0": serverTrafficSecret,
+	"CLIENT_RANDOM":               masterSecret,
+	"CLIENT_TRAFFIC_SECRET_0":     clientTrafficSecret,
+	"SERVER_TRAFFIC_SECRET_0":     serverTrafficSecret,
+	"CLIENT_EARLY_TRAFFIC_SECRET": earlyTrafficSecret,
 }
 
 type secretName struct {
@@ -40,6 +42,7 @@ type Log struct {
 	secrets map[secretName][]byte
 	// unfinished is the last line read from source, if it had no end yet.
 	unfinished []byte
+	buffer     []byte
 	full       bool
 }
 
@@ -58,7 +61,11 @@ func (k *Log) find(clientRandom [32]byte, kind secretKind) []byte {
 }
 
 func (k *Log) readMore() {
-	if _, err := io.Copy(k, k.source); err != nil {
+	if k.buffer == nil {
+		k.buffer = make([]byte, 32<<10)
+	}
+	// A file's own WriteTo would make a new buffer for each secret that is missing.
+	if _, err := io.CopyBuffer(k, struct{ io.Reader }{k.source}, k.buffer); err != nil {
 		k.source = nil
 		k.warn(fmt.Sprintf("the key log cannot be read further: %v", err))
 	}

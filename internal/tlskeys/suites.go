@@ -89,6 +89,20 @@ func (k *Log) Derive(h *Hello, client bool) (*Keys, error) {
 	return keys, nil
 }
 
+// Early returns the keys that a client's early data may be under, if its secret is known. Their suite
+// is that of an earlier connection, so there is one for each that fits the secret.
+func (k *Log) Early(h *Hello) (candidates []*Keys) {
+	secret := k.find(h.ClientRandom, earlyTrafficSecret)
+	for i := range suites {
+		if s := &suites[i]; s.ids[0]>>8 == 0x13 && s.prf().Size() == len(secret) {
+			if keys := s.keys13(secret); keys != nil {
+				candidates = append(candidates, keys)
+			}
+		}
+	}
+	return candidates
+}
+
 func (s *suite) keys13(secret []byte) *Keys {
 	keys := s.newKeys(s.expandLabel(secret, "key", s.keySize), s.expandLabel(secret, "iv", nonceSize))
 	if keys != nil {

@@ -1,0 +1,99 @@
+package pcap
+
+import (
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/internal/dissect"
+)
+
+const (
+	// maxPerClient bounds the connections that are listed under one client identifier.
+	maxPerClient = 8
+	maxLegs      = 8
+	// A proxy may take maxDial to reach its broker. Address translation takes less than maxTranslation.
+	maxDial        = int64(30 * time.Second)
+	maxTranslation = int64(time.Second)
+)
+
+// reconnect is a flow whose client has connected again, to the same broker address or to another.
+type reconnect struct {
+	earlier     *flow
+	sameAddress bool
+}
+
+// ends returns the path from the client to the broker.
+func (r *route) ends() dissect.Path { return r.flow.path(r.client) }
+
+// enlist makes this a client's latest connection, and has its earlier ones brought up to date before
+// the engine compares them.
+func (m *mqttStream) enlist(clientID string) {
+	a := m.flow.a
+	var kept []*mqttStream
+	for _, other := range a.clients[clientID] {
+		sameAddress := other.ends().Dst == m.ends().Dst
+		if clientID != "" && other.leg == m.leg {
+			a.reconnects = append(a.reconnects, reconnect{other.flow, sameAddress})
+		}
+		if !sameAddress || other.leg != m.leg {
+			kept = append(kept, other)
+		}
+	}
+	m.listed, m.clientID = true, clientID
+	a.clients[clientID] = append(kept[max(0, len(kept)+1-maxPerClient):], m)
+}
+
+func (m *mqttStream) delist() {
+	if !m.listed {
+		return
+	}
+	clients := m.flow.a.clients
+	rest := slices.DeleteFunc(clients[m.clientID], func(other *mqttStream) bool { return other == m })
+	if clients[m.clientID] = rest; len(rest) == 0 {
+		delete(clients, m.clientID)
+	}
+}
+
+// findLeg notes whether a CONNECT at a time is one that the capture has already shown on its way to a proxy.
+func (m *mqttStream) findLeg(clientID string, now int64) {
+	a, ends := m.flow.a, m.ends()
+	for _, other := range slices.Backward(a.clients[clientID]) {
+		if theirs := other.ends(); theirs.Src.IP == ends.Src.IP && theirs.Dst == ends.Dst && clientID != "" {
+			m.leg = other.leg
+			break
+		}
+		if m.leg == 0 && other.continuesOn(ends, now) {
+			m.leg = min(other.leg+1, maxLegs)
+		}
+	}
+	if m.leg > 0 {
+		a.summary.SecondLegs++
+	}
+}
+
+// continuesOn reports whether a new connection with the same client identifier looks like this one's
+// next leg, and not like its client's next try.
+func (m *mqttStream) continuesOn(next dissect.Path, now int64) bool {
+	own, waited := m.ends(), now-m.clock
+	unanswered := !m.begun[m.client^1]
+	switch {
+	case m.flow.over && !unanswered:
+		return false
+	case next.Src.IP == own.Dst.IP && next.Dst != own.Dst:
+		// On one host, only a CONNECT that still waits tells a proxy from a broker with two ports.
+		return waited < maxDial && (unanswered || own.Src.IP != own.Dst.IP && m.clientID != "")
+	case next.Src == own.Src, next.Src.IP != own.Src.IP && m.clientID != "":
+		return waited < maxTranslation && unanswered
+	}
+	return false
+}
+
+// brokerName keeps the sessions of each leg apart, since the two would take each other's over.
+func (m *mqttStream) brokerName() string {
+	name := m.flow.a.options.BrokerName
+	if m.leg > 0 {
+		name += " behind proxy " + strconv.Itoa(int(m.leg))
+	}
+	return name
+}

@@ -1,0 +1,120 @@
+package pcap
+
+import (
+	"bytes"
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+// This file finds the bytes that may not be the stream's own, so that no finding on them is certain.
+
+const (
+	// minProbeIdle is the shortest silence after which TCP sends a keep-alive probe.
+	minProbeIdle = int64(time.Second)
+	// maxTrailer bounds what a frame has behind its IP packet.
+	maxTrailer = 64
+)
+
+// zeroBlock is what a crash leaves of a block of a file.
+var zeroBlock = make([]byte, 4096)
+
+// feed gives bytes to the engine, and tells it whether they are a guess.
+func (m *mqttStream) feed(e *event) {
+	side, data := m.side(e.from), e.data
+	switch {
+	case side == rules.Client && !m.begun[e.from] && !m.fromStart:
+		m.startGuessed = decode.Type(data[0]>>4) == decode.Connect
+	case side == rules.Broker && m.startGuessed:
+		m.startGuessed = !isWhole(decode.Connack, data)
+	}
+	for start, end := findZeros(data); start < end && !m.zeroed; start, end = findZeros(data) {
+		// Zeros in a payload are harmless. The last is left out, since the payload may end with it.
+		m.tellGuess(e.at, false)
+		m.conn.Inspect(side, m.moment(e.at), data[:start])
+		packets := m.conn.State().Packets
+		m.tellGuess(e.at, true)
+		m.conn.Inspect(side, m.moment(e.at), data[start:end-1])
+		m.zeroed, data = m.conn.State().Packets != packets, data[end-1:]
+	}
+	m.tellGuess(e.at, false)
+	m.conn.Inspect(side, m.moment(e.at), data)
+	// A CONNACK may also come in pieces, or behind an AUTH.
+	if side == rules.Broker && m.startGuessed && m.fromStart && !m.holed[e.from] {
+		m.startGuessed = !m.conn.State().Accepted
+	}
+}
+
+// tellGuess brings the engine up to date on what is guessed. TLS proves each byte and its place.
+func (m *mqttStream) tellGuess(at moment, inZeros bool) {
+	f := m.flow
+	guessed := inZeros || m.zeroed || m.startGuessed || f.doubtful || f.half[0].mayHaveProbed || f.half[1].mayHaveProbed
+	if guessed = guessed && m.carriers&overTLS == 0 || m.leg > 0; guessed == m.guessed {
+		return
+	}
+	if guessed {
+		m.conn.Tick(m.moment(at)) // What is due rests on earlier bytes.
+	}
+	m.guessed = guessed
+	m.conn.SetGuessed(guessed)
+}
+
+// findZeros returns the first run of zeros that is as long as a zeroBlock, or an empty one.
+func findZeros(data []byte) (start, end int) {
+	// Any such run covers one of the halves that are tried.
+	half := len(zeroBlock) / 2
+	for at := 0; at+half <= len(data); at += half {
+		if bytes.Equal(data[at:at+half], zeroBlock[:half]) {
+			start, end = len(bytes.TrimRight(data[:at], "\x00")), len(data)-len(bytes.TrimLeft(data[at:], "\x00"))
+			if end-start >= len(zeroBlock) {
+				return start, end
+			}
+		}
+	}
+	return 0, 0
+}
+
+// probes reports whether a piece that brings the next byte is taken for a keep-alive probe, which
+// shows only where the capture lost the real byte. Most probes carry a zero. Any other byte that
+// comes alone after a silence is a guess, until more follows at once.
+func (f *flow) probes(h *half, p *piece) bool {
+	if p.start+int64(p.size()) <= h.next {
+		return false
+	}
+	idle := p.at.time-max(h.lastData, f.began) >= minProbeIdle
+	lone := p.start == h.next && p.mayProbe()
+	if lone && (p.start < h.acked || idle && p.data[0] == 0) {
+		return true
+	}
+	f.doubtful = f.doubtful || h.mayHaveProbed && idle
+	h.mayHaveProbed, h.lastData = lone && idle, p.at.time
+	return false
+}
+
+// measure finds where an offloaded segment ends if no earlier frame has shown its sender's trailer:
+// at the sender's next sequence number, or at the peer's ACK. It reports whether the end is known.
+func (a *Analyzer) measure(h *half, s *segment, now bool) bool {
+	if !h.tail.Unknown(&s.Segment) {
+		return true
+	}
+	size, sure := 0, false
+	note := func(seq uint32, fromSender bool) {
+		if n := int(seq - s.Seq); n > 0 && n <= s.Size() && n >= s.Size()-maxTrailer {
+			size, sure = max(size, n), sure || fromSender || n == s.Size()
+		}
+	}
+	for entry := range a.window.along(s.Path) {
+		note(entry.Seq, true)
+	}
+	for entry := range a.window.along(s.Reverse()) {
+		if entry.ACK {
+			note(entry.Ack, false)
+		}
+	}
+	if size == 0 || !sure && !now {
+		return false
+	}
+	s.SetSize(size)
+	return true
+}
