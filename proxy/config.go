@@ -32,7 +32,8 @@ type Config struct {
 
 // Listener is an address that devices connect to, and the broker behind it.
 type Listener struct {
-	// Name identifies the listener in findings, overrides and Stats. It defaults to the URL.
+	// Name identifies the listener in findings, overrides and Stats. It defaults to the URL, without
+	// its query.
 	Name string
 	// URL is host:port, with an optional scheme: mqtt (the default), mqtts, ws or wss. An empty host
 	// means every address, and port 0 any free port. A WebSocket listener with a path serves only that
@@ -152,7 +153,7 @@ func (l Limits) withDefaults() (Limits, error) {
 	}, nil
 }
 
-func (l *Listener) name() string { return cmp.Or(l.Name, l.URL) }
+func (l *Listener) name() string { return cmp.Or(l.Name, withoutQuery(l.URL)) }
 
 // Validate reports the first setting that is wrong or contradicts another. It uses no network.
 func (l *Listener) Validate() error {
@@ -193,7 +194,7 @@ func (u *Upstream) validate(listener endpoint) error {
 			return fmt.Errorf("upstream: %w", err)
 		}
 		if broker.host == "" || broker.port == 0 {
-			return fmt.Errorf("upstream %q needs a host and a port other than 0", url)
+			return fmt.Errorf("upstream %q needs a host and a port other than 0", withoutSecrets(url))
 		}
 		secure = secure || broker.secure
 	}

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"crypto/tls"
+	"fmt"
 	"net/netip"
 	"testing"
 
@@ -39,6 +40,43 @@ func TestParseEndpoint(t *testing.T) {
 		_, err := parseEndpoint(text)
 		require.ErrorContains(t, err, want, text)
 		assert.NotContains(t, err.Error(), "secret")
+	}
+}
+
+func TestNothingShowsTheSecretOfAURL(t *testing.T) {
+	engine, err := rules.New(rules.Options{})
+	require.NoError(t, err)
+	for text, shown := range map[string]string{
+		"https://127.0.0.1:1/mqtt?token=S3CRET": "https://127.0.0.1:1/mqtt…",
+		"mqtts://127.0.0.1:1/mqtt?token=S3CRET": "mqtts://127.0.0.1:1/mqtt…",
+		"mqtt://127.0.0.1:1?S3CRET":             "mqtt://127.0.0.1:1?…",
+		"wss:/127.0.0.1/mqtt?token=S3CRET":      "wss:/127.0.0.1/mqtt…",
+		"wss//127.0.0.1/mqtt&token=S3CRET":      "wss//127.0.0.1/mqtt…",
+		"ws://127.0.0.1&token=S3CRET":           "ws://127.0.0.1…",
+		"ws://127.0.0.1:70000/?S3CRET":          "ws://127.0.0.1:70000/…",
+		"ws://127.0.0.1/%zz?S3CRET":             "ws://127.0.0.1/…",
+		"mqtt://me:S3CRET":                      "mqtt://me…",
+		"mqtt://me:12S3CRET%40127.0.0.1":        "mqtt://me…",
+		"mqtt://S3CRET/a@127.0.0.1":             "…",
+		"me:S3CRET":                             "me…",
+	} {
+		assert.Equal(t, shown, withoutSecrets(text))
+		for _, l := range []Listener{
+			{URL: text, Upstream: Upstream{URLs: []string{"127.0.0.1:1"}}}, {URL: "127.0.0.1:0", Upstream: Upstream{URLs: []string{text}}},
+		} {
+			_, err := Start(Config{Engine: engine, Listeners: []Listener{l}})
+			require.Error(t, err, text)
+			assert.NotContains(t, err.Error(), "S3CRET")
+		}
+	}
+	for _, text := range []string{"", "::1:1884", "http://[::1]:80/a", "broker:70000"} {
+		assert.Equal(t, text, withoutSecrets(text))
+	}
+	for _, query := range []string{"?token=S3CRET", "&token=S3CRET", "%3FS3CRET", "#S3CRET"} {
+		r := newRig(t, wsPath, rules.Monitor)
+		r.listener.Name, r.listener.URL = "", r.listener.URL+"/mqtt"+query
+		r.listener.Upstream.URLs[0] += "/mqtt" + query
+		assert.NotContains(t, fmt.Sprint(r.start().stats(), r.logged()), "S3CRET")
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 )
@@ -34,31 +35,52 @@ var schemes = map[string]scheme{
 
 func (s scheme) plain() bool { return !s.secure && !s.websocket }
 
+// harmless matches the start of a URL, however mistyped, that can hold no password or query: a scheme, a
+// host, a port and a path of ordinary characters. An IPv6 address may lack its brackets.
+var harmless = regexp.MustCompile(`^(?:[[:xdigit:]:]*::[[:xdigit:]:.]*$|` +
+	`(?:[\w+.-]*:/+|[\w+.-]*//)?(?:\[[\w:.%]*\]|[\w.-]*)(?::\d+$|(?::\d+)?/[\w./~-]*|:\d+[?#])?)`)
+
+// withoutSecrets returns as much of what was given as a URL as an error may repeat.
+func withoutSecrets(text string) string {
+	if strings.Contains(text, "@") {
+		return "…"
+	}
+	if start := harmless.FindString(text); start != text {
+		return start + "…"
+	}
+	return text
+}
+
+// queryStart also matches the usual ways to mistype a question mark.
+var queryStart = regexp.MustCompile(`[?#&;=]|%3[Ff]`)
+
+func withoutQuery(text string) string { return queryStart.Split(text, 2)[0] }
+
 func parseEndpoint(text string) (endpoint, error) {
 	// Checked first, so that no error repeats a password.
 	if strings.Contains(text, "@") {
 		return endpoint{}, errors.New("an address cannot hold a user name or password: devices send their own")
 	}
-	full := text
+	full, shown := text, withoutSecrets(text)
 	if !strings.Contains(text, "://") {
 		full = "mqtt://" + text
 	}
 	u, err := url.Parse(full)
-	if err != nil || u.Host == "" || strings.Count(u.Host, ":") > 1 && u.Host[0] != '[' {
-		return endpoint{}, fmt.Errorf("%q is no address: write host:port, [IPv6]:port or a URL such as mqtts://host:8883", text)
+	if err != nil || u.Host == "" || strings.Count(u.Host, ":") > 1 && u.Host[0] != '[' || strings.ContainsAny(u.Host, "&;=") {
+		return endpoint{}, fmt.Errorf("%q is no address: write host:port, [IPv6]:port or a URL such as mqtts://host:8883", shown)
 	}
 	kind, known := schemes[u.Scheme]
 	if !known {
-		return endpoint{}, fmt.Errorf("%q has an unknown scheme: use mqtt, mqtts, ws or wss", text)
+		return endpoint{}, fmt.Errorf("%q has an unknown scheme: use mqtt, mqtts, ws or wss", shown)
 	}
 	if _, err := strconv.Atoi(u.Hostname()); err == nil {
-		return endpoint{}, fmt.Errorf("%q has no host: for a port write 127.0.0.1:%s", text, u.Hostname())
+		return endpoint{}, fmt.Errorf("%q has no host: for a port write 127.0.0.1:%s", shown, u.Hostname())
 	}
 	e := endpoint{scheme: kind, host: u.Hostname(), port: kind.defaultPort}
 	if u.Port() != "" {
 		port, err := strconv.ParseUint(u.Port(), 10, 16)
 		if err != nil {
-			return endpoint{}, fmt.Errorf("%q has a port above 65535", text)
+			return endpoint{}, fmt.Errorf("%q has a port above 65535", shown)
 		}
 		e.port = uint16(port)
 	}
@@ -67,7 +89,7 @@ func parseEndpoint(text string) (endpoint, error) {
 	case kind.websocket:
 		e.path = u.RequestURI()
 	case u.RequestURI() != "/":
-		return endpoint{}, fmt.Errorf("%q has a path, which only ws and wss take", text)
+		return endpoint{}, fmt.Errorf("%q has a path, which only ws and wss take", shown)
 	}
 	return e, nil
 }
@@ -82,6 +104,5 @@ func (e endpoint) literal() (netip.AddrPort, bool) {
 
 // String leaves out the query, which may hold a token.
 func (e endpoint) String() string {
-	path, _, _ := strings.Cut(e.path, "?")
-	return e.name + "://" + e.hostPort() + path
+	return e.name + "://" + e.hostPort() + withoutQuery(e.path)
 }

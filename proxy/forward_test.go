@@ -273,5 +273,31 @@ func TestConnectionsAreListedOldestFirst(t *testing.T) {
 		assert.Equal(t, r.broker.Addr().String(), list[0].BrokerAddr.String())
 		assert.Equal(t, [2]uint64{uint64(len(connect5)), uint64(len(connack5))}, list[0].Bytes)
 		assert.WithinRange(t, list[0].Opened, before, time.Now())
+
+		r.connect(briskConnect, connack)
+		assert.Len(t, r.server.ConnectionsOf("dev", 0), 2)
+		assert.Equal(t, list[0].ID, r.server.ConnectionsOf("dev", 1)[0].ID)
+		assert.Len(t, r.server.ConnectionsOf("brisk", 1), 1)
+		assert.Empty(t, r.server.ConnectionsOf("nobody", 0))
 	})
+}
+
+func TestConnectionsCanCloseWhileTheyAreListed(t *testing.T) {
+	var g registry
+	open := make([]*relay, 3*registryBatch)
+	for i := range open {
+		open[i] = &relay{inspector: new(rules.Conn)}
+		g.add(open[i])
+	}
+	seen := 0
+	for r := range g.all() {
+		require.Same(t, open[seen], r)
+		g.remove(r)
+		if seen++; seen%100 == 0 {
+			require.Len(t, slices.Collect(g.all()), len(open)-seen)
+		}
+	}
+	assert.Equal(t, len(open), seen)
+	assert.Nil(t, g.first)
+	assert.Nil(t, g.last)
 }

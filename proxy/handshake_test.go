@@ -201,7 +201,7 @@ func TestProxyHeaderInAndOut(t *testing.T) {
 			r.accept().expect(c.out, cleanConnect, cleanConnect)
 			require.Len(t, r.found(), 1)
 			assert.Equal(t, c.device, r.found()[0].ClientAddr.String())
-			_, known := (*link)(r.server.registry.oldest(1)[0]).Delivered(rules.Client)
+			_, known := (*link)(r.oldest()).Delivered(rules.Client)
 			assert.False(t, known, "the balancer's acks say nothing of the device")
 		}
 	})

@@ -6,7 +6,10 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
+	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/encode"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -52,25 +55,141 @@ func TestPacketAheadOfConnackWaitsForItsVerdict(t *testing.T) {
 	})
 }
 
+// holdTwin resumes a session that owes message 7 with a renumbered copy, and a PINGREQ once that is held.
+func (r *rig) holdTwin() (device, broker *peer) {
+	r.owe()
+	device, broker = r.connect(lastingConnect, resumedConnack)
+	device.send(bulk(0, 1), reading(8, true))
+	broker.expect(bulk(0, 1))
+	r.awaitHeld(reading(8, true))
+	device.send(ping)
+	r.awaitHeld(reading(8, true), ping)
+	return device, broker
+}
+
+func TestOriginalBehindAHeldTwinLetsAllPassInOrder(t *testing.T) {
+	onPaths(t, allPaths, func(t *testing.T, p path) {
+		r := newRig(t, p, rules.Enforce)
+		r.setWait(time.Hour)
+		device, broker := r.start().holdTwin()
+		pass(broker, device, bulk(0, 2))
+		behind := slices.Concat(bulk(0, 500_000), reading(7, true), bulk(0, 300_000))
+		sent := device.sendAsync(behind)
+		broker.expect(reading(8, true), ping, behind)
+		require.NoError(t, sent())
+		device.finish()
+		broker.expectEOF()
+		assert.Empty(t, r.found())
+	})
+}
+
+func TestTwinWhoseOriginalStaysAwayNeverReachesTheBroker(t *testing.T) {
+	onPaths(t, allPaths, func(t *testing.T, p path) {
+		for _, last := range [][]byte{bulk(0, 100_000), slices.Concat(disconnect, bulk(0, 5000)), slices.Concat(cleanConnect, bulk(0, 5000))} {
+			r := newRig(t, p, rules.Enforce)
+			r.setWait(500 * time.Millisecond)
+			device, broker := r.start().holdTwin()
+			device.send(last)
+			assert.Empty(t, broker.rest())
+			device.expectEOF()
+			assert.EqualValues(t, 1, r.stats().Kills)
+		}
+	})
+}
+
+func TestHoldEndsInPart(t *testing.T) {
+	onPaths(t, allPaths, func(t *testing.T, p path) {
+		other := func(id uint16, dup bool) []byte {
+			return encode.Packet{Type: decode.Publish, QoS: 1, ID: id, Dup: dup, Topic: "meter", Payload: []byte("42")}.Bytes()
+		}
+		for _, atOnce := range []bool{false, true} {
+			r := newRig(t, p, rules.Enforce)
+			r.setWait(time.Hour)
+			r.start().owe(other(8, false))
+			device, broker := r.connect(lastingConnect, resumedConnack)
+			device.send(reading(9, true), ping, other(10, true))
+			r.awaitHeld(reading(9, true), ping, other(10, true))
+			if atOnce {
+				device.send(reading(7, true), disconnect)
+				broker.expect(reading(9, true), ping)
+			} else {
+				device.send(reading(7, true))
+				broker.expect(reading(9, true), ping)
+				r.awaitHeld(other(10, true), reading(7, true))
+				device.send(disconnect)
+			}
+			assert.Empty(t, broker.rest())
+			assert.Equal(t, []string{"resend-new-id"}, r.foundRules())
+		}
+	})
+}
+
 func TestHeldBytesOutliveAHalfCloseAndAShutdown(t *testing.T) {
 	onPaths(t, allPaths, func(t *testing.T, p path) {
 		for _, ending := range []string{"device", "broker", "server"} {
-			t.Run(ending, func(t *testing.T) {
-				t.Parallel()
-				r := newRig(t, p, rules.Enforce)
-				r.config.Limits.CloseTimeout = 200 * time.Millisecond
-				device, broker := r.start().holdAheadOfConnack()
-				switch ending {
-				case "device":
-					device.finish()
-				case "broker":
-					broker.finish()
-				default:
-					go r.server.Close()
-				}
-				broker.expect(reading(8, true), ping)
-				assert.Zero(t, r.stats().Kills)
-			})
+			r := newRig(t, p, rules.Enforce)
+			r.setWait(time.Hour)
+			device, broker := r.start().holdTwin()
+			switch ending {
+			case "device":
+				device.finish()
+			case "broker":
+				broker.finish()
+			default:
+				go r.server.Close()
+			}
+			broker.expect(reading(8, true), ping)
+			assert.Zero(t, r.stats().Kills, ending)
+			require.NoError(t, broker.tcp.Close())
 		}
+	})
+}
+
+func TestShutdownDoesNotWaitForEverForABrokerToTakeHeldBytes(t *testing.T) {
+	onPaths(t, plainPaths, func(t *testing.T, p path) {
+		r := newRig(t, p, rules.Enforce)
+		r.setWait(time.Hour)
+		r.config.Limits.CloseTimeout = time.Hour
+		device, _ := r.start().holdTwin()
+		r.shrinkSendBuffers()
+		device.send(bulk(0, 900_000))
+		r.awaitHeld(reading(8, true), ping, bulk(0, 900_000))
+		r.server.Close()
+		assert.Zero(t, r.stats().Open)
+	})
+}
+
+// slowStore answers when the test says so.
+type slowStore struct {
+	records chan []byte
+	claims  chan func([]byte, bool)
+}
+
+func (s slowStore) Claim(_ string, loaded func([]byte, bool)) func([]byte) {
+	s.claims <- loaded
+	return func(record []byte) { s.records <- record }
+}
+
+func TestCopyWaitsForTheStore(t *testing.T) {
+	onPaths(t, allPaths, func(t *testing.T, p path) {
+		store := slowStore{make(chan []byte, 2), make(chan func([]byte, bool), 2)}
+		node := func() *rig {
+			r := newRig(t, p, rules.Enforce)
+			r.setWait(10 * time.Millisecond)
+			r.options.Store, r.listener.Upstream.BrokerName = store, "shared"
+			r.start().config.Engine.SetSeed([16]byte{1})
+			return r
+		}
+		go func() { (<-store.claims)(nil, true) }()
+		node().owe()
+
+		r := node()
+		device, broker := r.connect(lastingConnect, resumedConnack)
+		device.send(reading(8, true))
+		r.awaitHeld(reading(8, true))
+		(<-store.claims)(<-store.records, true)
+		assert.Empty(t, broker.rest())
+		device.expectEOF()
+		assert.Equal(t, []string{"resend-new-id"}, r.foundRules())
 	})
 }

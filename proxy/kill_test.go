@@ -72,6 +72,26 @@ func TestKilledFirstPacketDialsNobody(t *testing.T) {
 	})
 }
 
+func TestUnknownProtocolLevelGetsItsConnack(t *testing.T) {
+	onPaths(t, allPaths, func(t *testing.T, p path) {
+		connect := bytes.Replace(cleanConnect, []byte("MQTT\x04"), []byte("MQTT\x06"), 1)
+		for _, dialled := range []bool{false, true} {
+			r := newRig(t, p, rules.Enforce).start()
+			var device *peer
+			if dialled {
+				device, _ = r.ask(connect[:3])
+				device.send(connect[3:])
+			} else {
+				device = r.dial()
+				device.send(connect)
+			}
+			device.finish()
+			assert.Equal(t, []byte{0x20, 2, 0, 1}, device.rest())
+			assert.Equal(t, dialled, r.stats().Upstreams[0].Dials > 0)
+		}
+	})
+}
+
 func TestLargeOffenderNeverArrivesWhole(t *testing.T) {
 	onPaths(t, allPaths, func(t *testing.T, p path) {
 		r := newRig(t, p, rules.Enforce).start()
@@ -158,43 +178,11 @@ func TestTimeThatWeHoldTrafficBackRipensNothing(t *testing.T) {
 	})
 }
 
-// owe leaves message 7 unacknowledged in a lasting session.
-func (r *rig) owe() {
+// owe leaves message 7, and any more, unacknowledged in a lasting session.
+func (r *rig) owe(more ...[]byte) {
 	device, broker := r.connect(lastingConnect, connack)
-	pass(device, broker, reading(7, false))
+	pass(device, broker, append([][]byte{reading(7, false)}, more...)...)
 	device.finish()
 	broker.finish()
 	r.awaitOpen(0)
-}
-
-// slowStore answers when the test says so.
-type slowStore struct {
-	records chan []byte
-	claims  chan func([]byte, bool)
-}
-
-func (s slowStore) Claim(_ string, loaded func([]byte, bool)) func([]byte) {
-	s.claims <- loaded
-	return func(record []byte) { s.records <- record }
-}
-
-func TestStoreAnswerWakesAnIdleConnection(t *testing.T) {
-	onPaths(t, allPaths, func(t *testing.T, p path) {
-		store := slowStore{make(chan []byte, 2), make(chan func([]byte, bool), 2)}
-		node := func() *rig {
-			r := newRig(t, p, rules.Enforce)
-			r.options.Store, r.listener.Upstream.BrokerName = store, "shared"
-			r.start().config.Engine.SetSeed([16]byte{1})
-			return r
-		}
-		go func() { (<-store.claims)(nil, true) }()
-		node().owe()
-
-		r := node()
-		device, broker := r.connect(lastingConnect, resumedConnack)
-		pass(device, broker, reading(8, true))
-		(<-store.claims)(<-store.records, true)
-		device.expectEOF()
-		assert.Equal(t, []string{"resend-new-id"}, r.foundRules())
-	})
 }

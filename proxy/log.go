@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+
+	"github.com/mqttwarden/mqttwarden/rules"
 )
 
 // One message is logged this often for each listener. The next line tells how many were left out.
@@ -75,12 +77,11 @@ func withError(err error) func(logEvent) {
 
 // printable bounds and escapes text that may quote the wire, as TLS errors do.
 func printable(text string) string {
-	const longest = 400
-	text = text[:min(len(text), longest)]
-	for _, c := range []byte(text) {
+	cut := rules.CutText(text)
+	for _, c := range []byte(text[:min(len(text), rules.MaxText)]) {
 		if c < ' ' || c > '~' {
-			return strconv.QuoteToASCII(text)
+			return strconv.QuoteToASCII(cut)
 		}
 	}
-	return text
+	return cut
 }

@@ -23,7 +23,7 @@ const (
 
 var backlogBuffers = sync.Pool{New: func() any { return new([loopBuffer]byte) }}
 
-// backlog is the unwritten rest of one write.
+// backlog is the unwritten rest of one write, or the uninspected rest of one read.
 type backlog struct {
 	data   []byte
 	pooled *[loopBuffer]byte
@@ -53,7 +53,9 @@ type loopConn struct {
 	// dialling is nil unless the broker is being dialled.
 	dialling                 *dialling
 	slot, serial, timerIndex int32
-	queued                   bool
+	// queued says that the connection is in the loop's again, and hasUnread that an end is in its unread.
+	queued    bool
+	hasUnread [2]bool
 }
 
 // handle acts on the events of one socket, and gives each side a turn at reading.
@@ -69,8 +71,11 @@ func (c *loopConn) handle(side rules.Side, events uint32) {
 	if events&(failed|unix.EPOLLOUT) != 0 {
 		c.writable(side)
 	}
-	c.read(side)
-	c.read(side.Peer())
+	// One that is queued has its turn from there, and no second one for an event.
+	if !c.queued {
+		c.read(side)
+		c.read(side.Peer())
+	}
 }
 
 // settle is deferred by all that enters a connection. It makes a panic end this connection only, and
@@ -91,12 +96,16 @@ func (c *loopConn) guarded(f func()) {
 }
 
 func (c *loopConn) wantsRead(from rules.Side) bool {
-	return c.ends[from].readable && c.ends[from].connected && c.mayRead(from)
+	return (c.ends[from].readable || c.hasUnread[from]) && c.ends[from].connected && c.mayRead(from)
 }
 
 func (c *loopConn) read(from rules.Side) {
 	end := &c.ends[from]
 	for c.wantsRead(from) {
+		if c.hasUnread[from] {
+			c.forwardUnread(from)
+			return
+		}
 		buffer := c.loop.buffer
 		if c.loop.backlogged > backlogBudget {
 			buffer = buffer[:smallRead]
@@ -128,7 +137,25 @@ func (c *loopConn) received(from rules.Side, data []byte) {
 			}
 		}
 	}
-	c.forward(from, c.loop.clock, data)
+	if rest := c.forward(from, c.loop.clock, data); len(rest) > 0 && !c.done {
+		c.loop.unread[&c.ends[from]], c.hasUnread[from] = c.loop.keep(rest, false), true
+	}
+}
+
+func (c *loopConn) forwardUnread(from rules.Side) {
+	kept := c.takeUnread(from)
+	if kept.data = c.forward(from, c.loop.clock, kept.data); len(kept.data) > 0 && !c.done {
+		c.loop.unread[&c.ends[from]], c.hasUnread[from] = kept, true
+	} else {
+		c.loop.free(kept)
+	}
+}
+
+func (c *loopConn) takeUnread(from rules.Side) *backlog {
+	kept := c.loop.unread[&c.ends[from]]
+	delete(c.loop.unread, &c.ends[from])
+	c.hasUnread[from] = false
+	return kept
 }
 
 func (c *loopConn) now() time.Time { return c.loop.clock }
@@ -220,10 +247,14 @@ func (l *loop) keep(data []byte, last bool) *backlog {
 func (l *loop) discard(end *loopEnd) {
 	if kept := end.backlog; kept != nil {
 		end.backlog = nil
-		l.backlogged -= kept.size
-		if kept.pooled != nil {
-			backlogBuffers.Put(kept.pooled)
-		}
+		l.free(kept)
+	}
+}
+
+func (l *loop) free(kept *backlog) {
+	l.backlogged -= kept.size
+	if kept.pooled != nil {
+		backlogBuffers.Put(kept.pooled)
 	}
 }
 
@@ -291,6 +322,9 @@ func (c *loopConn) release() {
 			end.fd.close()
 		}
 		c.loop.discard(end)
+		if c.hasUnread[side] {
+			c.loop.free(c.takeUnread(rules.Side(side)))
+		}
 	}
 	c.dialling = nil
 	c.loop.remove(c)

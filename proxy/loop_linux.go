@@ -97,7 +97,9 @@ type loop struct {
 	// again holds the connections that had more to read than one turn takes.
 	again, spare []*loopConn
 	acceptors    []*acceptor
-	// backlogged counts the bytes kept for slow readers.
+	// unread holds the rest of each read that took more than its share of a turn.
+	unread map[*loopEnd]*backlog
+	// backlogged counts the bytes kept there, and for slow readers.
 	backlogged int
 	// spareDialling saves garbage, which would stay resident beside idle connections.
 	spareDialling *dialling
@@ -122,6 +124,7 @@ func newLoop(s *Server, group *loops, index int) (*loop, error) {
 		return nil, os.NewSyscallError("eventfd", err)
 	}
 	l := &loop{server: s, group: group, index: index, poller: p, inboxSignal: descriptor(signal), buffer: make([]byte, loopBuffer)}
+	l.unread = map[*loopEnd]*backlog{}
 	// Edge-triggered, each write wakes the loop, so the count need never be read.
 	if err := p.control(unix.EPOLL_CTL_ADD, l.inboxSignal, unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET, Fd: inboxToken}); err != nil {
 		p.close()
@@ -170,6 +173,8 @@ func (l *loop) readClock() {
 
 func (l *loop) nextEvents() []unix.EpollEvent {
 	if len(l.again) > 0 {
+		// A loop that never waits would keep its core from the streams.
+		runtime.Gosched()
 		return l.poller.poll()
 	}
 	due := l.server.since(l.clock) + time.Hour

@@ -123,6 +123,10 @@ type framed struct {
 	masks   bool
 	pending []byte
 	pongs   []string
+	// messages has the sizes of those that have ended, and partial that of the one that is open.
+	messages []int
+	partial  int
+	open     bool
 }
 
 func readFrame(from io.Reader) (frame ws.Frame, err error) {
@@ -148,8 +152,14 @@ func (f *framed) Read(p []byte) (int, error) {
 			return 0, io.EOF
 		case ws.OpPong:
 			f.pongs = append(f.pongs, string(frame.Payload))
-		case ws.OpBinary:
-			f.pending = frame.Payload
+		case ws.OpBinary, ws.OpContinuation:
+			if f.open != (frame.Header.OpCode == ws.OpContinuation) {
+				return 0, errors.New("a frame is out of place in its message")
+			}
+			f.pending, f.open = frame.Payload, !frame.Header.Fin
+			if f.partial += len(frame.Payload); !f.open {
+				f.messages, f.partial = append(f.messages, f.partial), 0
+			}
 		default:
 			return 0, errors.New("an unexpected kind of frame")
 		}

@@ -18,6 +18,12 @@ const (
 	timerSlack = time.Millisecond
 )
 
+// In one turn a side of a connection is inspected for turnShare, and to the end of the slice under way.
+const (
+	turnShare    = time.Millisecond
+	inspectSlice = 16 << 10
+)
+
 // transport moves the bytes of one relay and does its waiting: in an event loop, or in goroutines.
 // It calls the relay from one goroutine at a time.
 type transport interface {
@@ -104,23 +110,25 @@ func (r *relay) mayRead(from rules.Side) bool {
 	return !r.done && !f.busy && !f.eof
 }
 
-// forward inspects what a side sent, and writes as much of it as the engine clears.
-func (r *relay) forward(from rules.Side, now time.Time, data []byte) {
+// forward inspects what a side sent, and writes as much of it as the engine clears. It returns the
+// bytes that must wait for the connection's next turn.
+func (r *relay) forward(from rules.Side, now time.Time, data []byte) (rest []byte) {
 	f := &r.flows[from]
 	if from == rules.Broker {
 		r.answered()
 	}
 	if r.done || f.closed || f.eof {
-		return
+		return nil
 	}
 	if r.inspector == nil {
 		r.warnOfStranger(data)
 		if !r.open() {
-			return
+			return nil
 		}
 		now = r.wires.now()
 	}
-	verdict := r.inspector.Inspect(from, rules.Moment{Time: now}, data)
+	verdict, taken := r.inspect(from, rules.Moment{Time: now}, data)
+	data, rest = data[:taken], data[taken:]
 	n := verdict.Cleared
 	// A goroutine's read may end while released bytes are being written.
 	if from == rules.Client && !r.killed && (verdict.Hold || r.held != nil || f.busy) {
@@ -132,12 +140,30 @@ func (r *relay) forward(from rules.Side, now time.Time, data []byte) {
 	}
 	if n == 0 {
 		r.advance(now)
-		return
+		return rest
 	}
 	r.begin(from, data[:n])
 	// The write may block, so the timer and the other direction come first.
 	r.advance(now)
 	r.wires.write(from.Peer(), data[:n])
+	return rest
+}
+
+// inspect gives the engine a read in slices, until the connection has had its share of a turn. Bytes
+// alone would be no measure: a payload costs next to nothing, and tiny packets a thousand times that.
+func (r *relay) inspect(from rules.Side, at rules.Moment, data []byte) (verdict rules.Verdict, taken int) {
+	if len(data) <= inspectSlice {
+		return r.inspector.Inspect(from, at, data), len(data)
+	}
+	for start := time.Now(); ; {
+		slice := data[taken:min(taken+inspectSlice, len(data))]
+		verdict = r.inspector.Inspect(from, at, slice)
+		verdict.Cleared += taken
+		taken += len(slice)
+		if taken == len(data) || verdict.Kill || verdict.Hold || time.Since(start) >= turnShare {
+			return verdict, taken
+		}
+	}
 }
 
 // begin notes a write of forwarded bytes.

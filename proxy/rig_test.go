@@ -81,6 +81,8 @@ type rig struct {
 	server *Server
 	broker *net.TCPListener
 	ca     *testbed.CA
+	// dialled is the listener that devices go to.
+	dialled int
 
 	mu       sync.Mutex
 	log      bytes.Buffer
@@ -187,7 +189,7 @@ func (r *rig) awaitOpen(n int) {
 
 // dialTCP connects with none of the listener's handshakes.
 func (r *rig) dialTCP() *peer {
-	conn, err := net.Dial("tcp", r.server.Addrs()[0].String())
+	conn, err := net.Dial("tcp", r.server.Addrs()[r.dialled].String())
 	require.NoError(r.t, err)
 	return newPeer(r.t, conn)
 }
@@ -270,13 +272,19 @@ func (r *rig) setWait(after time.Duration) {
 	r.options.Policy.Rules = map[string]rules.Setting{"resend-new-id": {After: &after}}
 }
 
+func (r *rig) oldest() *relay {
+	for c := range r.server.registry.all() {
+		return c
+	}
+	return nil
+}
+
 // inspect looks at the oldest connection, from where its transport allows that.
 func (r *rig) inspect(look func(*relay) bool) bool {
-	open := r.server.registry.oldest(1)
-	if len(open) == 0 {
+	c, result := r.oldest(), make(chan bool, 1)
+	if c == nil {
 		return false
 	}
-	c, result := open[0], make(chan bool, 1)
 	visit := func() { result <- !c.done && look(c) }
 	if s, ok := c.wires.(*stream); ok {
 		s.guarded(visit)

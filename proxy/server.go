@@ -6,6 +6,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -107,12 +108,9 @@ func (s *Server) bind(configs []Listener) error {
 	return nil
 }
 
-// listenerError leaves out a URL that may hold a password.
+// listenerError allows for a URL that is mistyped.
 func listenerError(config *Listener, err error) error {
-	if config.Name == "" && strings.Contains(config.URL, "@") {
-		return fmt.Errorf("listener: %w", err)
-	}
-	return fmt.Errorf("listener %q: %w", config.name(), err)
+	return fmt.Errorf("listener %q: %w", cmp.Or(config.Name, withoutSecrets(config.URL)), err)
 }
 
 func (s *Server) named(name string) *listener {

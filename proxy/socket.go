@@ -3,12 +3,17 @@ package proxy
 import (
 	"net"
 	"net/netip"
+	"runtime"
 	"sync"
+	"sync/atomic"
 	"syscall"
 )
 
 // streamBuffer is the size of what a stream borrows while bytes are in flight.
 const streamBuffer = 32 << 10
+
+// streamShare is how much a stream reads before it lets others run.
+const streamShare = streamBuffer
 
 var streamBuffers = sync.Pool{New: func() any { return new([streamBuffer]byte) }}
 
@@ -40,8 +45,11 @@ type socket struct {
 	borrowed *[streamBuffer]byte
 	readErr  error
 	waiter   inputWaiter
-	// stalled is called before a write waits.
+	// sinceYield counts the bytes read since other goroutines were last let run.
+	sinceYield int
+	// stalled is called before a write waits, and blocked is set from then until it ends.
 	stalled func()
+	blocked atomic.Bool
 	eager   eagerWriter
 
 	mu     sync.Mutex
@@ -74,7 +82,15 @@ func (s *socket) Read(p []byte) (int, error) {
 }
 
 // await blocks until Read has something other than errStarved to return.
-func (s *socket) await() { s.unread, s.borrowed, s.readErr = s.waiter.await(s) }
+func (s *socket) await() {
+	// A reader that always finds more would keep its core until the scheduler took it away.
+	if s.sinceYield >= streamShare {
+		s.sinceYield = 0
+		runtime.Gosched()
+	}
+	s.unread, s.borrowed, s.readErr = s.waiter.await(s)
+	s.sinceYield += len(s.unread)
+}
 
 // Write is called by one goroutine at a time: the layers above see to that.
 func (s *socket) Write(p []byte) (int, error) {
@@ -96,6 +112,8 @@ func (s *socket) transmit(p []byte) (int, error) {
 	if err != nil || n == len(p) {
 		return n, err
 	}
+	s.blocked.Store(true)
+	defer s.blocked.Store(false)
 	s.stalled()
 	more, err := s.tcp.Write(p[n:])
 	return n + more, err

@@ -117,10 +117,21 @@ func (l *listener) stats() ListenerStats {
 
 // Connections returns the open connections, oldest first: at most limit of them, if that is positive.
 func (s *Server) Connections(limit int) []Connection {
-	open, now := s.registry.oldest(limit), time.Now()
-	connections := make([]Connection, len(open))
-	for i, r := range open {
-		connections[i] = Connection{
+	return s.connections(limit, func(*relay) bool { return true })
+}
+
+// ConnectionsOf is like Connections, for those with one client identifier.
+func (s *Server) ConnectionsOf(clientID string, limit int) []Connection {
+	return s.connections(limit, func(r *relay) bool { return r.inspector.State().ClientID == clientID })
+}
+
+func (s *Server) connections(limit int, wanted func(*relay) bool) []Connection {
+	list, now := []Connection{}, time.Now()
+	for r := range s.registry.all() {
+		if !wanted(r) {
+			continue
+		}
+		c := Connection{
 			ConnState:  r.inspector.State(),
 			Listener:   r.listener.name,
 			ClientAddr: r.client,
@@ -129,8 +140,11 @@ func (s *Server) Connections(limit int) []Connection {
 			Bytes:      [2]uint64{r.bytes[rules.Client].Load(), r.bytes[rules.Broker].Load()},
 		}
 		if r.arrival != nil {
-			connections[i].Subject = r.arrival.subject
+			c.Subject = r.arrival.subject
+		}
+		if list = append(list, c); len(list) == limit {
+			break
 		}
 	}
-	return connections
+	return list
 }

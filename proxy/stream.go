@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -97,8 +98,10 @@ func (s *stream) pump(from rules.Side) {
 		var n int
 		var err error
 		s.waiting(func() { buffer, n, err = nextBatch(end, sock) })
-		if n > 0 {
-			s.forward(from, s.now(), buffer[:n])
+		for data := buffer[:n]; len(data) > 0; {
+			if data = s.forward(from, s.now(), data); len(data) > 0 {
+				s.waiting(runtime.Gosched)
+			}
 		}
 		streamBuffers.Put(buffer)
 		if err != nil {
@@ -148,6 +151,10 @@ func (s *stream) send(to rules.Side, data []byte, last bool) {
 		return
 	}
 	end, sock := s.ends[to], s.sockets[to].Load()
+	if sock.blocked.Load() {
+		// The write will wait behind a pong.
+		s.stalled(to)
+	}
 	var err error
 	s.waiting(func() {
 		if len(data) > 0 {

@@ -97,11 +97,12 @@ func (s *stream) acceptWebSocket(under duplex) duplex {
 		return nil
 	}
 	s.arrival.wrongSubprotocol = s.request.subprotocol != websocket.Subprotocol
-	s.watchText(conn, rules.Client)
+	s.attach(conn, rules.Client)
 	return conn
 }
 
-func (s *stream) watchText(conn *wsConn, from rules.Side) {
+func (s *stream) attach(conn *wsConn, from rules.Side) {
+	conn.spawn = s.server().tasks.Go
 	conn.onText = func() { s.guarded(func() { s.carrierFault(from, rules.TextFrame) }) }
 }
 
@@ -166,7 +167,7 @@ func (s *stream) listenToBroker(end duplex) {
 	s.ends[rules.Broker], s.request = end, nil
 	s.spawn(func() { s.pump(rules.Broker) })
 	if conn, ok := end.(*wsConn); ok {
-		s.watchText(conn, rules.Broker)
+		s.attach(conn, rules.Broker)
 		if conn.wrongSubprotocol {
 			s.carrierFault(rules.Broker, rules.WrongSubprotocol)
 		}

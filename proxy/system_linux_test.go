@@ -6,14 +6,18 @@ import (
 	"net/netip"
 	"os"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
+	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/encode"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -49,7 +53,7 @@ func (p *peer) deafen() {
 
 func (r *rig) awaitDelivered(to rules.Side, want int) {
 	r.t.Helper()
-	oldest := (*link)(r.server.registry.oldest(1)[0])
+	oldest := (*link)(r.oldest())
 	r.await(fmt.Sprint(want, " bytes delivered"), func() bool {
 		got, known := oldest.Delivered(to)
 		return known && got == uint64(want)
@@ -80,7 +84,7 @@ func TestLinkCountsWhatTCPAcknowledged(t *testing.T) {
 		r.await("the FIN", func() bool { return r.inspect(func(c *relay) bool { return c.flows[rules.Broker].over() }) })
 		r.awaitDelivered(rules.Client, len(connack))
 
-		gone := (*link)(r.server.registry.oldest(1)[0])
+		gone := (*link)(r.oldest())
 		r.server.Close()
 		_, known := gone.Delivered(rules.Client)
 		assert.False(t, known, "a closed descriptor is not asked")
@@ -210,6 +214,46 @@ func TestDeviceThatVanishesWithABacklogIsReleased(t *testing.T) {
 		assert.Contains(t, r.logged(), "takes and sends nothing")
 		assert.EqualValues(t, 1, r.server.Stats().LimitsReached["close_timeout"])
 	})
+}
+
+// Two devices of one loop have input at once. The first one's is costly, and ends in a fault.
+func TestCostlyReadDoesNotTakeAWholeTurn(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, loopPath, rules.Monitor)
+	record := r.options.Report
+	r.options.Report = func(f rules.Finding) { time.Sleep(turnShare); record(f) }
+	r.start()
+	var costly, other, costlyBroker *peer
+	firstOfLoop := map[*loop][2]*peer{}
+	for n := 0; costly == nil; n++ {
+		id := fmt.Sprint(n)
+		device, broker := r.connect(encode.Packet{Type: decode.Connect, Connect: encode.Connect{ClientID: id, Clean: true}}.Bytes(), connack)
+		l := slices.Collect(r.server.registry.all())[n].wires.(*loopConn).loop
+		costly, costlyBroker, other = firstOfLoop[l][0], firstOfLoop[l][1], device
+		firstOfLoop[l] = [2]*peer{device, broker}
+	}
+	flood := slices.Concat(pong, bulk(0, inspectSlice), pong, bulk(0, inspectSlice), pong)
+	resume := blockLoops(r.server)
+	costly.send(flood)
+	other.send(pong)
+	resume()
+	costlyBroker.expect(flood)
+	r.await("the findings", func() bool { return len(r.found()) == 4 })
+	found := r.found()
+	assert.Equal(t, costly.tcp.LocalAddr().String(), found[3].ClientAddr.String(), "the other device came in between")
+	for _, l := range r.server.loops.all {
+		done := make(chan bool)
+		l.post(func() { done <- l.backlogged == 0 && len(l.unread) == 0 })
+		assert.True(t, <-done, "nothing stays kept")
+	}
+}
+
+func TestIdleConnectionIsSmall(t *testing.T) {
+	t.Parallel()
+	assert.LessOrEqual(t, int(unsafe.Sizeof(loopConn{})), 240, "the allocator's next size is 256")
+	r := newRig(t, loopPath, rules.Monitor).start()
+	r.session()
+	assert.True(t, r.inspect(func(c *relay) bool { return c.timers == nil && c.held == nil && c.arrival == nil }))
 }
 
 func TestSourceAddressesTakeTurns(t *testing.T) {

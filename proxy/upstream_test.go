@@ -55,6 +55,7 @@ func TestFailoverSparesAFailedBroker(t *testing.T) {
 func TestSessionFollowsAFailover(t *testing.T) {
 	onPaths(t, plainPaths, func(t *testing.T, p path) {
 		r := newRig(t, p, rules.Monitor)
+		r.setWait(10 * time.Millisecond)
 		first, second := listenTCP(t, testbed.FreeAddr(t)), r.broker
 		r.broker, r.listener.Upstream.URLs = first, []string{first.Addr().String(), second.Addr().String()}
 		r.start().owe()
@@ -62,7 +63,25 @@ func TestSessionFollowsAFailover(t *testing.T) {
 		r.broker = second
 		device, broker := r.connect(lastingConnect, resumedConnack)
 		pass(device, broker, reading(8, true))
+		r.await("the finding", func() bool { return len(r.found()) > 0 })
 		assert.Equal(t, []string{"resend-new-id"}, r.foundRules())
+		assert.Equal(t, rules.Certain, r.found()[0].Confidence)
+	})
+}
+
+func TestSessionIsFollowedToAnotherAddressAsASuspicion(t *testing.T) {
+	onPaths(t, plainPaths, func(t *testing.T, p path) {
+		r := newRig(t, p, rules.Enforce)
+		r.setWait(10 * time.Millisecond)
+		second := listenTCP(t, "127.0.0.1:0")
+		r.config.Listeners = append(r.config.Listeners, Listener{URL: "127.0.0.1:0", Upstream: Upstream{URLs: []string{second.Addr().String()}}})
+		r.start().owe()
+		r.broker, r.dialled = second, 1
+		device, broker := r.connect(lastingConnect, resumedConnack)
+		pass(device, broker, reading(8, true))
+		r.await("the finding", func() bool { return len(r.found()) > 0 })
+		assert.Equal(t, []string{"resend-new-id"}, r.foundRules())
+		assert.Equal(t, rules.Suspected, r.found()[0].Confidence)
 	})
 }
 
@@ -191,4 +210,5 @@ func TestRepeatedWarningsAreCounted(t *testing.T) {
 	assert.True(t, allowed)
 	assert.Equal(t, 100-logBurst, suppressed)
 	assert.Equal(t, `"a\x1b[2J\u202e"`, printable("a\x1b[2J\u202e"))
+	assert.Equal(t, strings.Repeat("a", rules.MaxText)+"…", printable(strings.Repeat("a", 30_000)))
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync"
 
 	"github.com/gobwas/ws"
 
@@ -14,13 +13,9 @@ import (
 
 var errFraming = errors.New("bad WebSocket framing")
 
-var frameBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
-
 // wsConn is the MQTT stream inside a WebSocket connection. A Close frame is its half-close.
 type wsConn struct {
-	under duplex
-	// towardsBroker makes us the WebSocket client, which masks its frames.
-	towardsBroker    bool
+	wsWriter
 	wrongSubprotocol bool
 	// onText is called ahead of a text message's bytes, after all before them have been returned.
 	onText func()
@@ -30,9 +25,6 @@ type wsConn struct {
 	unread  []byte
 	ping    []byte
 	readErr error
-
-	writing sync.Mutex
-	closed  bool
 }
 
 func (c *wsConn) Read(p []byte) (int, error) {
@@ -101,51 +93,9 @@ func (c *wsConn) control(piece *websocket.Piece, payload []byte) error {
 		return io.EOF
 	case op == ws.OpPing:
 		if c.ping = append(c.ping, payload...); piece.Last {
-			// A peer that has gone shows in the reading, behind its last data.
-			_ = c.writeFrame(ws.OpPong, c.ping)
+			c.pong(c.ping)
 			c.ping = nil
 		}
 	}
 	return nil
-}
-
-func (c *wsConn) Write(p []byte) (int, error) {
-	if err := c.writeFrame(ws.OpBinary, p); err != nil {
-		return 0, err
-	}
-	return len(p), nil
-}
-
-// CloseWrite leaves it to the server to close the TCP connection, as RFC 6455 asks.
-func (c *wsConn) CloseWrite() error {
-	err := c.writeFrame(ws.OpClose, ws.NewCloseFrameBody(ws.StatusNormalClosure, ""))
-	if err != nil || c.towardsBroker {
-		return err
-	}
-	return c.under.CloseWrite()
-}
-
-func (c *wsConn) writeFrame(op ws.OpCode, payload []byte) error {
-	c.writing.Lock()
-	defer c.writing.Unlock()
-	if c.closed {
-		return io.ErrClosedPipe
-	}
-	c.closed = op == ws.OpClose
-	header := ws.Header{Fin: true, OpCode: op, Length: int64(len(payload)), Masked: c.towardsBroker}
-	if header.Masked {
-		header.Mask = ws.NewMask()
-	}
-	frame, _ := frameBuffers.Get().(*bytes.Buffer)
-	defer frameBuffers.Put(frame)
-	frame.Reset()
-	if err := ws.WriteHeader(frame, header); err != nil {
-		return err
-	}
-	frame.Write(payload)
-	if header.Masked {
-		ws.Cipher(frame.Bytes()[frame.Len()-len(payload):], header.Mask, 0)
-	}
-	_, err := c.under.Write(frame.Bytes())
-	return err
 }

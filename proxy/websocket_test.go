@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -36,7 +37,8 @@ func TestDeframingAtEverySplit(t *testing.T) {
 		} {
 			var got bytes.Buffer
 			var textAt []int
-			conn := &wsConn{under: under, unread: wire[:split], onText: func() { textAt = append(textAt, got.Len()) }}
+			conn := &wsConn{unread: wire[:split], onText: func() { textAt = append(textAt, got.Len()) }}
+			conn.under, conn.spawn = under, func(f func()) { f() }
 			_, err := io.CopyBuffer(struct{ io.Writer }{&got}, conn, make([]byte, 1+split%64))
 			require.NoError(t, err)
 			require.Equal(t, noise()[:150], got.Bytes())
@@ -44,6 +46,75 @@ func TestDeframingAtEverySplit(t *testing.T) {
 			require.Equal(t, (&framed{}).frame(ws.OpPong, true, []byte("there?")), under.output.Bytes())
 		}
 	}
+}
+
+// messagesOf writes a stream in two parts, closes it, and returns the sizes of the messages that it made.
+func messagesOf(t *testing.T, stream []byte, split int) []int {
+	under := &recorded{}
+	w := wsWriter{under: under, towardsBroker: split%2 == 0}
+	for _, part := range [][]byte{stream[:split], stream[split:]} {
+		_, err := w.Write(part)
+		require.NoError(t, err)
+	}
+	require.NoError(t, w.CloseWrite())
+	reader := &framed{under: &recorded{Reader: &under.output}, masks: !w.towardsBroker}
+	got, err := io.ReadAll(reader)
+	require.NoError(t, err)
+	require.Equal(t, stream, got)
+	require.False(t, reader.open)
+	return reader.messages
+}
+
+func TestEachPacketIsOneMessageAtEverySplit(t *testing.T) {
+	long, padded, cutOff := bulk(0, 200), []byte{0xc0, 0x80, 0x80, 0x80, 0}, reading(1, false)[:5]
+	stream := slices.Concat(connack, ping, long, padded, cutOff)
+	for split := range stream {
+		require.Equal(t, []int{len(connack), len(ping), len(long), len(padded), len(cutOff)}, messagesOf(t, stream, split))
+	}
+}
+
+func TestEachWriteIsAMessageOnceTheFramingIsLost(t *testing.T) {
+	for _, start := range [][]byte{{0x30, 0xff, 0xff, 0xff, 0xff}, {0, 0x7f, 1, 1, 1}} {
+		stream := slices.Concat(ping, start, ping, bulk(0, 200)[:9])
+		assert.Equal(t, []int{2, 7, 9}, messagesOf(t, stream, 9))
+	}
+}
+
+func TestWebSocketPeersGetOnePacketInEachMessage(t *testing.T) {
+	onPaths(t, []path{wsPath, {listen: "wss", upstream: "wss"}}, func(t *testing.T, p path) {
+		device, broker := newRig(t, p, rules.Monitor).start().session()
+		packets := append(slices.Repeat([][]byte{bulk(0, 20)}, 20), bulk(0, 200_000), bulk(0, 1))
+		var want []int
+		for _, packet := range packets {
+			want = append(want, len(packet))
+		}
+		for from, to := range map[*peer]*peer{device: broker, broker: device} {
+			sent := from.sendAsync(packets...)
+			to.expect(packets...)
+			require.NoError(t, sent())
+			assert.Equal(t, want, to.duplex.(*framed).messages[1:])
+		}
+	})
+}
+
+func TestPingDoesNotStopTheReadingBehindABlockedWrite(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, wsPath, rules.Monitor).start()
+	device, broker := r.session()
+	packet := bulk(0, 50_000)
+	stop := r.stall(rules.Broker, broker, packet)
+	for n := range 10 * maxPongs {
+		device.sendFrame(ws.OpPing, fmt.Append(nil, n))
+	}
+	pass(device, broker, ping)
+
+	drain(device, broker, packet, stop)
+	frames := device.duplex.(*framed)
+	pass(broker, device, ping[1:])
+	for !slices.Contains(frames.pongs, fmt.Sprint(10*maxPongs-1)) {
+		pass(broker, device, pong)
+	}
+	assert.LessOrEqual(t, len(frames.pongs), 2*maxPongs, "those being written, and those that wait")
 }
 
 func TestLongRequestComesByteByByte(t *testing.T) {

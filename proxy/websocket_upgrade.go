@@ -98,7 +98,7 @@ func acceptUpgrade(under duplex, first []byte, path string) (*wsConn, *upgradeRe
 		answer += "Sec-WebSocket-Protocol: " + asked.subprotocol + "\r\n"
 	}
 	_, err = io.WriteString(under, answer+"\r\n")
-	return &wsConn{under: under, unread: rest}, asked, err
+	return &wsConn{wsWriter: wsWriter{under: under}, unread: rest}, asked, err
 }
 
 // choose also accepts a wrong offer: whether that costs the connection is for the policy to say.
@@ -188,5 +188,5 @@ func readAnswer(under duplex, key string, client *upgradeRequest, ownPath bool) 
 		return nil, errors.New("the broker's Sec-WebSocket-Accept is wrong")
 	}
 	right := answer.NamesStandard() || client.subprotocol == websocket.SubprotocolV31 && answer.NamesMQTT()
-	return &wsConn{under: under, towardsBroker: true, unread: rest, wrongSubprotocol: !right}, nil
+	return &wsConn{wsWriter: wsWriter{under: under, towardsBroker: true}, unread: rest, wrongSubprotocol: !right}, nil
 }

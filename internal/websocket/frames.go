@@ -6,6 +6,7 @@ package websocket
 import (
 	"encoding/binary"
 	"errors"
+	"math"
 
 	"github.com/gobwas/ws"
 )
@@ -137,9 +138,30 @@ func parseHeader(data []byte) (header ws.Header, size int, err error) {
 
 // Frame returns payload as one frame. A client's frame needs a mask, and a broker's has none.
 func Frame(op ws.OpCode, final bool, mask *[4]byte, payload []byte) []byte {
-	frame := ws.NewFrame(op, final, payload)
-	if mask != nil {
-		frame = ws.MaskFrameWith(frame, *mask)
+	return AppendFrame(nil, op, final, mask, payload)
+}
+
+// AppendFrame is Frame without an allocation, where frames has room.
+func AppendFrame(frames []byte, op ws.OpCode, final bool, mask *[4]byte, payload []byte) []byte {
+	first, masked := byte(op), byte(0)
+	if final {
+		first |= 0x80
 	}
-	return ws.MustCompileFrame(frame)
+	if mask != nil {
+		masked = 0x80
+	}
+	switch size := len(payload); {
+	case size < 126:
+		frames = append(frames, first, masked|byte(size))
+	case size <= math.MaxUint16:
+		frames = binary.BigEndian.AppendUint16(append(frames, first, masked|126), uint16(size))
+	default:
+		frames = binary.BigEndian.AppendUint64(append(frames, first, masked|127), uint64(size))
+	}
+	if mask == nil {
+		return append(frames, payload...)
+	}
+	frames = append(append(frames, mask[:]...), payload...)
+	ws.Cipher(frames[len(frames)-len(payload):], *mask, 0)
+	return frames
 }
