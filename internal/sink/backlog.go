@@ -37,10 +37,11 @@ type backlog struct {
 	progress chan struct{}
 }
 
-// batch is the oldest part of a backlog.
+// batch is a run of events in a backlog.
 type batch struct {
 	spool.Batch
 	fromDisk bool
+	bytes    int64
 }
 
 func (b *backlog) setLimits(memory, disk Size) {
@@ -140,11 +141,18 @@ func (b *backlog) store() error {
 	return err
 }
 
-// take returns the oldest events. They still count until the batch is given to finish.
-func (b *backlog) take(limit int) (batch, error) {
+// take returns the oldest events behind the batches held. They still count until the batch is given
+// to finish, which must be in the order of taking.
+func (b *backlog) take(limit int, held []batch) (batch, error) {
 	if b.disk != nil {
-		if stored, err := b.disk.Peek(limit, batchBytes); err != nil || stored.Len() > 0 {
-			return batch{stored, true}, err
+		var read []spool.Batch
+		for _, each := range held {
+			if each.fromDisk {
+				read = append(read, each.Batch)
+			}
+		}
+		if stored, err := b.disk.Peek(limit, batchBytes, read...); err != nil || stored.Len() > 0 {
+			return batch{stored, true, weigh(stored.Records)}, err
 		}
 	}
 	b.mu.Lock()
@@ -159,7 +167,7 @@ func (b *backlog) take(limit int) (batch, error) {
 	records := slices.Clone(b.memory[:count])
 	clear(b.memory[:count])
 	b.memory = b.memory[count:]
-	return batch{Batch: spool.Batch{Records: records}}, nil
+	return batch{Batch: spool.Batch{Records: records}, bytes: weigh(records)}, nil
 }
 
 // finish removes a batch that was delivered.

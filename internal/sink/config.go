@@ -56,6 +56,8 @@ type Config struct {
 
 	Index      string `yaml:"index" for:"hec bulk"`
 	Sourcetype string `yaml:"sourcetype" for:"hec"`
+	// AckTimeout is how long an accepted request may go unacknowledged before it is sent again.
+	AckTimeout time.Duration `yaml:"ack_timeout" for:"hec"`
 	// CreateIndex is on unless it is set to false.
 	CreateIndex *bool `yaml:"create_index" for:"bulk"`
 }
@@ -95,8 +97,8 @@ func (t *target) check() error {
 		return err
 	}
 	switch {
-	case t.Batch < 0 || t.Timeout < 0 || t.Keep < 0 || t.Queue < 0 || t.MaxSize < 0:
-		return errors.New("batch, timeout, queue, max_size and keep must not be negative")
+	case t.Batch < 0 || t.Timeout < 0 || t.AckTimeout < 0 || t.Keep < 0 || t.Queue < 0 || t.MaxSize < 0:
+		return errors.New("batch, timeout, ack_timeout, queue, max_size and keep must not be negative")
 	case t.Queue != 0 && t.Queue < minQueue:
 		return fmt.Errorf("queue is a size in bytes, and must be %s or more", minQueue)
 	case t.MaxMessage != 0 && t.MaxMessage < minSyslogMessage:

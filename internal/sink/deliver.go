@@ -24,6 +24,12 @@ type courier struct {
 	// pauses grow from one failed attempt to the next.
 	pauses            *backoff.ExponentialBackOff
 	announced, warned time.Time
+
+	// underWay has more than one delivery only while a receiver's acknowledgements are awaited.
+	underWay []*delivery
+	// nextPoll is zero while none is awaited.
+	polled, nextPoll time.Time
+	pollPause        time.Duration
 }
 
 // deliver sends the backlog, oldest first, until it is drained or ctx ends.
@@ -32,30 +38,41 @@ func (s *sink) deliver(ctx context.Context) {
 	c.pauses.InitialInterval, c.pauses.MaxInterval, c.pauses.Multiplier = s.options.Patience/150, s.options.Patience/3, 2
 	defer close(s.delivering)
 	defer func() { c.inUse.transport.close() }()
+	defer c.giveBack()
 	for draining := s.draining; ctx.Err() == nil; {
-		if c.step(ctx) {
+		if c.poll(ctx); c.step(ctx) {
 			continue
 		}
-		if draining == nil && s.backlog.empty() && s.losses.pending() == 0 {
+		if draining == nil && s.backlog.empty() && s.losses.pending() == 0 && len(c.underWay) == 0 {
 			return
 		}
 		select {
 		case <-s.toDeliver:
+		case <-c.pollTimer():
 		case <-draining:
-			draining = nil
+			if draining = nil; !c.nextPoll.IsZero() {
+				c.pollSoon()
+			}
 		case <-ctx.Done():
 		}
 	}
 }
 
-// step delivers one batch or notice, and reports whether there was any.
+// step sends one batch or notice, and reports whether there was any.
 func (c *courier) step(ctx context.Context) bool {
-	c.refresh()
+	defer c.finishSettled()
+	if c.refresh(); c.resendOverdue(ctx) {
+		return true
+	}
+	held, full := c.batchesUnderWay()
+	if full {
+		return false
+	}
 	if count := c.losses.pending(); count > 0 && (c.backlog.empty() || time.Since(c.announced) >= reportInterval) {
 		c.announce(ctx, count)
 		return true
 	}
-	next, err := c.backlog.take(c.inUse.Batch)
+	next, err := c.backlog.take(c.inUse.Batch, held)
 	if err != nil {
 		c.pause(ctx, attempt{err: fmt.Errorf("reading the spool: %w", err)})
 		return true
@@ -63,15 +80,8 @@ func (c *courier) step(ctx context.Context) bool {
 	if next.Len() == 0 {
 		return false
 	}
-	events := parseRecords(next.Records)
-	if !c.insist(ctx, events, c.count) {
-		c.backlog.putBack(next)
-		return true
-	}
-	c.lose(next.Len()-len(events), "their records in the spool were damaged")
-	c.partial.Store(0)
-	if err := c.backlog.finish(next); err != nil {
-		c.log(zerolog.WarnLevel).Err(err).Msg("cannot update the spool; a restart may repeat findings")
+	if events := parseRecords(next.Records); c.insist(ctx, c.begin(&delivery{batch: next}), events, 0) {
+		c.lose(next.Len()-len(events), "their records in the spool were damaged")
 	}
 	return true
 }
@@ -95,35 +105,39 @@ func (c *courier) refresh() {
 	}
 }
 
-func (c *courier) count(delivered, refused int) {
-	c.delivered.Add(uint64(delivered))
-	c.partial.Add(int64(delivered + refused))
-}
-
 func (c *courier) announce(ctx context.Context, count int64) {
 	c.logLosses()
-	if c.insist(ctx, []*format.Event{lossNotice(c.options.Sensor, count, c.losses.lastCause())}, func(int, int) {}) {
+	notice := lossNotice(c.options.Sensor, count, c.losses.lastCause())
+	if c.insist(ctx, c.begin(&delivery{announces: count}), []*format.Event{notice}, 0) {
 		c.losses.announced(count)
 		c.toStore.raise()
 	}
 	c.announced = time.Now()
 }
 
-// insist sends events until each is delivered or refused for good. It returns false if ctx ends
-// first, or if a refused notice would hold up findings that the receiver may well take.
-func (c *courier) insist(ctx context.Context, events []*format.Event, count func(delivered, refused int)) bool {
-	for len(events) > 0 {
+// insist sends events until each is accepted or refused for good. It returns false if ctx ends
+// first, or if a refused notice would hold up findings that the receiver may well take. tries counts
+// the times that they were accepted before, and never acknowledged.
+func (c *courier) insist(ctx context.Context, d *delivery, events []*format.Event, tries int) bool {
+	for d.sending = true; len(events) > 0; {
 		c.refresh()
 		a := c.inUse.try(ctx, events)
 		if len(a.refused) > 0 {
 			if a.refused[0].Kind == format.Loss && !c.backlog.empty() {
+				d.sending = false
 				return false
 			}
 			a = c.settleRefusal(ctx, a)
 		}
-		settled := len(events) - len(a.again)
-		count(settled-len(a.refused), len(a.refused))
-		if events = a.again; settled > 0 {
+		taken := len(events) - len(a.again)
+		delivered := taken - len(a.refused)
+		if a.receipt != nil {
+			delivered -= len(a.receipt.events)
+			c.awaitAck(d, a.receipt, tries)
+		}
+		c.settle(d, delivered, len(a.refused))
+		// A receiver that goes on accepting the same events, and stores none, is not back.
+		if events = a.again; taken > 0 && (tries == 0 || a.receipt == nil) {
 			c.noteProgress(a.err == nil)
 		}
 		if ctx.Err() != nil && len(events) > 0 {
@@ -133,6 +147,7 @@ func (c *courier) insist(ctx context.Context, events []*format.Event, count func
 			c.pause(ctx, a)
 		}
 	}
+	d.sending = false
 	return true
 }
 
@@ -145,6 +160,9 @@ func (c *courier) settleRefusal(ctx context.Context, a attempt) attempt {
 		if len(told.again)+len(told.refused) == 0 {
 			c.lose(len(a.refused), fmt.Sprintf("%v, first %s: %v", errRefusedByReceiver, a.refused[0].ID, a.refusal))
 			c.losses.announced(count)
+			if told.receipt != nil {
+				c.awaitAck(c.begin(&delivery{announces: count}), told.receipt, 0)
+			}
 			return a
 		}
 	}
@@ -159,28 +177,42 @@ func (c *courier) noteProgress(fully bool) {
 	}
 }
 
-// pause records a failed attempt, and waits before the next.
-func (c *courier) pause(ctx context.Context, a attempt) {
+func (c *courier) noteFailure(err error) {
 	c.retries.Add(1)
 	since := time.Now()
 	previous := c.outage.Load()
 	if previous != nil {
 		since = previous.since
 	}
-	c.outage.Store(&outage{since, a.err})
+	c.outage.Store(&outage{since, err})
 	if quiet := time.Since(c.warned); quiet >= time.Minute || (previous == nil && quiet >= reportInterval) {
 		c.warned = time.Now()
-		c.log(zerolog.WarnLevel).Err(a.err).Uint64("queued", c.stats().Queued).Msg("cannot deliver; will try again")
+		c.log(zerolog.WarnLevel).Err(err).Uint64("queued", c.stats().Queued).Msg("cannot deliver; will try again")
 		c.logLosses()
 	}
+}
+
+// pause records a failed attempt, and waits before the next. It polls meanwhile, since a receiver whose
+// channel is full takes nothing until acknowledgements are fetched.
+func (c *courier) pause(ctx context.Context, a attempt) {
+	c.noteFailure(a.err)
 	retryNow := c.retryNow
 	if a.pause > 0 {
 		// The receiver named its time, and a shutdown or a reload does not change that.
 		retryNow = nil
 	}
-	select {
-	case <-time.After(max(c.pauses.NextBackOff(), a.pause)):
-	case <-retryNow:
-	case <-ctx.Done():
+	for over := time.After(max(c.pauses.NextBackOff(), a.pause)); ; {
+		select {
+		case <-c.pollTimer():
+			if !c.poll(ctx) || a.pause > 0 {
+				continue
+			}
+		case <-over:
+			// A channel that is full of overdue requests may stay so for ever.
+			c.retireOverdue()
+		case <-retryNow:
+		case <-ctx.Done():
+		}
+		return
 	}
 }

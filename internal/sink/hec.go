@@ -4,13 +4,14 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
+	"net/http/cookiejar"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/mqttwarden/mqttwarden/internal/format"
@@ -27,6 +28,7 @@ var (
 type hecTransport struct {
 	*httpClient
 	collector *url.URL
+	channel   *hecChannel
 }
 
 type hecEnvelope struct {
@@ -40,6 +42,8 @@ type hecEnvelope struct {
 
 type hecAnswer struct {
 	Code int `json:"code"`
+	// AckID comes only from a token with indexer acknowledgement. It may be spelt ackID, and be quoted.
+	AckID json.Number `json:"ackId"`
 }
 
 func openHEC(t *target) (transport, error) {
@@ -47,29 +51,39 @@ func openHEC(t *target) (transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A token with indexer acknowledgement refuses a request that names no channel.
-	var id [16]byte
-	_, _ = rand.Read(id[:])
-	client.header.Set("X-Splunk-Request-Channel", fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:]))
+	// A load balancer's cookie takes the poll to the collector that took the request.
+	if client.client.Jar, err = cookiejar.New(nil); err != nil {
+		return nil, err
+	}
 	collector := t.where
 	if strings.Trim(collector.Path, "/") == "" {
 		collector.Path = "/services/collector/event"
 	}
-	return &hecTransport{client, &collector}, nil
+	return &hecTransport{client, &collector, newHECChannel(client, &collector)}, nil
 }
 
 func (h *hecTransport) send(ctx context.Context, events []*format.Event) attempt {
+	if h.channel.retired {
+		h.channel = newHECChannel(h.httpClient, h.collector)
+	}
 	return inPieces(events, func(events []*format.Event) attempt {
 		body, err := h.body(events)
 		if err == nil {
-			body, err = h.request(ctx, http.MethodPost, h.collector, "application/json", body)
+			body, err = h.channel.request(ctx, http.MethodPost, h.collector, "application/json", body)
 		}
 		if err != nil {
+			if status := statusOf(err); status == 0 || status == http.StatusBadGateway || status == http.StatusGatewayTimeout {
+				// It may have been accepted, under an id that we never learn.
+				h.channel.retire()
+			}
 			return hecFailure(events, err)
 		}
 		var answer hecAnswer
 		if len(body) > 0 && (json.Unmarshal(body, &answer) != nil || !slices.Contains(hecStored, answer.Code)) {
 			return failed(events, fmt.Errorf("the answer is not a collector's receipt: %s", h.quote(string(body))))
+		}
+		if id, err := strconv.ParseUint(answer.AckID.String(), 10, 64); err == nil {
+			return attempt{receipt: &receipt{h.channel, id, events}}
 		}
 		return attempt{}
 	})

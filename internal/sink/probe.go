@@ -72,11 +72,30 @@ func (t *target) probe(ctx context.Context, event *format.Event) error {
 		return err
 	}
 	defer transport.close()
-	for {
+	for e := (&endpoint{t, transport}); ; {
 		// A file that had to be rotated first asks for the event again.
-		a := (&endpoint{t, transport}).try(ctx, []*format.Event{event})
+		a := e.try(ctx, []*format.Event{event})
+		if a.receipt != nil {
+			return e.awaitAck(ctx, a.receipt)
+		}
 		if err := cmp.Or(a.err, a.refusal); err != nil || len(a.again) == 0 {
 			return err
+		}
+	}
+}
+
+func (e *endpoint) awaitAck(ctx context.Context, r *receipt) error {
+	for due, pause := time.Now().Add(e.AckTimeout), 50*time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		if stored, err := e.askAcks(ctx, r.channel, []uint64{r.id}); err != nil || stored[r.id] {
+			return err
+		}
+		if time.Now().After(due) {
+			return fmt.Errorf("the receiver accepted the event and did not acknowledge it within %s; if it is slow, raise ack_timeout", e.AckTimeout)
 		}
 	}
 }

@@ -46,7 +46,7 @@ type sink struct {
 	// outage is nil while the receiver takes what it is sent.
 	outage atomic.Pointer[outage]
 	reopen atomic.Bool
-	// partial counts what has been delivered of the batch under way.
+	// partial counts what has been delivered of the batches under way.
 	partial atomic.Int64
 
 	// toDeliver and toStore tell of new events, and retryNow ends a pause.

@@ -19,10 +19,11 @@ import (
 )
 
 const (
-	defaultBatch        = 500
-	defaultTimeout      = 10 * time.Second
-	defaultQueue   Size = 64 << 20
-	minQueue       Size = 4 << 10
+	defaultBatch           = 500
+	defaultTimeout         = 10 * time.Second
+	defaultAckTimeout      = time.Minute
+	defaultQueue      Size = 64 << 20
+	minQueue          Size = 4 << 10
 )
 
 // kind is what a scheme stands for.
@@ -101,6 +102,9 @@ func resolve(config Config) (*target, error) {
 	t.Format = cmp.Or(t.Format, format.JSON)
 	t.Batch = cmp.Or(t.Batch, defaultBatch)
 	t.Timeout = cmp.Or(t.Timeout, defaultTimeout)
+	if t.is("hec") {
+		t.AckTimeout = cmp.Or(t.AckTimeout, defaultAckTimeout)
+	}
 	t.Queue = cmp.Or(t.Queue, defaultQueue)
 	return t, nil
 }

@@ -32,6 +32,8 @@ type attempt struct {
 	// refused holds the events that the receiver will never take, and refusal says why of the first.
 	refused []*format.Event
 	refusal error
+	// receipt holds the events that were accepted, and are still to be acknowledged.
+	receipt *receipt
 }
 
 // failed is the attempt that delivered all of the events if err is nil, and otherwise none.

@@ -184,28 +184,42 @@ func writeAt(path string, lines []byte, end int64) error {
 	return errors.Join(err, file.Close())
 }
 
-// Batch is the oldest part of a queue.
+// Batch is a run of records in a queue.
 type Batch struct {
 	Records [][]byte
 	// Damaged counts the records that were torn, altered or deleted.
 	Damaged int
-	end     int64
+	// It ends at the offset end of this segment.
+	segment, end int64
 }
 
 // Len counts the records, damaged ones too.
 func (b *Batch) Len() int { return len(b.Records) + b.Damaged }
 
-// Peek returns the oldest records: up to maxRecords, and no more once they reach maxBytes.
-func (q *Queue) Peek(maxRecords, maxBytes int) (Batch, error) {
+// Peek returns the oldest records behind the batches that the caller holds and has not committed: up
+// to maxRecords, and no more once they reach maxBytes.
+func (q *Queue) Peek(maxRecords, maxBytes int, held ...Batch) (Batch, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if len(q.segments) == 0 {
-		return Batch{}, nil
+	for _, s := range q.segments {
+		start := q.start(s)
+		for _, batch := range held {
+			if batch.segment == s.number {
+				start, s.records = batch.end, s.records-batch.Len()
+			}
+		}
+		if s.records > 0 {
+			return q.read(s, start, maxRecords, maxBytes)
+		}
 	}
-	s := q.segments[0]
-	batch := Batch{end: q.start(s)}
+	return Batch{}, nil
+}
+
+// read takes a segment whose records are counted from start.
+func (q *Queue) read(s segment, start int64, maxRecords, maxBytes int) (Batch, error) {
+	batch := Batch{segment: s.number, end: start}
 	wantsMore := func() bool {
-		return batch.Len() < min(maxRecords, s.records) && batch.end-q.start(s) < int64(maxBytes)
+		return batch.Len() < min(maxRecords, s.records) && batch.end-start < int64(maxBytes)
 	}
 	err := scanLines(q.segmentPath(s.number), batch.end, s.size, func(line []byte) bool {
 		if record, intact := parseRecord(line); intact {
@@ -226,7 +240,7 @@ func (q *Queue) Peek(maxRecords, maxBytes int) (Batch, error) {
 	return batch, nil
 }
 
-// Commit removes the batch that Peek last returned. After an error it may come again in the next run.
+// Commit removes the oldest batch that Peek has returned. After an error it may come again in the next run.
 func (q *Queue) Commit(batch Batch) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()

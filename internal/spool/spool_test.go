@@ -147,3 +147,26 @@ func TestAnotherVersionIsRefused(t *testing.T) {
 	_, err := Open(path)
 	assert.ErrorContains(t, err, `its format is "mqttwarden spool 2"`)
 }
+
+func TestBatchesAreReadAheadAndCommittedInOrder(t *testing.T) {
+	path := t.TempDir()
+	q := reopen(t, path)
+	var held []Batch
+	var got []string
+	for n := range 30 {
+		add(t, q, fmt.Sprintf("%02d%s", 2*n, strings.Repeat("x", segmentBytes/8)), fmt.Sprintf("%02d", 2*n+1))
+		batch, err := q.Peek(2, segmentBytes, held...)
+		require.NoError(t, err)
+		for _, record := range batch.Records {
+			got = append(got, string(record[:2]))
+		}
+		if held = append(held, batch); len(held) > 12 {
+			require.NoError(t, q.Commit(held[0]))
+			held = held[1:]
+		}
+	}
+	assert.Len(t, slices.Compact(got), 60)
+	assert.True(t, slices.IsSorted(got))
+	rest, damaged := take(t, reopen(t, path), 100)
+	assert.Equal(t, []any{24, "36", 0}, []any{len(rest), rest[0][:2], damaged})
+}
