@@ -1,6 +1,7 @@
 package sink
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/internal/format"
+	"github.com/mqttwarden/mqttwarden/internal/hint"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -63,23 +65,23 @@ func TestMistakesAreNamedAndSecretsAreNot(t *testing.T) {
 		"splunk+https://h?token=SECRET":              "set token_file or token_env",
 		"splunk+https://h?SECRET":                    "key=value",
 		"splunk+https://h/SECRET":                    "a token is needed",
-		"https://h/SECRET?sig=SECRET&format=xml":     `unknown format "xml"`,
+		"https://h/SECRET?sig=SECRET&format=xml":     "format: unknown format [hidden]: want one of",
 		"syslog://h:99999":                           "port must be",
-		"syslog://h?formt=cef":                       `unknown key "formt"`,
-		"syslog+tcp://h?ca=ca.pem":                   `unknown key "ca"`,
+		"syslog://h?formt=cef":                       "a key in the URL's query is unknown",
+		"syslog+tcp://h?ca=ca.pem":                   "ca does not apply here",
 		"syslog+tcp://h?framing=array":               "want one of newline, octet-counting",
 		"syslog+tls://h?cert=c.pem":                  "cert and key go together",
-		"syslog://h?facility=local9":                 `unknown facility "local9"`,
+		"syslog://h?facility=local9":                 "unknown facility",
 		"syslog://h?max_message=480":                 "1024 or more",
-		"syslog://h?rules=second-conect":             `unknown rule "second-conect"`,
-		"syslog://h?min_severity=grave":              `unknown severity "grave"`,
+		"syslog://h?rules=second-conect":             "unknown rule",
+		"syslog://h?min_severity=grave":              "unknown severity",
 		"syslog://h?timeout=10":                      "want a duration",
 		"syslog://h?batch=many":                      "want a whole number",
 		"syslog://h?batch=-1":                        "must not be negative",
 		"syslog://h?queue=100":                       "queue is a size in bytes",
 		"file:":                                      "names no file",
 		"file:x?max_size=1,5GB":                      "is no size",
-		"file:x?max_size=big":                        `"big" is no size`,
+		"file:x?max_size=big":                        "max_size: [hidden] is no size",
 		"opensearch+http://h?format=cef":             "takes JSON documents",
 		"opensearch+http://h?password_env=PASSWORD":  "username goes together",
 		"https://h?token_env=A&token_file=/run/tokn": "not both",
@@ -143,4 +145,33 @@ func TestWhichSinkInheritsABacklog(t *testing.T) {
 		}
 		assert.Equal(t, test.want, inherit(identities(test.after), identities(test.before)), name)
 	}
+}
+
+func TestNoSlipInAURLShowsItsQueryOrPassword(t *testing.T) {
+	tails := []string{"?SECRET", "?SECRET=", "?SECRET==x", "?format=SECRET", "?rules=second-connect,SECRET", "?timeout=SECRET", "?batch=SECRET",
+		"?fold=SECRET", "?queue=SECRET", "?min_severity=SECRET", "?framing=SECRET", "?facility=SECRET", "?cert=config.go&key=SECRET", "?a=%zzSECRET"}
+	for _, mark := range []string{"?", "&", ";", "#", ",", " "} {
+		for _, before := range []string{"", ":1", "/path", "?format=cef", "?name=siem", "?ca=ca.pem", "?token_env=T"} {
+			tails = append(tails, before+mark+"sig=SECRET")
+		}
+	}
+	for _, scheme := range []string{"https://", "https:/", "https//", "htps://", "", "splunk+https://", "opensearch+https://", "syslog+tls://", "file://"} {
+		rests := []string{"user:SECRET@host", "user:SECRET", "user:SECRET/x@host", "user:SECRET#x@host", "user:12345/x@host", "user:12345?x@host"}
+		if scheme == "file://" {
+			rests = rests[:1]
+		}
+		for _, tail := range tails {
+			rests = append(rests, "host"+tail)
+		}
+		for _, rest := range rests {
+			config := Config{URL: scheme + rest}
+			err := Check(Options{Sinks: []Config{config}})
+			said := fmt.Sprint(err, hint.Of(err))
+			if resolved, err := resolve(config); err == nil {
+				said += resolved.title
+			}
+			assert.NotRegexp(t, "SECRET|12345", said, config.URL)
+		}
+	}
+	assert.Equal(t, []string{`the closest name is "format"`}, hint.Of(Config{URL: "syslog://h?formt=cef"}.Validate()))
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -53,6 +54,10 @@ func (t *target) tlsConfig() (*tls.Config, error) {
 	if t.Cert != "" {
 		certificate, err := textfile.KeyPair(t.Cert, t.Key)
 		if err != nil {
+			if slices.Contains(t.fromQuery, t.Key) {
+				// In a query, "key" may have been meant for the receiver.
+				err = reworded{err, strings.ReplaceAll(err.Error(), t.Key, hiddenMark)}
+			}
 			return nil, fmt.Errorf("cert and key: %w", err)
 		}
 		// Offered even if the receiver lists other issuers, so that its refusal names the real cause.

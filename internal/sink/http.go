@@ -32,8 +32,7 @@ type httpClient struct {
 	*target
 	client *http.Client
 	header http.Header
-	// secrets are struck from all that an error repeats, since receivers echo requests.
-	secrets []string
+	redactor
 }
 
 // newHTTPClient sends a token as "Authorization: SCHEME TOKEN".
@@ -50,7 +49,7 @@ func newHTTPClient(t *target, scheme string) (*httpClient, error) {
 	}
 	for name, value := range t.Headers {
 		c.header.Set(name, value)
-		c.hide(value)
+		c.hideIfLong(value)
 	}
 	if err := c.authorize(scheme); err != nil {
 		return nil, err
@@ -70,30 +69,16 @@ func (c *httpClient) authorize(scheme string) error {
 	case password != "":
 		basic := base64.StdEncoding.EncodeToString([]byte(c.Username + ":" + password))
 		c.header.Set("Authorization", "Basic "+basic)
-		c.secrets = append(c.secrets, basic, password)
+		c.hideExactly(basic)
+		c.hideSecret(password)
 	case token != "" && c.TokenHeader != "":
 		c.header.Set(c.TokenHeader, token)
-		c.secrets = append(c.secrets, token)
+		c.hideExactly(token)
 	case token != "":
 		c.header.Set("Authorization", scheme+" "+token)
-		c.secrets = append(c.secrets, token)
+		c.hideExactly(token)
 	}
 	return cmp.Or(tokenErr, passwordErr)
-}
-
-// hide treats as secret each value that is long enough to be one.
-func (c *httpClient) hide(values ...string) {
-	c.secrets = append(c.secrets, slices.DeleteFunc(values, func(value string) bool { return len(value) < 8 })...)
-}
-
-func (c *httpClient) redact(text string) string {
-	for _, secret := range c.secrets {
-		quoted := strconv.Quote(secret)
-		for _, form := range []string{secret, quoted[1 : len(quoted)-1], url.QueryEscape(secret)} {
-			text = strings.ReplaceAll(text, form, "[hidden]")
-		}
-	}
-	return text
 }
 
 // quote makes a receiver's words fit for the log.
@@ -147,7 +132,7 @@ func (c *httpClient) withoutURL(err error) error {
 		err = wrapper.Err
 	}
 	if text := c.redact(err.Error()); text != err.Error() {
-		return errors.New(text)
+		return reworded{err, text}
 	}
 	if errors.Is(err, io.EOF) {
 		return errors.New("the receiver closed the connection with no answer; check whether the port wants https")

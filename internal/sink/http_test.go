@@ -5,9 +5,11 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"fmt"
+	"html"
 	"io"
 	"log"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -299,4 +301,33 @@ func TestASecretAndCertificatesMayBeSavedOnWindows(t *testing.T) {
 	assert.NoError(t, probe(t, Config{
 		URL: r.URL, TokenFile: resaved(secretFile(t)), CA: resaved(ca.CertFile), Cert: resaved(client.CertFile), Key: resaved(client.KeyFile),
 	}).Err)
+}
+
+func TestAnAnswerThatRepeatsTheURLShowsNoQuery(t *testing.T) {
+	t.Parallel()
+	answers := map[string]func(w http.ResponseWriter, r *http.Request){
+		"values alone": func(w http.ResponseWriter, r *http.Request) {
+			http.Error(w, fmt.Sprint(r.URL.Query(), r.URL.Path), 403)
+		},
+		"JSON": func(w http.ResponseWriter, r *http.Request) {
+			w.WriteHeader(403)
+			_ = json.NewEncoder(w).Encode(r.URL.Query())
+		},
+		"HTML": func(w http.ResponseWriter, r *http.Request) { http.Error(w, html.EscapeString(r.RequestURI), 404) },
+		"a login page": func(w http.ResponseWriter, r *http.Request) {
+			http.Error(w, "https://u:S3CRET@sso/?state=S3CRET to return to "+url.QueryEscape(r.RequestURI), 401)
+		},
+		"a malformed redirect": func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Location", "http://u:S3CRET@[/in?other=S3CRET")
+			w.WriteHeader(http.StatusFound)
+		},
+	}
+	for name, answer := range answers {
+		r := newReceiver(t, func(_ *inbox, w http.ResponseWriter, r *http.Request, _ []byte) { answer(w, r) })
+		for _, tail := range []string{"?t=S3CRET", "?S3CRET", "?S3CRET==", "?v=1&t=%3CS3CRET%26%2Fb", "/in&t=S3CRET"} {
+			err := probe(t, Config{URL: r.URL + tail}).Err
+			require.Error(t, err)
+			assert.NotContains(t, err.Error(), "S3CRET", "%s, %s", name, tail)
+		}
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/url"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -79,6 +80,8 @@ type target struct {
 	encoder format.Encoder
 	// host names this machine to the receiver.
 	host string
+	// fromQuery holds the values that the query gave our keys.
+	fromQuery []string
 }
 
 func (k kind) is(trait string) bool { return slices.Contains(strings.Fields(k.traits), trait) }
@@ -91,7 +94,7 @@ func resolve(config Config) (*target, error) {
 	}
 	t.title = cmp.Or(t.Name, t.title)
 	if err != nil {
-		return nil, t.wrap(err)
+		return nil, t.wrap(t.withoutQuery(err))
 	}
 	if t.is("bulk") {
 		t.Format = cmp.Or(t.Format, format.ECS)
@@ -116,6 +119,29 @@ func (t *target) wrap(err error) error {
 	return fmt.Errorf("sink %s: %w", t.title, err)
 }
 
+// withoutQuery strikes the query's values where an error quotes them: a slip may put a secret there.
+func (t *target) withoutQuery(err error) error {
+	text := err.Error()
+	for _, value := range t.fromQuery {
+		for _, item := range append([]string{value}, strings.Split(value, ",")...) {
+			text = strings.ReplaceAll(text, strconv.Quote(item), hiddenMark)
+		}
+	}
+	return reworded{err, text}
+}
+
+var (
+	// misplacedQuery finds a key and its value behind another mark than the one that belongs there.
+	misplacedQuery = regexp.MustCompile(`[?&;#,\s][\w.-]+=`)
+	// misplacedPassword finds the credentials of a URL that was given the scheme of a file.
+	misplacedPassword = regexp.MustCompile(`^(//|[\w+]+://)[^/]*:[^@]*@`)
+	// plainHost leaves out the marks that package url allows in a name, and a query is made of.
+	plainHost = regexp.MustCompile(`^[^&;=,!$'()*+"<>]+$`)
+
+	errMisplacedQuery = errors.New("the URL's query must start with ?, and have & between its keys")
+	errCredentials    = errors.New("the URL must hold no credentials: set username with password_file or password_env, or token_file or token_env")
+)
+
 // parseURL never quotes the URL, nor passes on an error of package url, which would.
 func (t *target) parseURL() error {
 	scheme, rest, _ := strings.Cut(t.URL, ":")
@@ -126,7 +152,13 @@ func (t *target) parseURL() error {
 			"write it like syslog+tcp://127.0.0.1:514 or file:///var/log/findings.json")
 	}
 	rest, query, _ := strings.Cut(rest, "?")
+	if !t.is("webhook") && misplacedQuery.MatchString(rest) {
+		return errMisplacedQuery
+	}
 	if t.is("file") {
+		if misplacedPassword.MatchString(rest) {
+			return errCredentials
+		}
 		t.where.Path = filePath(rest)
 		if t.title = "file:" + t.where.Path; t.where.Path == "" {
 			return errors.New("the URL names no file: write file:///var/log/findings.json")
@@ -139,14 +171,19 @@ func (t *target) parseURL() error {
 
 func (t *target) parseRemote(scheme, rest string) error {
 	where, err := url.Parse(scheme + ":" + rest)
-	if err != nil || where.Hostname() == "" {
+	if err != nil || !plainHost.MatchString(where.Hostname()) {
 		return fmt.Errorf("the URL is malformed: write %s://HOST:PORT", scheme)
 	}
 	// A password with a slash in it parses as a port and a path, so the host is not safe to show yet.
 	if where.User != nil || (strings.Contains(rest, "@") && !t.is("webhook")) {
-		return errors.New("the URL must hold no credentials: set username with password_file or password_env, or token_file or token_env")
+		return errCredentials
 	}
 	t.title = scheme + "://" + where.Host
+	ahead, _, _ := strings.Cut(t.URL, "=")
+	if strings.Contains(rest+ahead, "@") && net.ParseIP(where.Hostname()) == nil {
+		// The port may be the digits that a password starts with.
+		t.title = scheme + "://" + where.Hostname()
+	}
 	if port, err := strconv.ParseUint(cmp.Or(where.Port(), "1"), 10, 16); err != nil || port == 0 {
 		return errors.New("the port must be from 1 to 65535")
 	}
@@ -185,8 +222,10 @@ func (t *target) applyQuery(query string) error {
 		field, ours := t.queryField(key)
 		switch {
 		case pair == "":
+		case ours && misplacedQuery.MatchString(value):
+			return errMisplacedQuery
 		case ours:
-			if err := setField(field, value); err != nil {
+			if err := t.setField(field, value); err != nil {
 				return fmt.Errorf("%s: %w", key, err)
 			}
 		case t.is("webhook"):
@@ -196,11 +235,22 @@ func (t *target) applyQuery(query string) error {
 		case !hasValue:
 			return errors.New("the URL's query must be made of key=value")
 		default:
-			return hint.With(fmt.Errorf("unknown key %.32q: this sink takes %s", key, strings.Join(t.keys(), ", ")), hint.Closest(key, t.keys()))
+			return t.unknownKey(key)
 		}
 	}
 	t.where.RawQuery = strings.Join(theirs, "&")
 	return nil
+}
+
+// unknownKey names only a key that some sink takes. Any other may be a secret that ends in "=".
+func (t *target) unknownKey(key string) error {
+	what, keys := "a key in the URL's query is unknown", t.keys()
+	for field := range reflect.TypeFor[Config]().Fields() {
+		if field.Tag.Get("yaml") == key {
+			what = key + " does not apply here"
+		}
+	}
+	return hint.With(fmt.Errorf("%s: this sink takes %s", what, strings.Join(keys, ", ")), hint.Closest(key, keys))
 }
 
 // applies reports whether a field of Config belongs to this kind of sink.
@@ -241,11 +291,12 @@ func (t *target) checkKeys() error {
 }
 
 // setField reads a value as the config file would. A list is separated by commas.
-func setField(field reflect.Value, escaped string) error {
+func (t *target) setField(field reflect.Value, escaped string) error {
 	value, err := url.PathUnescape(escaped)
 	if err != nil {
 		return errors.New("the value has a bad % escape")
 	}
+	t.fromQuery = append(t.fromQuery, value)
 	switch target := field.Addr().Interface().(type) {
 	case *string:
 		*target = value

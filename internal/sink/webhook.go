@@ -20,11 +20,12 @@ func openWebhook(t *target) (transport, error) {
 		return nil, err
 	}
 	// Many services put their secret in the path or the query.
-	parts := func(r rune) bool { return strings.ContainsRune("/?&=", r) }
-	client.hide(strings.FieldsFunc(t.where.RequestURI(), parts)...)
-	client.hide(strings.FieldsFunc(t.where.Path, parts)...)
-	for _, values := range t.where.Query() {
-		client.hide(values...)
+	client.hideIfLong(strings.Split(t.where.EscapedPath(), "/")...)
+	client.hideIfLong(strings.FieldsFunc(t.where.Path, func(r rune) bool { return strings.ContainsRune("/?&;=", r) })...)
+	client.hideQuery(t.where.RawQuery)
+	// A query behind a mistyped "?" has become a part of the path.
+	if at := misplacedQuery.FindStringIndex(t.where.Path); at != nil {
+		client.hideQuery(t.where.Path[at[0]+1:])
 	}
 	return &webhookTransport{client}, nil
 }
