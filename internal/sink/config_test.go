@@ -175,3 +175,9 @@ func TestNoSlipInAURLShowsItsQueryOrPassword(t *testing.T) {
 	}
 	assert.Equal(t, []string{`the closest name is "format"`}, hint.Of(Config{URL: "syslog://h?formt=cef"}.Validate()))
 }
+
+func TestIsNetwork(t *testing.T) {
+	for url, want := range map[string]bool{"file:out": false, "syslog://h": true, "https://h": true, "syslog://": false} {
+		assert.Equal(t, want, Config{URL: url}.IsNetwork(), url)
+	}
+}

@@ -85,34 +85,18 @@ func Open(options Options) (*Set, error) {
 	s.sinks.Store(new([]*sink))
 	s.folder = fold.New(options.Fold, s.dispatchCount)
 	if options.SpoolDir != "" {
-		if err := s.UseSpool(options.SpoolDir); err != nil {
+		var err error
+		if s.spool, err = spool.Open(options.SpoolDir); err != nil {
 			return nil, err
+		}
+		if s.unclaimed, err = s.spool.Queues(); err != nil {
+			return nil, errors.Join(err, s.spool.Close())
 		}
 	}
 	if err := s.Reload(options.Sinks, options.Fold); err != nil {
 		return nil, errors.Join(err, s.Close(context.Background()))
 	}
 	return s, nil
-}
-
-// UseSpool gives a spool to a Set that has none, and on an error leaves it so. The sinks that later
-// reloads start keep their findings there; those that run already stay in memory.
-func (s *Set) UseSpool(dir string) error {
-	s.changing.Lock()
-	defer s.changing.Unlock()
-	if s.spool != nil || s.closed {
-		return nil
-	}
-	opened, err := spool.Open(dir)
-	if err != nil {
-		return err
-	}
-	queues, err := opened.Queues()
-	if err != nil {
-		return errors.Join(err, opened.Close())
-	}
-	s.spool, s.unclaimed = opened, queues
-	return nil
 }
 
 // Offer queues a live finding and never blocks. A sink with no room drops it.

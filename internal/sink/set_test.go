@@ -240,22 +240,6 @@ func TestASpoolOfVersion1IsDelivered(t *testing.T) {
 	assert.Equal(t, 4, r.sum(format.Loss))
 }
 
-func TestASpoolMayComeWithTheFirstNetworkSink(t *testing.T) {
-	t.Parallel()
-	r, folder := downWebhook(t), t.TempDir()
-	configs := sinks("file:"+t.TempDir()+"/out", r.URL)
-	assert.Equal(t, []bool{false, true}, []bool{configs[0].IsNetwork(), configs[1].IsNetwork()})
-	set := open(t, Options{Sinks: configs[:1]})
-	require.Error(t, set.UseSpool(configs[0].URL[len("file:"):]+"/spool"))
-	require.NoError(t, set.UseSpool(folder))
-	require.NoError(t, set.Reload(configs, fold.Config{}))
-	offer(set, 0, 10)
-	require.ErrorContains(t, abandon(set), "10 kept in the spool, 0 lost")
-	r.down.Store(false)
-	require.NoError(t, drain(t, open(t, Options{SpoolDir: folder, Sinks: configs})))
-	assert.Equal(t, ids(0, 10), r.distinctIDs())
-}
-
 func TestAFullBacklogStillTakesKills(t *testing.T) {
 	t.Parallel()
 	for _, options := range []Options{{Sinks: []Config{{Queue: 8 << 10}}}, {Sinks: []Config{{}}, SpoolDir: t.TempDir(), SpoolSize: 8 << 10}} {
