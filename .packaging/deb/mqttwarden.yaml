@@ -36,9 +36,9 @@ mode: monitor
 #  - syslog+tcp://127.0.0.1:514?format=cef
 #  - file:///var/log/mqttwarden/findings.json
 
-## Keeps findings on disk while a sink is down.
+## While a network sink is down, its findings wait on disk under /var/lib/mqttwarden.
 #spool:
-#  dir: /var/lib/mqttwarden/spool
+#  size: 1GiB
 
 ## Writes a small capture of each second CONNECT or re-send, with no real payload or password.
 #evidence:

@@ -12,5 +12,8 @@ COPY --from=build /src/bin/mqttwarden /usr/bin/mqttwarden
 # For the spool, and for the temporary file of a report.
 COPY --from=build --chown=65532:65532 /state /var/lib/mqttwarden
 COPY --from=build --chown=65532:65532 /state /tmp
+# The spool outlives the container only in a volume.
+ENV XDG_STATE_HOME=/var/lib
+VOLUME /var/lib/mqttwarden
 USER 65532:65532
 ENTRYPOINT ["/usr/bin/mqttwarden"]

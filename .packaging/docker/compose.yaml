@@ -8,6 +8,7 @@ services:
     command: [proxy, --listen, "0.0.0.0:1883", --upstream, "mosquitto:1883", --mode, monitor, --format, text]
     ports: ["127.0.0.1:1884:1883"]
     depends_on: [mosquitto]
+    volumes: ["data:/var/lib/mqttwarden"]
     read_only: true
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
@@ -16,3 +17,5 @@ services:
     image: eclipse-mosquitto:2
     volumes: ["./mosquitto.conf:/mosquitto/config/mosquitto.conf:ro"]
     restart: unless-stopped
+volumes:
+  data:
