@@ -221,7 +221,7 @@ func (c *Conn) release(l *ledger, ev *event) {
 	v := &l.visit
 	m := c.holderFor(l, ev)
 	if m == nil || m.has(carried) {
-		c.noteResend(ev)
+		c.noteResend(l, ev)
 	}
 	if m == nil || !m.has(exactlyOnce) || m.wants == decode.Pubcomp {
 		c.releaseAgain(l, m, ev)
@@ -255,8 +255,9 @@ func (c *Conn) releaseAgain(l *ledger, m *message, ev *event) {
 	awaited := m != nil && m.wants == decode.Pubcomp
 	place, last := l.history.withQoS2ID(ev.id)
 	released := last != nil && !last.has(rejected)
+	mayBePrompted := v.takeSpare(ev.id, decode.Pubrel) || v.repeated(ev.id)
 	switch {
-	case v.repeated(ev.id) || v.takeSpare(ev.id, decode.Pubrel) || c.is(blurred) || awaited && m.has(carried):
+	case mayBePrompted || c.is(blurred) || awaited && m.has(carried):
 	case awaited || c.is(fresh) && released:
 		c.judgeRepeatedPubrel(ev)
 	case last != nil && !released && place >= v.start:
@@ -269,7 +270,7 @@ func (c *Conn) releaseAgain(l *ledger, m *message, ev *event) {
 	case !released:
 		c.judgeStaleState(ev)
 	}
-	if released {
+	if released && (place < v.start || !mayBePrompted) {
 		// The sender still works on the message under its own identifier, so its lost PUBCOMP explains no twin.
 		last.cameBack()
 		c.acquit(l, last.serial)

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"math"
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/decode"
@@ -34,9 +35,19 @@ func (c *Conn) twinsDue(sender Side) time.Duration {
 	return max(c.extra.twins[sender].lastResend, c.answered) + c.wait(resendNewID)
 }
 
-func (c *Conn) noteResend(ev *event) {
-	if c.is(awaitingOriginal) {
+// noteResend takes a PUBLISH with DUP set, or a PUBREL that may be left from an earlier connection.
+func (c *Conn) noteResend(l *ledger, ev *event) {
+	if l.visit.resends = min(l.visit.resends+1, math.MaxUint16); c.is(awaitingOriginal) {
 		c.extra.twins[ev.from].lastResend = ev.at.clock
+		c.noteFullQuota(l, ev.from)
+	}
+}
+
+// noteFullQuota ends the proof for a sender that Receive Maximum has stopped. Even where the acks have
+// passed us, it may be slow to read them.
+func (c *Conn) noteFullQuota(l *ledger, sender Side) {
+	if quota := int32(c.streams[sender].quota); quota > 0 && max(l.visit.unfinished, l.visit.resends) >= quota {
+		c.stopProving(sender)
 	}
 }
 
@@ -98,11 +109,8 @@ func (c *Conn) resendsOver(sender Side) (over, finished bool) {
 		return c.reached(max(w.first, c.answered) + c.wait(resendNewID) + longestResending), false
 	}
 	// The original may be the packet that is under way, or stuck on a link that has failed.
-	if kind, partial := s.decoder.Partial(); partial && kind == decode.Publish {
-		return true, false
-	}
-	reach := c.probe(sender)
-	return reach != undecided, reach == reachable
+	kind, partial := s.decoder.Partial()
+	return true, (!partial || kind != decode.Publish) && !c.unreachable(sender)
 }
 
 func (c *Conn) reportWaitingTwins(sender Side, finished bool) {

@@ -61,13 +61,13 @@ func (c *Conn) runTimers() {
 	c.awaitCutConnect()
 	c.ripenDue()
 	c.reportCounts(false)
+	if c.book != nil {
+		c.book.each(c.pollAcks)
+	}
 	if c.ended() {
 		return
 	}
 	c.awaitClose()
-	if c.book != nil {
-		c.book.each(c.pollAcks)
-	}
 	if c.phase == accepted && !c.streams[Client].disconnected && !c.streams[Broker].disconnected {
 		c.awaitAnswers()
 		c.awaitResends()

@@ -153,6 +153,9 @@ func (c *Conn) once(f facts) bool {
 type pending struct {
 	early      []event
 	suspicions []*suspicion
+	// unfinished is what the client had not finished when this connection lost the session.
+	unfinished []trace
+	stragglers int
 	twins      [2]waitingTwins
 	hold       hold
 	repeats    []repeatedFault
@@ -296,6 +299,13 @@ type ConnState struct {
 	Packets  [2]uint64
 	InFlight [2]int
 	Findings int
+}
+
+// ClientID is State().ClientID, at less cost.
+func (c *Conn) ClientID() string {
+	c.lock()
+	defer c.unlock()
+	return c.hello.clientID
 }
 
 // State returns a snapshot of the connection.

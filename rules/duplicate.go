@@ -39,29 +39,33 @@ type tailMessage struct {
 // completed reports whether the broker accepted the message, though its sender never heard so.
 func (m *tailMessage) completed() bool { return m.ackSeenLost() && !m.has(rejected) }
 
+// unfinished returns up to n messages whose sender has had no last ack, once markLostAcks has run.
+// Settled ones whose content repeats are left out, since that will come again anyway.
+func (l *ledger) unfinished(n int) (left []trace) {
+	for _, place := range l.lost[:min(len(l.lost), n)] {
+		if h := &l.history; place >= h.oldest() && h.at(place).has(ackLost) && !h.repeats(&h.at(place).trace) {
+			left = append(left, h.at(place).trace)
+		}
+	}
+	for _, m := range l.flights.all() {
+		if m.kind == decode.Publish && len(left) < n {
+			left = append(left, m.trace)
+		}
+	}
+	return left
+}
+
 // keepTail notes what the client leaves unfinished in a book that is about to go.
 func (s *session) keepTail(wall int64) {
 	if s.book == nil || s.book.ledgers[Client] == nil {
 		return
 	}
-	l := s.book.ledgers[Client]
 	var left []tailMessage
-	for _, place := range l.lost[:min(len(l.lost), tailMessages)] {
-		// A content that repeats will come again anyway.
-		if h := &l.history; place >= h.oldest() && h.at(place).has(ackLost) && !h.repeats(&h.at(place).trace) {
-			left = append(left, tailMessage{trace: h.at(place).trace})
-		}
-	}
-	for _, m := range l.flights.all() {
-		if m.kind == decode.Publish && len(left) < tailMessages {
-			left = append(left, tailMessage{trace: m.trace})
-		}
+	for _, t := range s.book.ledgers[Client].unfinished(tailMessages) {
+		left = append(left, tailMessage{trace: t, until: wall + int64(tailLife)})
 	}
 	if len(left) == 0 {
 		return
-	}
-	for i := range left {
-		left[i].until = wall + int64(tailLife)
 	}
 	if s.pruneTail(wall); s.tail != nil && s.tail.user == s.user {
 		left = append(left, s.tail.messages[:min(len(s.tail.messages), tailMessages-len(left))]...)

@@ -227,17 +227,23 @@ func (t *flightTable) reinstate(m *message) {
 	m.sameBucket, b.byID = b.byID, m
 }
 
-// displace frees a message's identifier. An owed PUBLISH stays owed, among at most limit others.
-func (t *flightTable) displace(m *message, limit int) {
+// maxDisplaced bounds the messages with no identifier, which are searched in turn.
+func (e *Engine) maxDisplaced() int { return min(e.limits.History, recentMessages) }
+
+// displace frees a message's identifier. An owed PUBLISH stays owed, among at most limit others. It
+// reports false if one had to be forgotten for that.
+func (t *flightTable) displace(m *message, limit int) bool {
 	if !m.has(owed) || m.kind != decode.Publish {
 		t.remove(m)
-		return
+		return true
 	}
 	t.unlinkID(m)
 	m.marks |= displaced | inDoubt
-	if t.displaced = append(t.displaced, m); len(t.displaced) > limit {
-		t.remove(t.displaced[0])
+	if t.displaced = append(t.displaced, m); len(t.displaced) <= limit {
+		return true
 	}
+	t.remove(t.displaced[0])
+	return false
 }
 
 func (t *flightTable) findDisplaced(id uint16, content digest) *message {

@@ -99,7 +99,7 @@ func (c *Conn) bridgeAcks(l *ledger, start uint64) {
 			l.presume(c.engine, m, start+1)
 		}
 	}
-	l.visit.unfinished = 0
+	l.visit.unfinished, l.visit.acks.lateUntil = 0, 0
 }
 
 // presume takes a message for answered, by an ack that ends no earlier than ackEnd, or 0 if that is unknown.
@@ -110,6 +110,8 @@ func (l *ledger) presume(e *Engine, m *message, ackEnd uint64) {
 	if m.has(owed) {
 		m.marks |= presumed
 		l.remember(e, m, m.clock, ackEnd)
+	} else {
+		l.stopAwaitingPubcomp(m, ackEnd)
 	}
 	l.flights.remove(m)
 }

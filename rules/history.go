@@ -15,7 +15,7 @@ const pageSize = 128
 type settled struct {
 	trace
 	// ackEnd is how far its sender must have read to have its last ack: PUBACK, PUBCOMP or a refusing
-	// PUBREC. It is 0 while there is none.
+	// PUBREC. It is 0 if that does not matter.
 	ackEnd uint64
 }
 

@@ -72,7 +72,7 @@ func (c *Conn) judgeZero(ev *event) {
 func (c *Conn) track(ev *event) {
 	if c.book == nil {
 		if c.phase == accepted {
-			c.noteStraggler(ev)
+			c.judgeStraggler(ev)
 		}
 		return
 	}
@@ -107,7 +107,7 @@ func (ev *event) ack() decode.Type {
 // send judges a PUBLISH, SUBSCRIBE or UNSUBSCRIBE.
 func (c *Conn) send(l *ledger, ev *event) {
 	if ev.dup() {
-		c.noteResend(ev)
+		c.noteResend(l, ev)
 	}
 	holder := l.flights.holder(ev.id)
 	if holder != nil && holder.mayBeCopiedBy(ev) {
@@ -130,7 +130,10 @@ func (c *Conn) send(l *ledger, ev *event) {
 	}
 	if holder != nil {
 		l.visit.expectSpare(holder.id, holder.wants, false)
-		l.flights.displace(holder, c.engine.limits.History)
+		l.stopAwaitingPubcomp(holder, 0)
+		if !l.flights.displace(holder, c.engine.maxDisplaced()) {
+			l.history.cut = true
+		}
 	}
 	c.admit(l, ev, earlier)
 }
@@ -196,8 +199,8 @@ func (c *Conn) judgeQuota(l *ledger, ev *event) {
 	if ev.kind != decode.Publish || c.streams[ev.from.Peer()].blind {
 		return
 	}
-	if v.unfinished++; quota > 0 && v.unfinished >= quota && c.is(awaitingOriginal) {
-		c.stopProving(ev.from)
+	if v.unfinished++; c.is(awaitingOriginal) {
+		c.noteFullQuota(l, ev.from)
 	}
 	if quota == 0 || v.unfinished <= quota {
 		v.toldExcess = false

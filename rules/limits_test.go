@@ -145,3 +145,20 @@ func TestTakeoversFromManyGoroutines(t *testing.T) {
 	group.Wait()
 	assert.Equal(t, uint64(4*100*20), engine.Stats().Packets[rules.Client][decode.Publish])
 }
+
+func TestALateAckIsNoticedAfterTheBrokerHasClosed(t *testing.T) {
+	l := newLab(t, rules.Options{})
+	c := l.connect(decode.V311, "dev1", true, false)
+	c.deaf = true
+	c.send(publish(7, "4"))
+	c.receive(puback(7))
+	c.End(rules.Broker, l.at())
+	for range 30 {
+		c.runTimer()
+	}
+	c.arrived[rules.Client] += 4
+
+	c.send(publish(8, "4"))
+
+	assert.Equal(t, []string{"resend-new-id suspected flag"}, l.verdicts())
+}

@@ -14,8 +14,10 @@ import (
 const (
 	// recentMessages bounds the searches that go through the newest settled messages in turn.
 	recentMessages = 128
-	// neverRead is the ackEnd of an ack for a side that has left. That needs no word from TCP.
-	neverRead = math.MaxUint64
+	// neverRead is the ackEnd of an ack for a side that has left, and noPubcompYet that of a message
+	// that has been released. Both are beyond what TCP can have delivered.
+	neverRead    = math.MaxUint64 - 1
+	noPubcompYet = math.MaxUint64
 	// firstPoll is the least time from a message to the first question about its ack.
 	firstPoll = 250 * time.Millisecond
 	// lateAckMargin and half a poll make the 200 ms by which a late ack may precede a copy.
@@ -28,11 +30,11 @@ type ackWatch struct {
 	confirmed uint64
 	// since is when the sender began its longest wait for one of the rest.
 	since time.Duration
-	// At stuckAt the ack at the place stuckFrom was overdue and had not arrived. The acks that were
-	// overdue with it count as lost until lateUntil, even if they arrive meanwhile: a sender that had
-	// given up on them has its copy queued in TCP.
-	stuckFrom          uint64
-	stuckAt, lateUntil time.Duration
+	// At stuckAt the ack at the place stuckFrom was overdue and had not arrived, with stuckRead bytes
+	// delivered. The acks that were overdue with it count as lost until lateUntil, even if they arrive
+	// meanwhile: a sender that had given up on them has its copy queued in TCP.
+	stuckFrom, stuckRead uint64
+	stuckAt, lateUntil   time.Duration
 }
 
 // pollInterval grows with the wait, so that a dead link costs little.
@@ -43,7 +45,9 @@ func pollInterval(waited time.Duration) time.Duration {
 // ackEnd is settled.ackEnd for a packet that settles or completes a message.
 func (c *Conn) ackEnd(ev *event) uint64 {
 	switch sender := &c.streams[ev.from.Peer()]; {
-	case ev.kind != decode.Puback && ev.kind != decode.Pubrec && ev.kind != decode.Pubcomp:
+	case ev.kind == decode.Pubrel:
+		return noPubcompYet
+	case ev.kind > decode.Pubcomp:
 		return 0
 	case sender.disconnected || sender.ended:
 		return neverRead
@@ -72,10 +76,10 @@ func (c *Conn) rememberAndWatch(l *ledger, m *message, ev *event) {
 
 // watchPubcomp follows the last ack of a message that its PUBREL has settled.
 func (c *Conn) watchPubcomp(l *ledger, m *message, ev *event) {
-	if s := l.history.entryOf(m, l.visit.acks.confirmed); s != nil {
+	if s := l.history.entryOf(m, l.visit.start); s != nil {
 		s.ackEnd = c.ackEnd(ev)
 	} else if m.content.known() && !l.history.crowded(c.engine) {
-		c.rememberAndWatch(l, m, ev) // the watch has moved past its first entry
+		c.rememberAndWatch(l, m, ev) // its first entry is from an earlier connection
 	}
 }
 
@@ -92,11 +96,12 @@ func (c *Conn) pollAcks(sender Side, l *ledger) {
 	if w.confirmed == l.history.total || !c.reached(due()) {
 		return
 	}
-	if c.confirmAcks(l, sender); w.confirmed == l.history.total {
+	read := c.confirmAcks(l, sender)
+	if w.confirmed == l.history.total {
 		return
 	}
 	if due() <= c.now.clock {
-		w.stuckFrom, w.stuckAt = w.confirmed, c.now.clock
+		w.stuckFrom, w.stuckRead, w.stuckAt = w.confirmed, read, c.now.clock
 		w.lateUntil = c.now.clock + pollInterval(c.now.clock-w.since) + lateAckMargin
 	}
 	c.arm(due())
@@ -147,7 +152,7 @@ func (c *Conn) firstDoubtfulAck(l *ledger) uint64 {
 // arrivedLate reports whether the ack at a place was overdue and still under way a moment ago.
 func (c *Conn) arrivedLate(l *ledger, place uint64) bool {
 	w, s := &l.visit.acks, l.history.at(place)
-	return c.now.clock < w.lateUntil && place >= w.stuckFrom && s.ackEnd != 0 && s.clock+c.wait(resendNewID) <= w.stuckAt
+	return c.now.clock < w.lateUntil && place >= w.stuckFrom && s.ackEnd > w.stuckRead && s.clock+c.wait(resendNewID) <= w.stuckAt
 }
 
 // lostAck returns a settled message with this content whose last ack was lost. It prefers one that had
@@ -203,28 +208,36 @@ func (c *Conn) markLostAcks() {
 	c.book.each(func(sender Side, l *ledger) {
 		h, w := &l.history, &l.visit.acks
 		l.lost = slices.DeleteFunc(l.lost, func(place uint64) bool { return place < h.oldest() || !h.at(place).has(ackLost) })
-		lose := func(place uint64, how marks) {
-			h.at(place).marks |= ackLost | carried | how
-			l.lost = append(l.lost, place)
+		first := min(c.firstDoubtfulAck(l), max(w.confirmed, h.oldest()))
+		if first == h.total {
+			return
 		}
-		if first := min(c.firstDoubtfulAck(l), max(w.confirmed, h.oldest())); first < h.total {
-			read := c.confirmAcks(l, sender)
-			for place := first; place < h.total; place++ {
-				if h.at(place).ackEnd > read || c.arrivedLate(l, place) {
-					lose(place, 0)
-				}
+		read := c.confirmAcks(l, sender)
+		for place := first; place < h.total; place++ {
+			if s := h.at(place); s.ackEnd > read || c.arrivedLate(l, place) {
+				s.trace = s.withoutAck()
+				s.marks |= ackLost | carried
+				l.lost = append(l.lost, place)
 			}
 		}
-		for m := range l.flights.holders {
-			if m.wants != decode.Pubcomp || m.has(carried) {
-				continue
-			}
-			if place, s := h.withQoS2ID(m.id); s != nil && s.serial == m.serial && !s.has(ackLost) {
-				lose(place, presumed)
-			}
-		}
-		slices.Sort(l.lost)
 	})
+}
+
+// withoutAck returns the trace of a message whose sender lacks its last ack.
+func (s *settled) withoutAck() trace {
+	t := s.trace
+	if s.ackEnd == noPubcompYet {
+		t.marks |= presumed
+	}
+	return t
+}
+
+// stopAwaitingPubcomp is for a message that leaves the table with no PUBCOMP seen. ackEnd is where one
+// may have been, or 0.
+func (l *ledger) stopAwaitingPubcomp(m *message, ackEnd uint64) {
+	if s := l.history.entryOf(m, l.visit.start); s != nil && m.wants == decode.Pubcomp {
+		s.ackEnd = ackEnd
+	}
 }
 
 // oldestMayComeBack reports whether the oldest settled message lacks its ack. It is then the first to be

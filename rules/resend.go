@@ -163,7 +163,7 @@ func (c *Conn) judgeComeback(l *ledger, holder *message, unheard *settled, ev *e
 	case ev.dup() || ev.kind != decode.Publish:
 		earlier = c.judgeLateCopy(l, holder, ev)
 	case unheard != nil && unheard.id == ev.id:
-		earlier = new(unheard.trace)
+		earlier = new(unheard.withoutAck())
 		reason := setUnique
 		if earlier.has(ackLost) {
 			reason = earlier.missedAck()

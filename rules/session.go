@@ -146,7 +146,9 @@ func (c *Conn) takeOver(s *session) {
 // handOver ends a connection's ownership, as it closes or is taken over. The session's lock guards it.
 func (c *Conn) handOver() {
 	s := c.session
-	c.markLostAcks()
+	if c.markLostAcks(); !c.is(closed) {
+		c.keepUnfinished()
+	}
 	s.trail, s.heard = c.retireTrail(), c.lastHeard()
 	s.left, s.endSeen = c.now.wall, c.streams[Broker].ended || c.streams[Client].disconnected
 	if c.is(blurred) {

@@ -179,7 +179,8 @@ func (c *Conn) dropSuspicions() {
 
 func (c *Conn) accuseTwin(l *ledger, twin *event, first *trace, confidence Confidence) {
 	// A connection that has lost the session leaves the ledger to its new owner.
-	if v := &l.visit; c.book != nil {
+	if c.book != nil {
+		v := &l.visit
 		if v.reported == nil || len(v.reported) >= assumedHistory {
 			v.reported = map[uint32]Confidence{}
 		}

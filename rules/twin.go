@@ -115,7 +115,7 @@ func (c *Conn) findOriginal(l *ledger, holder *message, unheard *settled, ev *ev
 	if m := l.flights.oldestOwed(ev.content); m != nil {
 		o.trace, o.inFlight = m.trace, m
 	} else if unheard != nil {
-		o.trace = unheard.trace
+		o.trace = unheard.withoutAck()
 	} else if s := c.newestOriginal(l, holder, ev); s != nil {
 		o.trace = s.trace
 	} else {
