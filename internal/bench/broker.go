@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/binary"
 	"net"
 	"sync"
@@ -38,6 +39,10 @@ func acknowledge(conn net.Conn, work workload, sessions *sync.Map) {
 		}
 		switch decode.Type(packet[0] >> 4) {
 		case decode.Connect:
+			if work.flood != nil && !bytes.Contains(packet, []byte(devicePrefix)) {
+				work.flood.serve(conn, reader)
+				return
+			}
 			replies = append(replies, connack...)
 			if work.lasting {
 				if _, present := sessions.LoadOrStore(string(packet), true); present {

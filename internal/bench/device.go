@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	ackSize = 4
+	devicePrefix = "device-"
+	ackSize      = 4
 	// connackFlags is the offset of the byte that holds Session Present.
 	connackFlags = 2
 	// identifiers is how many Packet Identifiers there are: 0 is none.
@@ -76,7 +77,7 @@ func (d *device) connect() (err error) {
 	}
 	d.sent, d.settled = 0, 0
 	d.visits++
-	clientID := fmt.Sprintf("device-%05d", d.number)
+	clientID := fmt.Sprintf("%s%05d", devicePrefix, d.number)
 	if d.lane.newNames {
 		clientID += fmt.Sprintf("-%07d", d.visits)
 	}

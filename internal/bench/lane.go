@@ -29,6 +29,8 @@ type workload struct {
 	tls     bool
 	// timed records each round trip.
 	timed bool
+	// flood is what one more client does meanwhile, if it is not nil.
+	flood *flood
 }
 
 // lane is one program under test, between devices and a broker of its own.
@@ -41,6 +43,8 @@ type lane struct {
 	tls     *tls.Config
 	broker  net.Listener
 	devices []*device
+	// floodAddr is addr, unless the flood needs a WebSocket listener.
+	floodAddr string
 	// newNames gives each connection a client identifier that no other had.
 	newNames bool
 	// costs holds the CPU nanoseconds for each message, slice by slice.

@@ -48,9 +48,14 @@ func (l *lane) start(s settings) {
 	default:
 		command = append(r.warden(l.t), s.proxyArgs...)
 	}
-	l.addr = r.listen
+	l.addr, l.floodAddr = r.listen, r.listen
+	if f := l.work.flood; f != nil && f.websocket {
+		l.floodAddr = testbed.FreeAddr(l.t)
+		command = append(command, "--listen", "ws://"+l.floodAddr)
+	}
 	l.process = testbed.Start(l.t, "taskset", s.pinned(command)...)
 	l.process.AwaitPort(testbed.Local, l.addr)
+	l.process.AwaitPort(testbed.Local, l.floodAddr)
 }
 
 // pinned returns the arguments with which taskset runs a command on the core under test.

@@ -24,7 +24,7 @@ func TestEveryRowMeasuresTheRealPrograms(t *testing.T) {
 			lines := r.measure(t, s)
 			require.NotEmpty(t, lines)
 			for _, l := range lines {
-				assert.Regexp(t, `^-?[0-9.]+ (µs|kB|s|MiB)`, l.cells[warden])
+				assert.Regexp(t, `^-?[0-9.]+ (µs|ms|kB|s|MiB)`, l.cells[warden])
 			}
 		})
 	}

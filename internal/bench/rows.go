@@ -34,6 +34,7 @@ var rows = []row{
 	{"busy", flatRow("2,000 busy connections, against 200", small, workload{connections: 2000, window: 1, payload: 64})},
 	{"inflight", flatRow("65,535 in flight, against 32", few, workload{connections: 4, window: 32, payload: 64, withheld: 65535 - 32})},
 	{"equal", flatRow("Every payload equal, against none", pipelined, workload{connections: 50, window: 32, payload: 64, equal: true})},
+	{"flood", floodRow},
 	{optionalRow, sessionsRow},
 	{"analyze", analyzeRow},
 }
