@@ -173,8 +173,6 @@ func (l *loop) readClock() {
 
 func (l *loop) nextEvents() []unix.EpollEvent {
 	if len(l.again) > 0 {
-		// A loop that never waits would keep its core from the streams.
-		runtime.Gosched()
 		return l.poller.poll()
 	}
 	due := l.server.since(l.clock) + time.Hour

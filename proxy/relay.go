@@ -19,9 +19,11 @@ const (
 )
 
 // In one turn a side of a connection is inspected for turnShare, and to the end of the slice under way.
+// Each slice is twice the one before, so that a large payload takes few calls.
 const (
 	turnShare    = time.Millisecond
-	inspectSlice = 16 << 10
+	firstSlice   = 4 << 10
+	largestSlice = 16 << 10
 )
 
 // transport moves the bytes of one relay and does its waiting: in an event loop, or in goroutines.
@@ -152,11 +154,11 @@ func (r *relay) forward(from rules.Side, now time.Time, data []byte) (rest []byt
 // inspect gives the engine a read in slices, until the connection has had its share of a turn. Bytes
 // alone would be no measure: a payload costs next to nothing, and tiny packets a thousand times that.
 func (r *relay) inspect(from rules.Side, at rules.Moment, data []byte) (verdict rules.Verdict, taken int) {
-	if len(data) <= inspectSlice {
+	if len(data) <= firstSlice {
 		return r.inspector.Inspect(from, at, data), len(data)
 	}
-	for start := time.Now(); ; {
-		slice := data[taken:min(taken+inspectSlice, len(data))]
+	for start, size := time.Now(), firstSlice; ; size = min(2*size, largestSlice) {
+		slice := data[taken:min(taken+size, len(data))]
 		verdict = r.inspector.Inspect(from, at, slice)
 		verdict.Cleared += taken
 		taken += len(slice)

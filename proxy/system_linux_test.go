@@ -232,7 +232,7 @@ func TestCostlyReadDoesNotTakeAWholeTurn(t *testing.T) {
 		costly, costlyBroker, other = firstOfLoop[l][0], firstOfLoop[l][1], device
 		firstOfLoop[l] = [2]*peer{device, broker}
 	}
-	flood := slices.Concat(pong, bulk(0, inspectSlice), pong, bulk(0, inspectSlice), pong)
+	flood := slices.Concat(pong, bulk(0, largestSlice), pong, bulk(0, largestSlice), pong)
 	resume := blockLoops(r.server)
 	costly.send(flood)
 	other.send(pong)

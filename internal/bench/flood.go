@@ -151,7 +151,8 @@ func (f *flood) measure(t testbed.T, s settings, length time.Duration) (trips []
 	var group sync.WaitGroup
 	group.Go(func() { sent, errs[len(l.devices)] = f.run(l.floodAddr, until) })
 	for i, d := range l.devices {
-		group.Go(func() { errs[i] = d.publishOnSchedule(start.Add(time.Duration(i)*bystanderPeriod/bystanders), until) })
+		first := start.Add(time.Duration(i) * bystanderPeriod / bystanders)
+		group.Go(func() { errs[i] = d.publishOnSchedule(first, 1+int(length/bystanderPeriod)) })
 	}
 	group.Wait()
 	l.check(errors.Join(errs...))
@@ -166,15 +167,23 @@ func (f *flood) measure(t testbed.T, s settings, length time.Duration) (trips []
 	return trips, sent
 }
 
-// publishOnSchedule times each message from when it was due, so that a stall counts for all that it delays.
-func (d *device) publishOnSchedule(first, until time.Time) error {
-	_ = d.conn.SetDeadline(until.Add(testbed.Patience)) // If it fails, so does the write.
-	for due := first; due == first || due.Before(until); due = due.Add(bystanderPeriod) {
-		time.Sleep(time.Until(due))
-		if err := d.exchange(); err != nil {
+// publishOnSchedule waits for no ack, and times each message from when it was due. So a stall counts for
+// every message that it delays.
+func (d *device) publishOnSchedule(first time.Time, messages int) error {
+	due := func(n int) time.Time { return first.Add(time.Duration(n) * bystanderPeriod) }
+	_ = d.conn.SetDeadline(due(messages).Add(testbed.Patience)) // If it fails, so does the read.
+	go func() {
+		for n := range messages {
+			time.Sleep(time.Until(due(n)))
+			renumber(d.batch, d.lane.work.payload, n, uint64(n))
+			_, _ = d.conn.Write(d.batch) // If it fails, so does the read.
+		}
+	}()
+	for n := range messages {
+		if err := d.readAcks(1); err != nil {
 			return err
 		}
-		d.roundTrips = append(d.roundTrips, time.Since(due))
+		d.roundTrips = append(d.roundTrips, time.Since(due(n)))
 	}
 	return nil
 }
