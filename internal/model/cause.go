@@ -9,10 +9,11 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-// resendRule is the rule whose rates are measured, and wait its default "after".
+// The rules whose rates are measured, and their default "after".
 const (
-	resendRule = "resend-new-id"
-	wait       = time.Second
+	resendRule    = "resend-new-id"
+	duplicateRule = "duplicate-message"
+	wait          = time.Second
 )
 
 // Injection is the first breach in a faulty history that the inspector had a chance to find.
@@ -83,14 +84,14 @@ func (t *Trial) blamesFault(f rules.Finding) bool {
 	return p != nil && p.Faulty && rules.Side(t.Culprit) == f.Sender
 }
 
-// settling returns the first event after a PUBLISH that ends its debt in the inspector's eyes.
-func (t *Trial) settling(publish int) (index int, found bool) {
+// lastAck returns the first event after a PUBLISH that ends its exchange in the inspector's eyes.
+func (t *Trial) lastAck(publish int) (index int, found bool) {
 	sent := t.Events[publish]
 	for i := publish + 1; i < len(t.Events); i++ {
 		event := t.Events[i]
 		if p := event.Packet; p != nil && p.ID == sent.Packet.ID {
-			answer := p.Type == world.Puback || p.Type == world.Pubrec && p.Code >= 0x80
-			if answer && event.From != sent.From || p.Type == world.Pubrel && event.From == sent.From {
+			last := p.Type == world.Puback || p.Type == world.Pubcomp || p.Type == world.Pubrec && p.Code >= 0x80
+			if last && event.From != sent.From {
 				return i, true
 			}
 		}
@@ -105,7 +106,7 @@ func (t *Trial) WhyMissed(injection Injection) string {
 		return cmp.Or(t.blindSpot(offender.Conn, offender.Conn), "other")
 	}
 	original := t.Events[injection.Original]
-	settled, isSettled := t.settling(injection.Original)
+	settled, isSettled := t.lastAck(injection.Original)
 	ack := t.Events[settled]
 	switch noDup := !offender.Packet.Dup; {
 	case noDup && offender.From == world.Broker:
@@ -130,10 +131,17 @@ func (t *Trial) WhyMissed(injection Injection) string {
 		return "a copy came on a connection that was never answered, or had lost the session"
 	case t.store != nil && t.Conns[original.Conn].Node != t.Conns[offender.Conn].Node:
 		return "the record reached the other node too late"
-	case isSettled && ack.Packet.Type == world.Pubrel:
+	case t.released(injection.Original):
 		return "the sender released the original too"
 	}
 	return "other"
+}
+
+func (t *Trial) released(publish int) bool {
+	sent := t.Events[publish]
+	return slices.ContainsFunc(t.Events[publish:], func(e world.Event) bool {
+		return e.Packet != nil && e.Packet.Type == world.Pubrel && e.Packet.ID == sent.Packet.ID && e.From == sent.From
+	})
 }
 
 // owns reports whether an event's connection has a CONNACK, and no later one had had its own by then.
@@ -185,6 +193,32 @@ func (t *Trial) WhySuspected(f rules.Finding) string {
 		return "a re-send equalled another message, and its own first copy was not seen"
 	}
 	return "a re-send equalled another message, and its own first copy was forgotten"
+}
+
+// provesReplay reports whether a finding names the one breach of an otherwise legal history: a message
+// that is sent into a session which it does not belong to.
+func (t *Trial) provesReplay(f rules.Finding) bool {
+	if f.Rule != "dup-without-original" {
+		return false
+	}
+	p := t.Events[f.Frame-1].Packet
+	return p != nil && p.Replayed && p.ID == f.PacketID
+}
+
+// The labels of a duplicate-message finding.
+const (
+	trueDuplicate  = "true, the message had passed before"
+	falseDuplicate = "false"
+)
+
+func (t *Trial) duplicateTruth(f rules.Finding) string {
+	twin := t.Events[f.Frame-1]
+	if twin.Packet != nil && slices.ContainsFunc(t.Events[:f.Frame-1], func(e world.Event) bool {
+		return e.Packet != nil && e.Packet.Message == twin.Packet.Message && e.Conn != twin.Conn
+	}) {
+		return trueDuplicate
+	}
+	return falseDuplicate
 }
 
 func (t *Trial) sawEarlierCopy(index int) bool {

@@ -54,7 +54,7 @@ func (t *Tally) String() string {
 type Legal struct {
 	// Inside labels the histories that keep the assumptions, and Outside the rest.
 	Inside, Outside Tally
-	// Accused holds the first few trials of Inside that got a certain finding, or were Misled.
+	// Accused holds the first few trials of Inside that got a false certain finding, or were Misled.
 	Accused []*Trial
 }
 
@@ -85,11 +85,18 @@ func (t *Trial) labels() (labels []string, accused bool) {
 	}
 	for _, f := range t.Findings {
 		labels = append(labels, f.Rule)
-		if f.Confidence == rules.Certain {
-			labels, accused = append(labels, "CERTAIN "+f.Rule), true
+		switch {
+		case f.Confidence != rules.Certain:
+		case t.provesReplay(f):
+			labels = append(labels, f.Rule+": certain, of a true replay")
+		default:
+			labels, accused = append(labels, "FALSE CERTAIN", "FALSE CERTAIN "+f.Rule), true
 		}
-		if f.Rule == resendRule {
+		switch f.Rule {
+		case resendRule:
 			labels = append(labels, resendRule+": "+t.WhySuspected(f))
+		case duplicateRule:
+			labels = append(labels, duplicateRule+": "+t.duplicateTruth(f))
 		}
 	}
 	return labels, accused

@@ -89,6 +89,9 @@ func (w *writer) packet(event world.Event) {
 	if p.Faulty {
 		w.printf("# FAULT")
 	}
+	if p.Replayed {
+		w.printf("# replayed from a discarded session")
+	}
 	if p.Type == world.Publish && p.Copy > 0 {
 		w.printf("# copy %d of message %d", p.Copy+1, p.Message)
 	}

@@ -128,12 +128,12 @@ func (b *broker) connect(l *link, p *Packet) {
 	if b.Version < 5 && !p.Clean {
 		b.lifetime = time.Hour
 	}
-	b.attach(l)
+	b.attach(l, b.resendDelay)
 	b.limit(p)
 	b.write(b.offerLimits(Packet{Type: Connack, Present: present && b.Version > 3}))
 	if b.carriesOver {
-		for _, id := range b.received {
-			b.write(Packet{Type: Pubrec, ID: id})
+		for _, r := range b.received {
+			b.write(Packet{Type: Pubrec, ID: r.id})
 		}
 	}
 	b.pump()
@@ -142,7 +142,7 @@ func (b *broker) connect(l *link, p *Packet) {
 func (b *broker) refuse(l *link) {
 	const unavailableBefore5 = 3
 	if b.Chance(70) {
-		l.send(Broker, Packet{Type: Connack, Code: max(b.reason(unavailable), unavailableBefore5)})
+		l.send(Broker, &Packet{Type: Connack, Code: max(b.reason(unavailable), unavailableBefore5)})
 	}
 	l.close(Broker)
 }
@@ -184,5 +184,6 @@ func (b *broker) tick() {
 		b.dismiss(keepAliveTimeout)
 	default:
 		b.retryLate()
+		b.repeatPubrecs()
 	}
 }

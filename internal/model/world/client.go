@@ -22,6 +22,9 @@ type client struct {
 	eager, stubborn bool
 	// greets publishes a message on each connection. restless closes good connections.
 	greets, restless, subscribes bool
+	// replays keeps its messages when a session ends, and sends them into the next after replayDelay.
+	replays     bool
+	replayDelay time.Duration
 
 	// conn is the open link, also while party.link is nil for want of CONNACK.
 	conn            *link
@@ -43,7 +46,19 @@ func (c *client) start(w *world) {
 	c.patience, c.backoff = w.Millis(1000, 3000), w.Millis(1, Pick(w.Dice, 20., 500, 2500))
 	c.eager, c.stubborn = w.Chance(25), w.Version == 4 && w.Chance(50)
 	c.greets, c.restless, c.subscribes = w.Chance(25), w.Chance(25), w.Chance(50) || w.Culprit == Broker
+	if c.replays = w.Chance(15); c.replays {
+		c.startReplaying()
+	}
 	c.At(0, c.connect)
+}
+
+// startReplaying makes it like esp-mqtt, which draws its identifiers, or like Paho, which counts on.
+func (c *client) startReplaying() {
+	if c.numbering != wrapping {
+		c.numbering = Pick(c.Dice, random, random, counting)
+	}
+	c.cleanChance, c.greets = Pick(c.Dice, 100, 100, 100, c.cleanChance), c.Chance(75)
+	c.replayDelay = c.Millis(0, Pick(c.Dice, 0., 20, 1500))
 }
 
 func (c *client) publish(content Content) { c.enqueue(Packet{Type: Publish, Content: content}) }
@@ -59,9 +74,9 @@ func (c *client) connect() {
 		Type: Connect, ClientID: ClientID, Clean: c.clean, KeepAlive: c.keepAlive, Expiry: c.expiry, forgotten: c.forgotten,
 	})
 	c.lastSent = c.Now
-	l.send(Client, connect)
+	l.send(Client, new(connect))
 	if c.eager {
-		c.attach(l)
+		c.attach(l, c.firstResend())
 		c.pump()
 	}
 	if c.restless {
@@ -69,18 +84,43 @@ func (c *client) connect() {
 	}
 	if c.fault == SecondConnect {
 		connect.Faulty, connect.Clean, connect.ClientID = true, c.Chance(50), Pick(c.Dice, ClientID, "dev2")
-		c.After(c.Around(2*time.Second), func() { l.send(Client, connect) })
+		c.After(c.Around(2*time.Second), func() { l.send(Client, &connect) })
 	}
 }
 
 // dropSession keeps what the application has queued, which has never been sent.
 func (c *client) dropSession() {
-	c.inFlight, c.received, c.hasSession = nil, nil, false
+	c.hasSession = false
+	c.discard(nil)
+}
+
+// discard drops the session's state, but for the messages that were first sent on a link.
+func (c *client) discard(keep *link) {
+	c.received = nil
+	c.inFlight = slices.DeleteFunc(c.inFlight, func(m *message) bool {
+		if m.first == keep {
+			return false
+		}
+		// A message that it has released goes out again only if no session can still know of the PUBREL.
+		if !c.replays || m.released && c.cleanChance < 100 {
+			return true
+		}
+		m.Replayed, m.discarded, m.released = true, m.last != keep, false
+		return false
+	})
+}
+
+// firstResend returns how long after it may send the client starts its re-sends.
+func (c *client) firstResend() time.Duration {
+	if c.replays && c.clean {
+		return c.replayDelay
+	}
+	return c.resendDelay
 }
 
 func (c *client) leave(l *link) {
 	if c.Chance(50) {
-		l.send(Client, Packet{Type: Disconnect})
+		l.send(Client, &Packet{Type: Disconnect})
 	}
 	l.close(Client)
 }
@@ -121,11 +161,10 @@ func (c *client) connack(p *Packet) {
 	}
 	c.accepted, c.hasSession, c.mustClean, c.waitingSince = true, true, false, Never
 	if !p.Present && c.Version > 3 && !c.stubborn {
-		c.received = nil
-		c.inFlight = slices.DeleteFunc(c.inFlight, func(m *message) bool { return m.first != c.conn })
+		c.discard(c.conn)
 	}
 	if c.link == nil {
-		c.attach(c.conn)
+		c.attach(c.conn, c.firstResend())
 	}
 	c.limit(p)
 	c.pump()
@@ -135,8 +174,16 @@ func (c *client) connack(p *Packet) {
 		}
 	}
 	if c.greets {
-		c.publish(Content{Topic: topics[Client][0], Payload: c.payload(), QoS: 1})
+		c.publish(c.greeting())
 	}
+}
+
+// greeting often equals a message that is about to be replayed, as a constant birth message does.
+func (c *client) greeting() Content {
+	if !c.Unique && len(c.inFlight) > 0 && c.inFlight[0].discarded && c.Chance(50) {
+		return c.inFlight[0].Content
+	}
+	return Content{Topic: topics[Client][0], Payload: c.payload(), QoS: 1}
 }
 
 func (c *client) request(kind Type, filter string) {
@@ -157,6 +204,7 @@ func (c *client) tick() {
 		c.conn.close(Client)
 	case c.accepted:
 		c.retryLate()
+		c.repeatPubrecs()
 		if c.subscribes && len(c.inFlight) == 0 && c.Chance(1) {
 			c.request(Unsubscribe, filters[1])
 		}

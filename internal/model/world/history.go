@@ -69,11 +69,16 @@ type Packet struct {
 	Message, Copy int
 	// Faulty marks a renumbered re-send or a second CONNECT.
 	Faulty bool
+	// Replayed marks a PUBLISH that its sender has kept from a session that it had to discard.
+	Replayed bool
 	// Acked is when the receiver's TCP acknowledgement passed the inspector.
 	Acked time.Duration
 
 	// overtook marks a new message that left ahead of re-sends.
 	overtook bool
+	// resumes marks the first re-send of a message on a connection. skips marks one that leaves the
+	// re-sends out of order, and is written together with the next.
+	resumes, skips bool
 	// forgotten counts the clean CONNECTs that the client has sent.
 	forgotten int
 }
@@ -149,46 +154,3 @@ const (
 	Busy   = 12 * time.Second
 	Length = Busy + 3*time.Second
 )
-
-// Assumption names a condition under which legal traffic is never called a certain fault.
-type Assumption string
-
-// The assumptions that a history can break. It keeps the two others by construction.
-const (
-	SeesAllConnections Assumption = "the inspector sees all connections"
-	ResendsComeFirst   Assumption = "re-sends come first or within a second"
-)
-
-// Breaks returns the assumption that the history breaks for an inspector that sees only some of the
-// connections from their start, or "".
-func (h *History) Breaks(seen func(conn int) bool) Assumption {
-	connacks := make([]time.Duration, len(h.Conns))
-	forgotten, first, firstIsBlank := 0, -1, false
-	for _, event := range h.Events {
-		p := event.Packet
-		if event.Kind != Pass || !seen(event.Conn) {
-			continue
-		}
-		switch {
-		case p.Type == Connect:
-			// The client dropped its state for a clean CONNECT that has not come by.
-			if first >= 0 && !p.Clean && p.forgotten > forgotten {
-				return SeesAllConnections
-			}
-			forgotten = max(forgotten, p.forgotten)
-			if first < 0 {
-				first, firstIsBlank = event.Conn, true
-			}
-		case p.Type == Connack:
-			connacks[event.Conn] = event.At
-			firstIsBlank = firstIsBlank && (event.Conn != first || !p.Present)
-		case !p.overtook:
-		case connacks[event.Conn] > 0 && event.At-connacks[event.Conn] >= time.Second:
-			return ResendsComeFirst
-		case event.Conn == first && firstIsBlank && h.Version > 3:
-			// The session looks new, yet the client has messages from a connection that was not seen.
-			return SeesAllConnections
-		}
-	}
-	return ""
-}

@@ -9,6 +9,8 @@ type endpoint interface {
 	lost(l *link)
 	// delay is how long the program takes to read what its TCP has received.
 	delay() time.Duration
+	// timeout is how long it waits for an ack before it re-sends within a connection, or 0.
+	timeout() time.Duration
 }
 
 // lane is one direction of one hop. Like TCP it keeps order, and repeats what a stall held up.
@@ -30,6 +32,13 @@ func (l *lane) arrival(now time.Duration) time.Duration {
 	return at
 }
 
+// occupy keeps what is sent next so far behind what has been sent.
+func (l *lane) occupy(now, span time.Duration) {
+	if l.last != Never {
+		l.last = max(now+l.latency, l.last) + span
+	}
+}
+
 // hop joins one side to the inspector.
 type hop struct {
 	inward, outward lane
@@ -38,6 +47,19 @@ type hop struct {
 	ended bool
 	// read is when the program will have read all that has arrived, and heard when the last of it did.
 	read, heard time.Duration
+	// outageFrom is the time from which the next ack for this side meets an outage.
+	outageFrom time.Duration
+	// holdsBack says that the side's TCP acknowledges what it gets before it repeats what it has sent.
+	holdsBack bool
+}
+
+// acknowledge returns when TCP's acknowledgement of what arrives now passes the inspector.
+func (h *hop) acknowledge(now time.Duration) time.Duration {
+	at := now + h.inward.latency
+	if h.holdsBack && now >= h.outward.stallUntil && at < min(h.inward.stallUntil, h.inward.death) {
+		return at
+	}
+	return h.inward.arrival(now)
 }
 
 // link is one TCP connection through the inspector.
@@ -56,22 +78,24 @@ func (w *world) dial() *link {
 	w.links = append(w.links, l)
 	w.Conns = append(w.Conns, Conn{Node: w.IntN(max(w.Nodes, 1))})
 	l.record(Open, Client, nil)
-	l.planHop(Client, 85, 30)
-	l.planHop(Broker, 10, 8)
+	l.planHop(Client, 85, 30, 20)
+	l.planHop(Broker, 10, 8, 2)
 	return l
 }
 
-// planHop draws how a hop will fail, given the chances that it dies and that it stalls.
-func (l *link) planHop(side Side, dies, stalls int) {
+// planHop draws how a hop will fail, given the chances that it dies, that it stalls, and else that it has an outage.
+func (l *link) planHop(side Side, dies, stalls, outages int) {
 	h := &l.hops[side]
 	h.inward = lane{latency: l.latency[side], death: Never}
-	h.outward, h.heard = h.inward, l.Now
+	h.outward, h.heard, h.outageFrom = h.inward, l.Now, Never
 	if l.Chance(stalls) {
 		from := l.troubleTime()
 		until := from + l.Millis(200, 3500)
 		for _, stalled := range Pick(l.Dice, []*lane{&h.inward, &h.outward}, []*lane{&h.inward}, []*lane{&h.outward}) {
 			stalled.stallFrom, stalled.stallUntil = from, until
 		}
+	} else if l.Chance(outages) {
+		h.outageFrom = l.troubleTime()
 	}
 	if !l.Chance(dies) {
 		return
@@ -93,6 +117,20 @@ func (l *link) planHop(side Side, dies, stalls int) {
 	}
 }
 
+// beginOutage stops both directions of a hop, if that is due, for longer than its side waits for an ack.
+// The TCP at the inspector is the first to try again, so the late ack is taken just ahead of all that the
+// side has written meanwhile. A plain stall gives the other order.
+func (l *link) beginOutage(side Side) {
+	h := &l.hops[side]
+	if l.Now < h.outageFrom {
+		return
+	}
+	h.outageFrom, h.holdsBack = Never, true
+	until := l.Now + max(l.endpoint(side).timeout(), time.Second) + l.Millis(0, 1500)
+	h.outward.stallFrom, h.outward.stallUntil = l.Now, until
+	h.inward.stallFrom, h.inward.stallUntil = l.Now, until+h.inward.latency+l.Millis(0, Pick(l.Dice, 1., 40, 150))
+}
+
 // troubleTime favours the handshake, where most of the hard cases lie.
 func (l *link) troubleTime() time.Duration {
 	if l.Chance(15) {
@@ -105,17 +143,19 @@ func (l *link) record(kind Kind, from Side, p *Packet) {
 	l.Events = append(l.Events, Event{At: l.Now, Kind: kind, From: from, Conn: l.number, Packet: p})
 }
 
-func (l *link) send(from Side, packet Packet) {
+func (l *link) send(from Side, p *Packet) {
 	if l.hops[from].closed {
 		return
 	}
-	p := &packet
 	p.Acked = Never
 	l.At(l.hops[from].inward.arrival(l.Now), func() {
 		if l.gone || l.hops[from].ended {
 			return
 		}
 		l.record(Pass, from, p)
+		if p.Type == Puback || p.Type == Pubrec || p.Type == Pubcomp {
+			l.beginOutage(from ^ 1)
+		}
 		l.At(l.hops[from^1].outward.arrival(l.Now), func() { l.arrive(from^1, p) })
 	})
 }
@@ -125,7 +165,7 @@ func (l *link) arrive(to Side, p *Packet) {
 	if h.closed {
 		return
 	}
-	p.Acked, h.heard = h.inward.arrival(l.Now), l.Now
+	p.Acked, h.heard = h.acknowledge(l.Now), l.Now
 	l.whenRead(to, func() { l.endpoint(to).receive(l, p) })
 }
 

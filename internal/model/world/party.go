@@ -45,9 +45,17 @@ type message struct {
 	Packet
 	firstID  uint16
 	released bool
+	// discarded says that it should have gone with its session, and has not been sent since.
+	discarded bool
 	// first and last are the links that it went out on.
 	first, last  *link
 	born, sentAt time.Duration
+}
+
+// receipt is a QoS 2 identifier that awaits PUBREL.
+type receipt struct {
+	id       uint16
+	pubrecAt time.Duration
 }
 
 // party is what a client and a broker have in common: the session state of section 4.1, and the
@@ -61,20 +69,28 @@ type party struct {
 	// retry is the time after which it re-sends within a connection, if not 0.
 	retry time.Duration
 	// resendDelay is how long it takes to start the re-sends, while new messages may overtake them.
-	resendDelay      time.Duration
+	resendDelay time.Duration
+	// anyOrder shuffles the re-sends on each connection, and spacing is what each takes on a slow link.
+	anyOrder bool
+	spacing  time.Duration
+	// pubrecRetry is the time after which it repeats a PUBREC that has had no PUBREL, if not 0.
+	pubrecRetry      time.Duration
 	think            time.Duration
 	aliases, expires bool
 	fault            Fault
+	// startsOver makes a sender that renumbers publish again when PUBCOMP does not come.
+	startsOver bool
 
 	lastID           uint16
 	inFlight, queued []*message
-	// received holds the QoS 2 identifiers that await PUBREL.
-	received []uint16
+	received         []receipt
 
 	// link is nil while it may not send.
 	link     *link
 	resendAt time.Duration
 	lastSent time.Duration
+	// newestResent is the latest message from an earlier connection that it has re-sent on this one.
+	newestResent int
 	// unanswered counts against the peer's receiveMax.
 	unanswered, receiveMax, aliasMax int
 	aliased                          []string
@@ -92,6 +108,13 @@ func (p *party) start(w *world, side Side) {
 	if w.Chance(25) {
 		p.resendDelay = w.Millis(0, 400)
 	}
+	if p.anyOrder = w.Chance(25); p.anyOrder {
+		p.spacing = w.Millis(0, Pick(w.Dice, 0., 1, 50))
+	}
+	if w.Version < 5 && w.Chance(25) {
+		p.pubrecRetry = w.Millis(200, 3000)
+	}
+	p.startsOver = p.renumbers() && w.Chance(50)
 	if p.numbering == wrapping {
 		p.lastID = math.MaxUint16 - uint16(w.IntN(8))
 	}
@@ -103,14 +126,19 @@ func (p *party) renumbers() bool { return p.fault == RenumberWithDup || p.fault 
 
 func (p *party) delay() time.Duration { return p.think }
 
+func (p *party) timeout() time.Duration { return p.retry }
+
 func (p *party) forget() { p.inFlight, p.queued, p.received = nil, nil, nil }
 
-// attach lets the party send on a link, with no limits known yet.
-func (p *party) attach(l *link) {
-	p.link, p.resendAt = l, p.Now+p.resendDelay
+// attach lets the party send on a link, with no limits known yet. Its re-sends start after delay.
+func (p *party) attach(l *link, delay time.Duration) {
+	p.link, p.resendAt, p.newestResent = l, p.Now+delay, 0
 	p.unanswered, p.receiveMax, p.aliasMax, p.aliased = 0, math.MaxUint16, 0, nil
 	if p.numbering == restarting {
 		p.lastID = 0
+	}
+	if p.anyOrder {
+		p.Shuffle(len(p.inFlight), func(i, j int) { p.inFlight[i], p.inFlight[j] = p.inFlight[j], p.inFlight[i] })
 	}
 	p.At(p.resendAt, p.pump)
 }
@@ -139,11 +167,13 @@ func (p *party) reason(code uint8) uint8 {
 	return 0
 }
 
-func (p *party) write(packet Packet) {
+// write returns the packet as the history will hold it.
+func (p *party) write(packet Packet) *Packet {
 	if p.link != nil {
 		p.lastSent = p.Now
-		p.link.send(p.side, packet)
+		p.link.send(p.side, &packet)
 	}
+	return &packet
 }
 
 func (p *party) holder(id uint16) *message {

@@ -17,21 +17,13 @@ func (p *party) enqueue(packet Packet) {
 	}
 }
 
-// pump sends what may be sent: the re-sends in their first order (MQTT-4.6.0-1), then new messages.
+// pump sends what may be sent: the re-sends, then new messages.
 func (p *party) pump() {
 	if p.link == nil {
 		return
 	}
-	owesResends := false
-	for _, m := range p.inFlight {
-		if m.last == p.link {
-			continue
-		}
-		if owesResends = p.Now < p.resendAt || !m.released && !p.hasQuota(); owesResends {
-			break
-		}
-		p.resend(m)
-	}
+	p.resume()
+	owesResends := slices.ContainsFunc(p.inFlight, func(m *message) bool { return m.last != p.link && !m.discarded })
 	for len(p.queued) > 0 && len(p.inFlight) < p.window && p.hasQuota() {
 		m := p.queued[0]
 		p.queued = p.queued[1:]
@@ -51,22 +43,56 @@ func (p *party) begin(m *message) {
 	p.transmit(m)
 }
 
-func (p *party) resend(m *message) {
-	if m.released {
-		m.last, m.sentAt = p.link, p.Now
-		p.write(Packet{Type: Pubrel, ID: m.ID, Dup: p.Version == 3})
+// resume re-sends, with no wait between them, all from earlier connections that Receive Maximum allows.
+// Their order is the first one (MQTT-4.6.0-1), unless attach has shuffled it.
+func (p *party) resume() {
+	if p.Now < p.resendAt {
 		return
 	}
+	var previous *Packet
+	for _, m := range p.inFlight {
+		if m.last == p.link {
+			continue
+		}
+		if !p.resendsPubrel(m) && !p.hasQuota() {
+			return
+		}
+		if previous != nil {
+			previous.skips = p.hasSkipped()
+			p.link.hops[p.side].inward.occupy(p.Now, p.spacing)
+		}
+		previous = p.resend(m)
+		previous.resumes = true
+	}
+}
+
+// hasSkipped reports whether a PUBLISH still waits for its re-send while a later one has had its own.
+func (p *party) hasSkipped() bool {
+	return slices.ContainsFunc(p.inFlight, func(m *message) bool {
+		return m.last != p.link && !m.discarded && !p.resendsPubrel(m) && m.Message < p.newestResent
+	})
+}
+
+func (p *party) resendsPubrel(m *message) bool { return m.released && !p.startsOver }
+
+func (p *party) resend(m *message) *Packet {
+	if p.resendsPubrel(m) {
+		m.last, m.sentAt = p.link, p.Now
+		return p.write(Packet{Type: Pubrel, ID: m.ID, Dup: p.Version == 3})
+	}
+	if m.last != p.link {
+		p.newestResent = max(p.newestResent, m.Message)
+	}
 	m.Copy++
-	m.Dup, m.overtook = m.Type == Publish || p.Version == 3, false
+	m.Dup, m.overtook, m.released, m.discarded = m.Type == Publish || p.Version == 3, false, false, false
 	if m.Type == Publish && p.renumbers() {
 		m.ID, m.Dup = p.freeID(), p.fault == RenumberWithDup
 		m.Faulty = m.ID != m.firstID
 	}
-	p.transmit(m)
+	return p.transmit(m)
 }
 
-func (p *party) transmit(m *message) {
+func (p *party) transmit(m *message) *Packet {
 	m.last, m.sentAt = p.link, p.Now
 	packet := m.Packet
 	if m.Type == Publish {
@@ -78,7 +104,7 @@ func (p *party) transmit(m *message) {
 		}
 		packet.Alias, packet.OmitTopic = p.alias(m.Topic)
 	}
-	p.write(packet)
+	return p.write(packet)
 }
 
 // alias returns a topic's alias on this connection, and whether the peer knows it already.
@@ -141,38 +167,4 @@ func (m *message) lastAnswer() Type {
 		return Pubcomp
 	}
 	return Pubrec
-}
-
-// exchange takes any packet of a PUBLISH exchange or a request's answer.
-func (p *party) exchange(packet *Packet) {
-	held := slices.Index(p.received, packet.ID)
-	switch {
-	case packet.Type == Pubrel && held < 0:
-		p.write(Packet{Type: Pubcomp, ID: packet.ID, Code: p.reason(idNotFound)})
-	case packet.Type == Pubrel:
-		p.received = slices.Delete(p.received, held, held+1)
-		p.write(Packet{Type: Pubcomp, ID: packet.ID})
-	case packet.Type != Publish:
-		p.answered(packet)
-	case packet.QoS == 1:
-		p.write(Packet{Type: Puback, ID: packet.ID, Code: p.outcome()})
-	case packet.QoS == 2 && held >= 0:
-		p.write(Packet{Type: Pubrec, ID: packet.ID})
-	case packet.QoS == 2:
-		code := p.outcome()
-		if code < failure {
-			p.received = append(p.received, packet.ID)
-		}
-		p.write(Packet{Type: Pubrec, ID: packet.ID, Code: code})
-	}
-}
-
-func (p *party) outcome() uint8 {
-	switch {
-	case p.Chance(5):
-		return p.reason(quotaExceeded)
-	case p.side == Broker && p.Chance(10):
-		return p.reason(noSubscribers)
-	}
-	return 0
 }

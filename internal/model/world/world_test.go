@@ -24,7 +24,7 @@ func TestHistoriesHoldTheHardCases(t *testing.T) {
 				noteCases(h, i, seen)
 			}
 		}
-		seen[string(h.Breaks(func(int) bool { return true }))] = true
+		seen[string(h.Breaks(Sight{Start: func(int) bool { return true }, ClientAcks: true}))] = true
 	}
 	for _, wanted := range []string{
 		"version 3", "version 4", "version 5", "QoS 0", "QoS 1", "QoS 2", "identifier wraps", "identifier reused at once",
