@@ -20,46 +20,12 @@ import (
 )
 
 const (
-	siteAddr = "10.2.0.2:1883"
 	// outage is longer than the second after which a PUBACK counts as lost.
 	outage = 1300 * time.Millisecond
 	// respite lets devices reconnect and work between outages.
 	respite       = 2500 * time.Millisecond
 	publishPeriod = 150 * time.Millisecond
 )
-
-// radioRules name connections by the device's port.
-const radioRules = `table ip radio {
-  set deaf { type inet_service; }
-  set mute { type inet_service; }
-  set dead { type inet_service; }
-  chain cut {
-    type filter hook forward priority filter;
-    iifname "air" tcp sport @dead reject with tcp reset
-    iifname "air" tcp sport @mute drop
-    oifname "air" tcp dport @deaf drop
-  }
-}`
-
-// network is devices, a radio link that loses packets, and a site with the proxy and the broker.
-type network struct {
-	devices, radio, site testbed.Host
-	// cut holds the ports of the connections that were cut.
-	cut []string
-}
-
-func newNetwork(t *testing.T) *network {
-	n := &network{devices: testbed.NewNamespace(t), radio: testbed.NewNamespace(t), site: testbed.NewNamespace(t)}
-	testbed.Link(t, testbed.End{Host: n.devices, Device: "eth0", Addrs: []string{"10.1.0.2/24"}},
-		testbed.End{Host: n.radio, Device: "air", Addrs: []string{"10.1.0.1/24"}})
-	testbed.Link(t, testbed.End{Host: n.site, Device: "eth0", Addrs: []string{"10.2.0.2/24"}},
-		testbed.End{Host: n.radio, Device: "wire", Addrs: []string{"10.2.0.1/24"}})
-	n.devices.IP(t, "route add default via 10.1.0.1")
-	n.site.IP(t, "route add default via 10.2.0.1")
-	n.radio.Sysctl(t, "net.ipv4.ip_forward", "1")
-	n.radio.Nft(t, radioRules)
-	return n
-}
 
 // fates are the ways in which a connection dies: the sets that it joins at first, and after the outage.
 var fates = [][2][]string{
@@ -71,31 +37,17 @@ var fates = [][2][]string{
 
 // cutAll gives a fate to every open connection that has none.
 func (n *network) cutAll(t *testing.T, fate [2][]string) {
-	var ports []string
-	for line := range strings.Lines(n.devices.Run(t, "ss", "-Htn", "state", "established")) {
-		if port := testbed.Port(strings.Fields(line)[2]); !slices.Contains(n.cut, port) {
-			ports = append(ports, port)
-		}
-	}
+	ports := slices.DeleteFunc(portsTo(t, n.devices, siteAddr), func(port string) bool { return slices.Contains(n.cut, port) })
 	n.cut = append(n.cut, ports...)
 	for i, pause := range []time.Duration{outage, respite} {
-		var commands string
-		for _, set := range fate[i] {
-			commands += fmt.Sprintf("add element ip radio %s { %s }\n", set, strings.Join(ports, ", "))
-		}
-		if len(ports) > 0 {
-			n.radio.Nft(t, commands)
-		}
+		addTo(t, n.radio, ports, fate[i]...)
 		time.Sleep(pause)
 	}
 }
 
 func TestFailingLinksKillNoCorrectClientAndShowTheRenumberingOne(t *testing.T) {
 	const cuts, mostRounds = 250, 20
-	n := newNetwork(t)
-	broker := testbed.StartMosquitto(t, testbed.MosquittoOptions{Host: n.site})
-	proxy := testbed.StartProxy(t, testbed.ProxyOptions{Host: n.site, Listen: siteAddr, Upstream: broker.Addr, Mode: "enforce"})
-	capture := testbed.StartCapture(t, n.site, "eth0", "tcp port 1883")
+	n := newNetwork(t, "")
 	fleet := startFleet(t, n.devices)
 
 	ctx, stop := context.WithCancel(t.Context())
@@ -106,14 +58,7 @@ func TestFailingLinksKillNoCorrectClientAndShowTheRenumberingOne(t *testing.T) {
 	renumberers := map[string]bool{"renumber-dup": true, "renumber-plain": false}
 	for id, dup := range renumberers {
 		group.Go(func() { (&renumberer{profile: profile{ID: id, place: n.devices}.via(siteAddr), dup: dup}).run(ctx) })
-		broker.AwaitLog(" as " + id + " ")
-	}
-	// Paho Go re-sends in any order, so it is safe only once each repeating reading has settled:
-	// see paho-go-resends-out-of-order.mqtt in the transcripts of package rules.
-	for id, d := range fleet {
-		testbed.Await(t, id+" to get a whole cycle of readings back", func() bool {
-			return d.received("level-0") > 1 && d.received("level-1") > 1 && d.received("level-2") > 1
-		})
+		n.broker.AwaitLog(" as " + id + " ")
 	}
 	for round := 0; (len(n.cut) < cuts || round < len(fates)) && round < mostRounds; round++ {
 		n.cutAll(t, fates[round%len(fates)])
@@ -123,21 +68,16 @@ func TestFailingLinksKillNoCorrectClientAndShowTheRenumberingOne(t *testing.T) {
 	assert.GreaterOrEqual(t, len(n.cut), cuts)
 	awaitRecovery(t, fleet)
 
-	live, file := proxy.Finish(), capture.Stop()
-	// No two runs are alike, so "go test -artifacts" keeps the evidence.
-	testbed.Run(t, "cp", file, testbed.WriteFile(t, "proxy.jsonl", proxy.Stdout()), t.ArtifactDir())
-	for source, findings := range map[string][]testbed.Finding{"proxy": live, "capture": testbed.Analyze(t, "--mode", "enforce", file)} {
-		t.Run(source, func(t *testing.T) {
-			for id := range renumberers {
-				assert.True(t, slices.ContainsFunc(findings, func(f testbed.Finding) bool {
-					return f.ClientID == id && f.Rule == "resend-new-id"
-				}), "%s was not found", id)
-			}
-			assertSpared(t, "mosquitto", slices.DeleteFunc(findings, func(f testbed.Finding) bool {
-				return strings.HasPrefix(f.ClientID, "renumber-") || f.Rule == "connect-not-first" && opensWithPublish(t, file, f.ClientAddr)
-			}))
-		})
-	}
+	n.judge(t, func(t *testing.T, findings []testbed.Finding, capture string) {
+		for id := range renumberers {
+			assert.True(t, slices.ContainsFunc(findings, func(f testbed.Finding) bool {
+				return f.ClientID == id && f.Rule == "resend-new-id"
+			}), "%s was not found", id)
+		}
+		assertSpared(t, "mosquitto", slices.DeleteFunc(findings, func(f testbed.Finding) bool {
+			return strings.HasPrefix(f.ClientID, "renumber-") || f.Rule == "connect-not-first" && opensWithPublish(t, capture, f.ClientAddr)
+		}))
+	})
 }
 
 // opensWithPublish asks tshark whether a connection's first byte is that of a PUBLISH. Paho for Python
@@ -163,7 +103,7 @@ func startFleet(t *testing.T, place testbed.Host) map[string]*device {
 func publishReadings(ctx context.Context, fleet map[string]*device) {
 	for n := 0; ctx.Err() == nil; n++ {
 		reading := fmt.Sprint("level-", n/2%3)
-		if n%3 == 0 {
+		if n%3 == 2 {
 			reading = fmt.Sprint("count-", n)
 		}
 		for _, d := range fleet {
