@@ -64,11 +64,12 @@ func TestLegalTrafficIsNeverCertain(t *testing.T) {
 			legal := MeasureLegal(run.setup, *firstSeed, *histories*run.percent/100)
 			t.Logf("within the assumptions: %s\noutside them: %s", &legal.Inside, &legal.Outside)
 			for _, trial := range legal.Accused {
-				t.Errorf("legal traffic got a certain finding, or a stale record passed for current:\n%s", trial.Transcript())
+				t.Errorf("legal traffic got a false certain finding, or a stale record passed for current:\n%s", trial.Transcript())
 			}
 			assert.Zero(t, legal.Inside.Percent("unsubscribed-delivery"), "the broker delivers only what was subscribed to")
 			if run.setup.Unique {
 				assert.LessOrEqual(t, legal.Inside.Percent(resendRule), 1.0, "percent of legal histories under suspicion")
+				assert.LessOrEqual(t, legal.Inside.Percent(duplicateRule+": "+falseDuplicate), 1.0, "percent with a false duplicate")
 			}
 		})
 	}
@@ -84,8 +85,8 @@ func TestFaultsAreFound(t *testing.T) {
 		all, fullView, certain float64
 	}{
 		{"second-connect", Setup{Options: world.Options{Fault: world.SecondConnect}}, 95, 100, 100},
-		{"dup", Setup{Options: withDup}, 95, 99, 5},
-		{"no-dup", Setup{Options: withoutDup}, 90, 93, 0},
+		{"dup", Setup{Options: withDup}, 95, 99.1, 5},
+		{"no-dup", Setup{Options: withoutDup}, 90, 94.5, 0},
 		{"no-dup-set-unique", Setup{Options: withoutDup, Setting: setUnique}, 95, 99, 0},
 		{"no-dup-no-wait", Setup{Options: withoutDup, Setting: noWait}, 90, 95, 0},
 		{"broker", Setup{Options: world.Options{Unique: true, Fault: world.RenumberWithDup, Culprit: world.Broker}}, 85, 95, 25},
