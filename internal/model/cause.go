@@ -111,15 +111,17 @@ func (t *Trial) WhyMissed(injection Injection) string {
 	switch noDup := !offender.Packet.Dup; {
 	case noDup && offender.From == world.Broker:
 		return "a broker's copy without DUP looks like an overlapping subscription"
-	case isSettled && settled > injection.Offender && ack.At-original.At < wait:
+	case isSettled && settled > injection.Offender && original.Conn == offender.Conn && offender.At-original.At < wait:
 		return "both copies were held up and arrived together"
 	case t.repeats(injection):
 		return "another message had the same content"
 	case !isSettled || settled > injection.Offender || !noDup:
 	case t.View.Balancer:
 		return "a load balancer hid the loss of the ack"
-	case ack.Conn == offender.Conn && offender.At-ack.At < wait:
+	case original.Conn == offender.Conn && offender.At-original.At < wait:
 		return "both copies were held up and arrived together"
+	case ack.Packet.Acked <= offender.At && offender.At-ack.Packet.Acked < 200*time.Millisecond && ack.Packet.Acked-original.At >= wait:
+		return "the sender's TCP took the ack late, just ahead of the copy"
 	case ack.Packet.Acked <= offender.At:
 		return "the sender's TCP took the ack, and its program never read it or read it late"
 	}
@@ -127,8 +129,12 @@ func (t *Trial) WhyMissed(injection Injection) string {
 		return spot
 	}
 	switch {
-	case !t.owns(injection.Original) || !t.owns(injection.Offender):
-		return "a copy came on a connection that was never answered, or had lost the session"
+	case !t.answered(offender.Conn):
+		return "the copy came on a connection that was never answered"
+	case !t.owns(injection.Offender):
+		return "the copy came on a connection that had lost the session"
+	case !t.owns(injection.Original):
+		return "the original came on a connection that was never answered, or had lost the session"
 	case t.store != nil && t.Conns[original.Conn].Node != t.Conns[offender.Conn].Node:
 		return "the record reached the other node too late"
 	case t.released(injection.Original):
@@ -141,6 +147,12 @@ func (t *Trial) released(publish int) bool {
 	sent := t.Events[publish]
 	return slices.ContainsFunc(t.Events[publish:], func(e world.Event) bool {
 		return e.Packet != nil && e.Packet.Type == world.Pubrel && e.Packet.ID == sent.Packet.ID && e.From == sent.From
+	})
+}
+
+func (t *Trial) answered(conn int) bool {
+	return slices.ContainsFunc(t.Events, func(e world.Event) bool {
+		return e.Conn == conn && e.Packet != nil && e.Packet.Type == world.Connack && e.Packet.Code == 0
 	})
 }
 
