@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"hash/maphash"
 	"slices"
 	"time"
@@ -19,6 +20,16 @@ const (
 	followedMessages = 128
 )
 
+// roaming is what a session at a broker with no name needs for that.
+type roaming struct {
+	// client is the key of the identifier alone, and elsewhere the client's session at the address that
+	// it has used since this one. The sessionTable's lock guards them.
+	client    uint64
+	elsewhere *session
+	// opened and heard are when the last owner opened and last sent, in Unix nanoseconds.
+	opened, heard int64
+}
+
 // lastHeard is when the client last sent bytes, in Unix nanoseconds.
 func (c *Conn) lastHeard() int64 { return c.now.wall - int64(c.now.clock-c.heard) }
 
@@ -34,15 +45,16 @@ func (c *Conn) noteAddress() {
 func (t *sessionTable) moved(s *session, clientID string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s.client = maphash.String(t.keys[0], clientID)
-	before := t.byClient[s.client]
-	if t.byClient[s.client] = s; before == nil || before == s {
+	if s.roaming == nil {
+		s.roaming = &roaming{client: maphash.String(t.keys[0], clientID)}
+	}
+	r := s.roaming
+	before := t.byClient[r.client]
+	if t.byClient[r.client] = s; before == nil || before == s {
 		return false
 	}
 	// A connection that was never accepted there has left nothing to follow.
-	if s.elsewhere = before; before.elsewhere != nil {
-		s.elsewhere = before.elsewhere
-	}
+	r.elsewhere = cmp.Or(before.roaming.elsewhere, before)
 	return true
 }
 
@@ -59,7 +71,7 @@ type leftBehind struct {
 
 // followClient replaces the session's messages with those that the client left at another address.
 func (c *Conn) followClient() {
-	if !c.info.venue.Value().unnamed {
+	if c.session.roaming == nil {
 		return
 	}
 	s, left := c.session, c.copyElsewhere()
@@ -101,15 +113,15 @@ func (c *Conn) copyElsewhere() *leftBehind {
 	s, t := c.session, &c.engine.sessions
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	other := s.elsewhere
+	other := s.roaming.elsewhere
 	// To wait for the lock could deadlock, and a session that is busy has not been left.
-	if s.elsewhere = nil; other == nil || other == s || !other.mu.TryLock() {
+	if s.roaming.elsewhere = nil; other == nil || other == s || !other.mu.TryLock() {
 		return nil
 	}
 	defer other.mu.Unlock()
 	owner := other.owner
 	inUse := owner != nil && !owner.ended() && time.Duration(c.now.wall-owner.lastHeard()) < quietConnection
-	if inUse || other.user != c.user() || other.ownerSerial > c.serial || s.heard > other.opened {
+	if inUse || other.user != c.user() || other.ownerSerial > c.serial || s.roaming.heard > other.roaming.opened {
 		return nil
 	}
 	left := &leftBehind{hasBook: other.book != nil, trail: other.trail, counter: other.counter, expiry: other.expiry}

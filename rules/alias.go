@@ -31,7 +31,17 @@ var _ = register(rule{
 // aliasTable holds the Topic Aliases of one direction.
 type aliasTable struct {
 	topics map[uint16][]byte
+	// hashes holds those of the long topics.
+	hashes map[uint16]uint64
 	bytes  int
+}
+
+// memory allows for buffers that are reused at twice the size, and for the maps.
+func (t *aliasTable) memory() int {
+	if t == nil {
+		return 0
+	}
+	return 2*t.bytes + mapEntryBytes*len(t.topics)
 }
 
 // aliasOverhead is what an entry costs beside its topic.
@@ -44,20 +54,22 @@ func (x *inspection) resolveAlias(s *stream) bool {
 	case !ok:
 		return true
 	case len(x.topic) > 0:
-		s.mapAlias(x.conn.engine, uint16(alias.Number), x.topic)
+		s.mapAlias(x.conn.engine, uint16(alias.Number), x.topic, x.topicHash)
 	case s.aliases != nil:
-		x.topic = s.aliases.topics[uint16(alias.Number)]
+		if x.topic = s.aliases.topics[uint16(alias.Number)]; len(x.topic) > longTopic {
+			x.topicHash = s.aliases.hashes[uint16(alias.Number)]
+		}
 	}
 	return len(x.topic) > 0
 }
 
-func (s *stream) mapAlias(e *Engine, alias uint16, topic []byte) {
+func (s *stream) mapAlias(e *Engine, alias uint16, topic []byte, hash uint64) {
 	if s.aliases == nil {
 		s.aliases = &aliasTable{topics: map[uint16][]byte{}}
 	}
 	t := s.aliases
 	old, mapped := t.topics[alias]
-	if mapped {
+	if delete(t.hashes, alias); mapped {
 		t.bytes -= len(old) + aliasOverhead
 	}
 	if t.bytes+len(topic)+aliasOverhead > e.limits.AliasBytes {
@@ -71,6 +83,12 @@ func (s *stream) mapAlias(e *Engine, alias uint16, topic []byte) {
 	}
 	t.topics[alias] = append(old[:0], topic...)
 	t.bytes += len(topic) + aliasOverhead
+	if len(topic) > longTopic {
+		if t.hashes == nil {
+			t.hashes = map[uint16]uint64{}
+		}
+		t.hashes[alias] = hash
+	}
 }
 
 // resetAliases starts a new conversation's table, which is known to be empty.

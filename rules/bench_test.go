@@ -149,6 +149,7 @@ func BenchmarkMemory(b *testing.B) {
 func liveHeap() int64 {
 	var stats runtime.MemStats
 	runtime.GC()
+	runtime.GC() // pools let go at the second
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
 }

@@ -21,7 +21,9 @@ type ledger struct {
 	lost []uint64
 	// suspicions are those not yet ripe, by the serial of their original.
 	suspicions map[uint32]*suspicion
-	serial     uint32
+	// markedBeforeGap is the first place in history that no gap has marked.
+	markedBeforeGap uint64
+	serial          uint32
 	// disordered says that the sender has been seen to re-send out of order.
 	disordered bool
 	visit      visit
@@ -96,7 +98,7 @@ func (b *book) resume(c *Conn) {
 		doubted := l.history.cut || from == Broker && !c.is(resumed)
 		// A QoS 1 message of a shared subscription may go to another member.
 		reassigned := from == Broker && b.subscriptions.shares()
-		for _, m := range l.flights.all() {
+		for _, m := range l.flights.unordered() {
 			if !m.has(carried) {
 				m.marks &^= overdue // that was its answer, and now its re-send is due
 			}
@@ -126,6 +128,21 @@ func (b *book) doubt() {
 	})
 }
 
+// keepOldest bounds the messages in flight that outlast a connection, and so the work of each reconnect.
+func (b *book) keepOldest(e *Engine) {
+	b.each(func(_ Side, l *ledger) {
+		if l.flights.count <= assumedHistory {
+			return
+		}
+		for _, m := range l.flights.all()[assumedHistory:] {
+			l.flights.remove(m)
+		}
+		e.sessions.refund(l.flights.shrink())
+		e.reached(limitHistory)
+		l.history.cut = true
+	})
+}
+
 // shrink frees what only a connection needs.
 func (b *book) shrink(e *Engine) {
 	b.each(func(_ Side, l *ledger) {
@@ -137,8 +154,8 @@ func (b *book) shrink(e *Engine) {
 // trim gives the settled history back to the budget.
 func (b *book) trim(e *Engine) {
 	b.each(func(_ Side, l *ledger) {
-		e.sessions.refund(int(l.history.size))
-		l.history, l.lost = history{total: l.history.total, cut: l.history.total > 0}, nil
+		l.history.keepNewest(e, 0)
+		l.lost = nil
 	})
 }
 

@@ -54,7 +54,7 @@ type carrierFault struct {
 // Carrier reports a WebSocket fault by a side, and whether to kill the connection. One that comes
 // before CONNECT is judged once the version is known. Each counts once on a connection.
 func (c *Conn) Carrier(from Side, at Moment, fault CarrierFault) (kill bool) {
-	defer c.unlock()
+	defer c.leave()
 	if !c.enter(at) || c.stopped() {
 		return c.tellKill()
 	}

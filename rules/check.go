@@ -139,6 +139,8 @@ type inspection struct {
 	// packetStart is the stream offset of the packet's first byte in this call.
 	packetStart uint64
 	rule        *rule
+	// topicHash is set for a longTopic.
+	topicHash uint64
 	// named says that a check has reported this packet.
 	named bool
 	// badText says that the payload is not the UTF-8 that it claims to be.

@@ -101,7 +101,7 @@ func (c *Conn) Deadline() time.Time {
 
 // Tick tells the time, and reports whether to kill the connection. An early call does no harm.
 func (c *Conn) Tick(at Moment) (kill bool) {
-	defer c.unlock()
+	defer c.leave()
 	if c.enter(at) && !c.stopped() {
 		c.catchUp()
 	}
@@ -116,7 +116,7 @@ func (c *Conn) Pause(from Side, at Moment) { c.setPaused(from, at, true) }
 func (c *Conn) Resume(from Side, at Moment) { c.setPaused(from, at, false) }
 
 func (c *Conn) setPaused(from Side, at Moment, paused bool) {
-	defer c.unlock()
+	defer c.leave()
 	if c.enter(at) {
 		c.streams[from].paused = paused
 	}

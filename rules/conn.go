@@ -154,11 +154,15 @@ type pending struct {
 	early      []event
 	suspicions []*suspicion
 	// unfinished is what the client had not finished when this connection lost the session.
-	unfinished []trace
-	stragglers int
-	twins      [2]waitingTwins
-	hold       hold
-	repeats    []repeatedFault
+	unfinished      []trace
+	stragglers      int
+	earlyTopicBytes int
+	// counts is how many of repeats have a count running.
+	counts  int
+	account *account
+	twins   [2]waitingTwins
+	hold    hold
+	repeats []repeatedFault
 	// later lists the CONNECTs after the first that await their CONNACK. A forbidden one is nil.
 	later []*hello
 	// rival is the live connection that held the identifier when this one's CONNECT passed.
@@ -196,6 +200,16 @@ func (c *Conn) enter(at Moment) bool {
 	return true
 }
 
+// leave ends a call that enter has started.
+func (c *Conn) leave() {
+	if !c.is(closed) {
+		c.updateAccount()
+	}
+	wall := c.now.wall
+	c.unlock()
+	c.engine.reclaim(wall)
+}
+
 func (c *Conn) lock() {
 	c.mu.Lock()
 	if c.session != nil {
@@ -228,7 +242,7 @@ func (c *Conn) brokerName() string { return c.info.venue.Value().brokerName }
 
 // End says that a side has closed or reset the connection. The other direction may still drain.
 func (c *Conn) End(from Side, at Moment) {
-	defer c.unlock()
+	defer c.leave()
 	if !c.enter(at) || c.streams[from].ended {
 		return
 	}
@@ -254,7 +268,7 @@ func (c *Conn) End(from Side, at Moment) {
 // arrived. With no End before it, it is our own shutdown or the end of a capture, and ripens nothing.
 // Verdicts that wait for a Store are reported when it answers, which may be after Close.
 func (c *Conn) Close(at Moment) {
-	defer c.unlock()
+	defer c.leave()
 	if !c.enter(at) {
 		return
 	}
@@ -282,6 +296,9 @@ func (c *Conn) finishClose() {
 	c.finishSequels()
 	for i := range c.streams {
 		c.streams[i].interrupt()
+	}
+	if c.extra != nil && c.extra.account != nil {
+		c.extra.account.set(nil, 0)
 	}
 	c.deadline, c.extra = never, nil
 }

@@ -65,6 +65,9 @@ func (x *inspection) finishPayload(s *stream) (sum xxh3.Uint128, known bool) {
 	return s.payload.hasher.Sum128(), p.Flags.QoS() > 0 && !s.payload.holed
 }
 
+// A topic above longTopic bytes is hashed once, so that a short packet with its alias does not pay for it.
+const longTopic = 1024
+
 // describePublish resolves the topic and hashes the content: topic, QoS, retain flag, payload, and
 // the properties that a re-send must keep.
 func (x *inspection) describePublish(s *stream) {
@@ -73,6 +76,9 @@ func (x *inspection) describePublish(s *stream) {
 	if !p.Readable() {
 		s.forgetAliases()
 		return
+	}
+	if len(x.topic) > longTopic {
+		x.topicHash = xxh3.HashSeed(x.topic, x.conn.seed)
 	}
 	payload, known := x.finishPayload(s)
 	rest := uint64(p.Flags & 0b0111)
@@ -84,7 +90,12 @@ func (x *inspection) describePublish(s *stream) {
 		}
 	}
 	if known {
-		sum := xxh3.Hash128Seed(x.topic, payload.Lo^rest)
+		topic := x.topic
+		if len(topic) > longTopic {
+			topic, rest = topic[:longTopic], rest+x.topicHash
+		}
+		countWork(len(topic) / 64)
+		sum := xxh3.Hash128Seed(topic, payload.Lo^rest)
 		x.content = digest{sum.Lo, sum.Hi ^ payload.Hi}
 	}
 }

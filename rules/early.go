@@ -1,5 +1,7 @@
 package rules
 
+import "bytes"
+
 // submit judges a packet's identifier, or keeps it until its session is known.
 func (c *Conn) submit(ev *event) {
 	if ev.id == 0 {
@@ -15,12 +17,28 @@ func (c *Conn) submit(ev *event) {
 	p := c.pending()
 	if len(p.early) >= c.engine.limits.EarlyPackets {
 		c.engine.reached(limitEarlyPackets)
-		c.bridge(ev.from, 1) // all that matters of its size is where it ends
+		if c.book == nil {
+			c.bridge(ev.from, 1) // all that matters of its size is where it ends
+		} else {
+			c.blur(ev.from) // which, unlike a gap, goes through the book only once
+		}
 		return
 	}
-	kept := ev.keep()
+	kept := *ev
+	if n := len(p.early); n > 0 && bytes.Equal(p.early[n-1].topic, ev.keptTopic()) {
+		kept.topic = p.early[n-1].topic
+	} else {
+		kept = ev.keep()
+		p.earlyTopicBytes += cap(kept.topic)
+	}
 	kept.early = kept.early || c.renewing()
 	p.early = append(p.early, kept)
+}
+
+func (c *Conn) dropEarly() {
+	if p := c.extra; p != nil {
+		p.early, p.earlyTopicBytes = nil, 0
+	}
 }
 
 // replayEarly judges the packets that waited. One that is stopped never joins the session.
@@ -30,7 +48,7 @@ func (c *Conn) replayEarly() {
 		return
 	}
 	early := c.extra.early
-	c.extra.early = nil
+	c.dropEarly()
 	for i := 0; i < len(early) && !c.stopped(); i++ {
 		c.track(&early[i])
 	}

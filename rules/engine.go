@@ -21,6 +21,7 @@ type Engine struct {
 
 	opened   atomic.Uint64
 	sessions sessionTable
+	budget   budget
 	trails   pastTrails
 	counters counters
 }
@@ -35,6 +36,7 @@ func New(options Options) (*Engine, error) {
 	_, _ = rand.Read(seed[:]) // it never fails
 	e.SetSeed(seed)
 	e.sessions.init(e)
+	e.budget.init(e.limits.Memory)
 	return e, nil
 }
 

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"cmp"
+	"math/bits"
 	"slices"
 	"time"
 
@@ -105,18 +106,20 @@ func (t *flightTable) holder(id uint16) *message {
 	return m
 }
 
+// oldestOwed gives up, and finds none, behind a long run of equal messages that share its bucket by chance.
 func (t *flightTable) oldestOwed(content digest) *message {
 	if t.count == 0 {
 		return nil
 	}
 	oldest := t.bucket(content.lo).byContent
-	for m := oldest; m != nil; {
+	for m, steps := oldest, 0; m != nil && steps < recentMessages; steps++ {
 		if m.content == content {
 			return m
 		}
 		if m = m.newer; m == oldest {
 			break
 		}
+		countWork(1)
 	}
 	return nil
 }
@@ -166,8 +169,10 @@ func (t *flightTable) link(m *message) {
 	}
 }
 
-func (t *flightTable) rehash(size int) {
-	all := t.all()
+func (t *flightTable) rehash(size int) { t.relink(t.unordered(), size) }
+
+func (t *flightTable) relink(all []*message, size int) {
+	slices.SortFunc(all, oldestFirst)
 	t.buckets = make([]bucket, size)
 	for _, m := range all {
 		t.link(m)
@@ -251,6 +256,7 @@ func (t *flightTable) findDisplaced(id uint16, content digest) *message {
 	if len(t.displaced) == 0 || t.oldestOwed(content) == nil {
 		return nil
 	}
+	countWork(len(t.displaced))
 	for _, m := range t.displaced {
 		if m.id == id && m.content == content {
 			return m
@@ -261,6 +267,7 @@ func (t *flightTable) findDisplaced(id uint16, content digest) *message {
 
 // holders yields the messages that have an identifier, in no order.
 func (t *flightTable) holders(yield func(*message) bool) {
+	countWork(len(t.buckets)/sparseness + int(t.count))
 	for i := range t.buckets {
 		for m := t.buckets[i].byID; m != nil; m = m.sameBucket {
 			if !yield(m) {
@@ -272,11 +279,21 @@ func (t *flightTable) holders(yield func(*message) bool) {
 
 // all returns every message, oldest first.
 func (t *flightTable) all() []*message {
+	all := t.unordered()
+	slices.SortFunc(all, oldestFirst)
+	return all
+}
+
+// unordered returns every message. It drops the buckets that a burst has left, so that the next call
+// does not go through them again.
+func (t *flightTable) unordered() []*message {
 	if t.count == 0 {
 		return nil
 	}
 	all := slices.AppendSeq(append(make([]*message, 0, t.count), t.displaced...), t.holders)
-	slices.SortFunc(all, oldestFirst)
+	if len(t.buckets) > 4*sparseness*max(int(t.count), assuredRoom) {
+		t.relink(all, 1<<bits.Len32(uint32(t.count*sparseness)))
+	}
 	return all
 }
 

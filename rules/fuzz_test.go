@@ -2,6 +2,7 @@ package rules_test
 
 import (
 	"math/rand/v2"
+	"strconv"
 	"testing"
 	"time"
 
@@ -16,12 +17,16 @@ const (
 	fuzzBudget   = 64
 	fuzzSessions = 2
 	fuzzLines    = 3
+	whole        = 1 << 20
 )
 
 // program turns bytes into calls. Its small choices make identifiers and contents collide.
 type program struct {
 	rest     []byte
 	wroteRaw bool
+	// floods lets a packet be repeated many times. sent and calls count what the engine has been given.
+	floods                   bool
+	sent, calls, connections int
 }
 
 func (p *program) choose(n int) int {
@@ -62,10 +67,29 @@ func (p *program) packet(kind decode.Type) encode.Packet {
 	return packet
 }
 
+// flood repeats a packet, with identifiers that count and, if it chooses, payloads and aliases too.
+func (p *program) flood(c *line, packet encode.Packet) (data []byte) {
+	if !p.floods || p.choose(3) != 0 {
+		return c.encode(packet)
+	}
+	style, first := p.choose(4), p.choose(4)*500
+	for i := range 1 + 4*p.choose(256) {
+		if packet.ID = uint16(first + i + 1); style&1 != 0 {
+			packet.Payload = strconv.AppendInt(nil, int64(first+i), 10)
+		}
+		if style == 3 && packet.Type == decode.Publish {
+			packet.Properties = []encode.Property{encode.Number(decode.TopicAlias, uint32(packet.ID))}
+		}
+		data = append(data, c.encode(packet)...)
+	}
+	return data
+}
+
+var tinyLimits = rules.Limits{Sessions: fuzzSessions, History: 8, TotalHistory: fuzzBudget, HeaderBytes: 40, EarlyPackets: 4, AliasBytes: 60}
+
 // play runs a program, with the bytes of each write given in pieces of at most this size.
-func play(t *testing.T, data []byte, piece int) []rules.Finding {
+func (p *program) play(t *testing.T, limits rules.Limits, piece int) []rules.Finding {
 	t.Helper()
-	p := &program{rest: data}
 	l := newLab(t, rules.Options{
 		Policy: rules.Policy{
 			Mode: rules.Mode(1 + p.choose(3)),
@@ -74,7 +98,7 @@ func play(t *testing.T, data []byte, piece int) []rules.Finding {
 				"resend-new-id":  {Payloads: rules.Payloads(p.choose(3))},
 			},
 		},
-		Limits: rules.Limits{Sessions: fuzzSessions, History: 8, TotalHistory: fuzzBudget, HeaderBytes: 40, EarlyPackets: 4, AliasBytes: 60},
+		Limits: limits,
 		DryRun: p.choose(2) == 0, Trail: 3,
 	})
 	l.SetSeed([16]byte{1})
@@ -83,6 +107,7 @@ func play(t *testing.T, data []byte, piece int) []rules.Finding {
 		i := p.choose(2*fuzzLines) % fuzzLines
 		if lines[i] == nil {
 			lines[i] = l.open(decode.Version(3 + p.choose(3)))
+			p.connections++
 			switch p.choose(8) {
 			case 0:
 			case 1:
@@ -97,7 +122,11 @@ func play(t *testing.T, data []byte, piece int) []rules.Finding {
 			lines[i] = nil
 		}
 		// Beyond the budget, each of a book's four tables is assured room for 16.
-		require.LessOrEqual(t, l.Stats().History, fuzzBudget+(2*fuzzLines+fuzzSessions)*4*16)
+		if stats := l.Stats(); p.floods {
+			require.LessOrEqual(t, stats.Memory, limits.Memory)
+		} else {
+			require.LessOrEqual(t, stats.History, fuzzBudget+(2*fuzzLines+fuzzSessions)*4*16)
+		}
 	}
 	for _, c := range lines {
 		if c != nil {
@@ -108,9 +137,12 @@ func play(t *testing.T, data []byte, piece int) []rules.Finding {
 	for _, clientID := range []string{"a", "b", "c"} {
 		l.connect(decode.V311, clientID, true, false).hangUp()
 	}
+	l.wait(time.Hour)
+	l.open(decode.V311).Close(l.at())
 	// Raw bytes can name other clients, whose sessions may hold a little room even after they end.
 	if stats := l.Stats(); !p.wroteRaw {
 		require.Zero(t, stats.History, "room that outlasts every session")
+		require.Zero(t, stats.Memory, "memory that outlasts every session")
 	}
 	return findings
 }
@@ -122,11 +154,11 @@ func (p *program) step(c *line, piece int) bool {
 	var data []byte
 	switch op >>= 1; {
 	case op < 16:
-		data = c.encode(p.packet(decode.Type(op)))
+		data = p.flood(c, p.packet(decode.Type(op)))
 	case op < 21:
-		data = c.encode(p.packet(decode.Publish))
+		data = p.flood(c, p.packet(decode.Publish))
 	case op < 24:
-		from, data = rules.Broker, c.encode(p.packet([]decode.Type{decode.Connack, decode.Connack, decode.Puback}[op-21]))
+		from, data = rules.Broker, p.flood(c, p.packet([]decode.Type{decode.Connack, decode.Connack, decode.Puback}[op-21]))
 	case op == 24:
 		data = p.raw(24)
 	case op == 25:
@@ -142,6 +174,7 @@ func (p *program) step(c *line, piece int) bool {
 	default:
 		c.lab.wait(time.Duration(p.choose(64)) * 300 * time.Millisecond)
 	}
+	p.sent, p.calls = p.sent+len(data), p.calls+1
 	arrived := c.arrived
 	for ; len(data) > 0; data = data[min(piece, len(data)):] {
 		size := min(piece, len(data))
@@ -166,10 +199,21 @@ func checkSplits(t *testing.T, data []byte) {
 		}
 		return findings
 	}
-	whole := told(play(t, data, 1<<20))
+	unsplit := told((&program{rest: data}).play(t, tinyLimits, whole))
 	for _, piece := range []int{1, 2 + len(data)%7} {
-		require.Equal(t, whole, told(play(t, data, piece)), "in pieces of %d", piece)
+		require.Equal(t, unsplit, told((&program{rest: data}).play(t, tinyLimits, piece)), "in pieces of %d", piece)
 	}
+}
+
+// checkBounds plays a program with floods, under the default limits but for a small budget.
+func checkBounds(t *testing.T, data []byte) {
+	t.Helper()
+	// A timer or a gap may go through what is in flight, and a connection through all that is remembered.
+	const stepsPerByte, stepsPerCall, stepsPerConnection = 32, 4096, 8 * 4096
+	p := &program{rest: data[:min(len(data), 400)], floods: true}
+	limits := rules.Limits{Memory: 64 << 10 << (2 * (len(data) % 3))}
+	steps := rules.StepsOf(func() { p.play(t, limits, whole) })
+	require.LessOrEqual(t, steps, stepsPerByte*p.sent+stepsPerCall*p.calls+stepsPerConnection*p.connections)
 }
 
 func randomProgram(seed uint64) []byte {
@@ -178,11 +222,14 @@ func randomProgram(seed uint64) []byte {
 	return data
 }
 
-// FuzzEngine feeds both directions of several connections: no panic, bounded tables, and the same
-// findings however the bytes are split.
+// FuzzEngine feeds both directions of several connections: no panic, bounded work and memory, and
+// the same findings however the bytes are split.
 func FuzzEngine(f *testing.F) {
 	for seed := range uint64(30) {
 		f.Add(randomProgram(seed))
 	}
-	f.Fuzz(checkSplits)
+	f.Fuzz(func(t *testing.T, data []byte) {
+		checkSplits(t, data)
+		checkBounds(t, data)
+	})
 }

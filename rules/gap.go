@@ -21,9 +21,7 @@ func (c *Conn) blur(from Side) {
 		c.reportWaitingTwins(sender, false)
 	}
 	c.noteUnread(blurred)
-	if c.extra != nil {
-		c.extra.early = c.extra.early[:0]
-	}
+	c.dropEarly()
 	c.dropSuspicions()
 	if c.book != nil {
 		c.book.blur(c.engine, from)
@@ -72,8 +70,11 @@ func (c *Conn) noteUnread(holes facts) {
 // bridgeSends is for a gap in what the sender sent, which may hold first copies, re-sends and PUBRELs.
 // The answers to all three will still be seen.
 func (c *Conn) bridgeSends(l *ledger, sender Side) {
-	for _, s := range l.history.latest(assumedHistory) {
-		s.marks |= beforeGap
+	h := &l.history
+	l.markedBeforeGap = max(l.markedBeforeGap, h.oldest())
+	countWork(int(h.total - l.markedBeforeGap))
+	for ; l.markedBeforeGap < h.total; l.markedBeforeGap++ {
+		h.at(l.markedBeforeGap).marks |= beforeGap
 	}
 	for _, m := range l.flights.all() {
 		m.marks |= inDoubt | beforeGap
@@ -123,6 +124,7 @@ func (l *ledger) presumeResent(e *Engine) {
 			l.presume(e, m, 0)
 		}
 	}
+	countWork(len(l.lost))
 	for _, place := range l.lost {
 		if place >= l.history.oldest() {
 			l.history.at(place).cameBack()
@@ -174,6 +176,7 @@ func (c *Conn) accountFor(l *ledger, ev *event) *message {
 		s.cameBack()
 		c.acquit(l, s.serial)
 	}
+	countWork(min(len(l.lost), recentMessages) + min(int(h.count), recentMessages))
 	for _, place := range l.lost[:min(len(l.lost), recentMessages)] {
 		// It has been released, or this answers a re-send that went unread.
 		if place >= h.oldest() && h.at(place).id == ev.id && (ev.kind == decode.Pubrel || c.is(holed(ev.from.Peer()))) {

@@ -104,6 +104,10 @@ func (h *history) push(e *Engine) *settled {
 	if h.size == 0 {
 		return nil
 	}
+	return h.append()
+}
+
+func (h *history) append() *settled {
 	if h.next > 0 && h.next%pageSize == 0 {
 		h.extend()
 	}
@@ -120,12 +124,30 @@ func (h *history) push(e *Engine) *settled {
 func (h *history) grow(e *Engine) {
 	held := int(h.size)
 	size := min(max(1, 2*min(held, math.MaxInt32/2)), e.limits.History)
+	if !e.budget.accepted.allows((size-held)*settledBytes, size*settledBytes) {
+		if !h.cut {
+			e.reached(limitMemory)
+		}
+		return
+	}
 	if e.sessions.reserve(size-held, held, false) {
 		if n := min(size, pageSize); n > len(h.first) {
 			h.first = append(make([]settled, 0, n), h.first...)[:n]
 		}
 		h.size, h.next = int32(size), h.count
 	}
+}
+
+// keepNewest gives all but n messages back to the budget. Their places stay the same.
+func (h *history) keepNewest(e *Engine, n int32) {
+	kept := history{size: n, total: h.total - uint64(n), cut: h.total > 0, first: make([]settled, min(n, pageSize))}
+	countWork(int(n))
+	for kept.total < h.total {
+		from := h.at(kept.total)
+		*kept.append() = *from
+	}
+	e.sessions.refund(int(h.size - n))
+	*h = kept
 }
 
 // remember settles a message, whose sender has waited for its ack from the time given.

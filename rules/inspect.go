@@ -32,12 +32,12 @@ type event struct {
 	early, expires bool
 }
 
-// keptTopicBytes bounds the topic of an event that waits.
-const keptTopicBytes = 1024
+// keptTopic is as much of the topic as a finding shows, and a byte to tell that there is more.
+func (ev *event) keptTopic() []byte { return ev.topic[:min(len(ev.topic), MaxText+1)] }
 
 func (ev *event) keep() event {
 	kept := *ev
-	kept.topic = bytes.Clone(ev.topic[:min(len(ev.topic), keptTopicBytes)])
+	kept.topic = bytes.Clone(ev.keptTopic())
 	return kept
 }
 
@@ -50,7 +50,7 @@ var inspections = sync.Pool{New: func() any { return new(inspection) }}
 // After a Kill it clears nothing from the client, and from the broker only the rest of the packet
 // that was under way.
 func (c *Conn) Inspect(from Side, at Moment, data []byte) Verdict {
-	defer c.unlock()
+	defer c.leave()
 	if !c.enter(at) || len(data) == 0 {
 		return Verdict{Cleared: len(data), Kill: c.tellKill()}
 	}
@@ -70,7 +70,7 @@ func (c *Conn) Inspect(from Side, at Moment, data []byte) Verdict {
 	} else {
 		c.streams[Client].offset += uint64(len(data))
 	}
-	x.counts.flush(&c.engine.counters.packets[c.serial%counterShards][from])
+	x.flushCounts(from)
 	x.conn = nil
 	inspections.Put(x)
 	if c.updateHold(); from == Client {

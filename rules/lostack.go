@@ -118,6 +118,7 @@ func (c *Conn) confirmAcks(l *ledger, sender Side) (read uint64) {
 			break
 		}
 		s.marks &^= ackLost
+		countWork(1)
 	}
 	return read
 }
@@ -181,6 +182,7 @@ func (l *ledger) mayHaveLost(content digest, doubtful uint64) bool {
 	if uint64(len(l.lost))+h.total-doubtful > shortScan {
 		return true
 	}
+	countWork(len(l.lost) + int(h.total-doubtful))
 	for _, s := range h.latest(int(h.total - doubtful)) {
 		if s.content == content {
 			return true
@@ -213,6 +215,7 @@ func (c *Conn) markLostAcks() {
 			return
 		}
 		read := c.confirmAcks(l, sender)
+		countWork(len(l.lost) + int(h.total-first))
 		for place := first; place < h.total; place++ {
 			if s := h.at(place); s.ackEnd > read || c.arrivedLate(l, place) {
 				s.trace = s.withoutAck()

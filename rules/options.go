@@ -33,7 +33,8 @@ type Options struct {
 
 // Limits bounds all that the wire can grow. A zero field takes its value from DefaultLimits.
 type Limits struct {
-	// Memory bounds, in bytes, all that traffic makes the engine remember. The other limits apply within it.
+	// Memory bounds, in bytes, all that traffic makes the engine remember, but for the first 4 KiB of each
+	// open connection. It allows for Go's collector at its default setting. The other limits apply within it.
 	Memory int
 	// Sessions bounds the sessions remembered with no connection. The longest idle goes first, but
 	// one with unfinished messages is passed over once.

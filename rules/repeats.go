@@ -54,18 +54,20 @@ func (c *Conn) countRepeat(ev *event, ch *charge, verdict ruling) *repeatedFault
 func (c *Conn) startCount(r *repeatedFault, first Finding) {
 	first.Count, first.FirstTime = 1, first.Time
 	r.counted, r.due = &first, c.now.clock+countInterval
+	c.extra.counts++
 	c.arm(r.due)
 }
 
 // reportCounts reports the counts that are due, or with all set every one.
 func (c *Conn) reportCounts(all bool) {
-	if c.extra == nil {
+	if c.extra == nil || c.extra.counts == 0 {
 		return
 	}
 	for i := range c.extra.repeats {
 		if r := &c.extra.repeats[i]; r.counted != nil && (all || c.reached(r.due)) {
 			c.engine.report(*r.counted)
 			r.counted = nil
+			c.extra.counts--
 		}
 	}
 }

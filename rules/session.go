@@ -23,6 +23,8 @@ type session struct {
 	// left is when the last owner closed, in Unix nanoseconds, and expiry its Session Expiry Interval.
 	left   int64
 	expiry uint32
+	// keepAlive is the last owner's.
+	keepAlive uint16
 	// unanswered counts the CONNECTs on open connections that have had no answer.
 	unanswered int32
 	// certain says that all that happened since the last owner was accepted has been seen.
@@ -37,8 +39,8 @@ type session struct {
 	trail       *pastTrail
 	tail        *tail
 	counter     idCounter
-	// opened and heard are when the last owner opened and last sent, in Unix nanoseconds.
-	opened, heard int64
+	// roaming is set for a broker with no name.
+	roaming *roaming
 
 	place // in the sessionTable, under its lock
 }
@@ -116,6 +118,8 @@ func (c *Conn) takeOver(s *session) {
 	}
 	if !c.hello.flags.Clean() {
 		c.applyStore()
+	} else if c.claim != nil {
+		c.claim.take()
 	}
 	c.followClient()
 	c.inheritTrail(s.trail)
@@ -139,7 +143,10 @@ func (c *Conn) takeOver(s *session) {
 	}
 	s.owner, s.ownerSerial, s.book = c, c.serial, c.book
 	s.user, s.expiry, s.certain = c.user(), c.hello.expiry, !c.is(blurred)
-	s.opened = c.opened.Time.UnixNano()
+	c.engine.sessions.claim(s)
+	if s.roaming != nil {
+		s.roaming.opened = c.opened.Time.UnixNano()
+	}
 	c.adoptTail()
 }
 
@@ -149,12 +156,19 @@ func (c *Conn) handOver() {
 	if c.markLostAcks(); !c.is(closed) {
 		c.keepUnfinished()
 	}
-	s.trail, s.heard = c.retireTrail(), c.lastHeard()
+	c.book.keepOldest(c.engine)
+	if s.trail = c.retireTrail(); s.roaming != nil {
+		s.roaming.heard = c.lastHeard()
+	}
+	s.keepAlive = c.hello.keepAlive
 	s.left, s.endSeen = c.now.wall, c.streams[Broker].ended || c.streams[Client].disconnected
 	if c.is(blurred) {
 		s.certain = false
 	}
 	s.owner, c.book = nil, nil
+	if !c.is(closed) {
+		c.updateAccount()
+	}
 }
 
 // dropBook lets go of a book that no session holds.
@@ -185,8 +199,8 @@ func (c *Conn) leaveSession() {
 	}
 	c.releaseToStore(owned, inDoubt)
 	c.session = nil
-	s.mu.Unlock()
 	c.engine.sessions.detach(s)
+	s.mu.Unlock()
 }
 
 // shelve keeps no more of a session than its next connection can need.
@@ -199,6 +213,7 @@ func (s *session) shelve(c *Conn) {
 	case c.version() == decode.V5 && owes > 0 && owes <= assuredRoom:
 		s.keepTail(c.now.wall)
 		s.book.trim(c.engine)
+		s.book.subscriptions.spoil()
 	default:
 		s.keepTail(c.now.wall)
 		s.book.release(c.engine)

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"hash/maphash"
+	"math"
 	"sync"
 	"sync/atomic"
 )
@@ -13,14 +14,17 @@ type sessionTable struct {
 	keys   [2]maphash.Seed
 	// messages counts the room for messages that all books hold.
 	messages atomic.Int64
+	// nextExpiry is the first time in expiries, in Unix nanoseconds.
+	nextExpiry atomic.Int64
 
 	mu    sync.Mutex
 	byKey map[digest]*session
 	// byClient holds each client's latest session at any broker with no name.
 	byClient map[uint64]*session
 	// A session with no connection is on one shelf, the longest idle first: idle with all its
-	// history, trimmed to what is owed, or ended and kept only to judge Session Present.
-	idle, trimmed, ended shelf
+	// history, trimmed to what is owed, ended with a tail, or ended and kept only to judge Session Present.
+	idle, trimmed, tails, ended shelf
+	expiries                    expiryQueue
 	// forgotten is a Bloom filter of evicted keys, so that a client is never taken for a new one.
 	forgotten []uint64
 }
@@ -36,10 +40,8 @@ type place struct {
 	key          digest
 	shelf        *shelf
 	older, newer *session
-	// client is the key of the identifier alone, and elsewhere the client's session at the address that
-	// it has used since this one. Both are set only for a broker with no name.
-	client    uint64
-	elsewhere *session
+	// idle is set while the session has an account.
+	idle *idleSession
 }
 
 type shelf struct {
@@ -75,13 +77,14 @@ func (sh *shelf) remove(s *session) {
 
 func (t *sessionTable) init(e *Engine) {
 	t.engine, t.byKey, t.byClient = e, map[digest]*session{}, map[uint64]*session{}
+	t.nextExpiry.Store(math.MaxInt64)
 	t.keys = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
 }
 
 func (t *sessionTable) count() int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return len(t.byKey) - t.ended.count
+	return len(t.byKey) - t.ended.count - t.tails.count
 }
 
 // attach returns a client's session, and whether this is the first that we hear of the client.
@@ -96,26 +99,47 @@ func (t *sessionTable) attach(broker, clientID string) (s *session, first bool) 
 	}
 	if s.shelf != nil {
 		s.shelf.remove(s)
+		t.unschedule(s)
 	}
 	s.connections, s.reprieved = s.connections+1, false
 	return s, first
 }
 
+// detach is called under the session's lock.
 func (t *sessionTable) detach(s *session) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if s.connections--; s.connections > 0 {
+	if s.connections--; s.connections == 0 {
+		t.shelve(s)
+	} else if s.owner == nil {
+		t.charge(s)
+	}
+}
+
+// shelve files a session that has no connection by what is left of it.
+func (t *sessionTable) shelve(s *session) {
+	if s.shelf != nil {
+		s.shelf.remove(s)
+	}
+	shelf, limit := &t.ended, min(maxEndedSessions, t.engine.limits.Sessions)
+	switch {
+	case s.book != nil && (s.expiry != 0 || s.book.room() > assuredRoom):
+		shelf = &t.idle
+	case s.tail != nil:
+		shelf, limit = &t.tails, t.engine.limits.Sessions
+	case s.book == nil && s.ownerSerial == 0 && s.roaming == nil:
+		t.evict(s) // it was never accepted, and must not push out those that were
 		return
 	}
-	if s.book == nil || s.expiry == 0 && s.book.room() <= assuredRoom {
-		t.ended.push(s)
-		if t.ended.count > min(maxEndedSessions, t.engine.limits.Sessions) {
-			t.evict(t.ended.oldest)
+	shelf.push(s)
+	t.charge(s)
+	t.schedule(s)
+	switch {
+	case shelf != &t.idle:
+		if shelf.count > limit {
+			t.evict(shelf.oldest)
 		}
-		return
-	}
-	t.idle.push(s)
-	if t.idle.count+t.trimmed.count > t.engine.limits.Sessions {
+	case t.idle.count+t.trimmed.count > t.engine.limits.Sessions:
 		t.engine.reached(limitSessions)
 		if t.trimmed.count > 0 {
 			t.evict(t.trimmed.oldest)
@@ -141,13 +165,18 @@ func (sh *shelf) leastNeeded() *session {
 }
 
 func (t *sessionTable) evict(s *session) {
-	s.shelf.remove(s)
-	s.book.release(t.engine)
-	delete(t.byKey, s.key)
-	if t.byClient[s.client] == s {
-		delete(t.byClient, s.client)
+	if s.shelf != nil {
+		s.shelf.remove(s)
 	}
-	s.book, s.tail, s.elsewhere = nil, nil, nil
+	s.book.release(t.engine)
+	s.book, s.tail = nil, nil
+	t.discharge(s)
+	delete(t.byKey, s.key)
+	if r := s.roaming; r != nil {
+		if r.elsewhere = nil; t.byClient[r.client] == s {
+			delete(t.byClient, r.client)
+		}
+	}
 	if t.forgotten == nil {
 		t.forgotten = make([]uint64, forgottenBits/64)
 	}
@@ -188,6 +217,7 @@ func (t *sessionTable) reserve(n, held int, inFlight bool) bool {
 			t.idle.remove(s)
 			s.book.trim(t.engine)
 			t.trimmed.push(s)
+			t.charge(s)
 		} else if inFlight && t.trimmed.count > 0 {
 			t.evict(t.trimmed.oldest)
 		} else {

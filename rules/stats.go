@@ -50,6 +50,10 @@ func (p *packetCounts) flush(to *[16]atomic.Uint64) {
 	}
 }
 
+func (x *inspection) flushCounts(from Side) {
+	x.counts.flush(&x.conn.engine.counters.packets[x.conn.serial%counterShards][from])
+}
+
 // reached counts one of our own limits, which is never the device's fault.
 func (e *Engine) reached(l limit) {
 	e.counters.limits[l].Add(1)
@@ -64,6 +68,7 @@ func (e *Engine) Stats() Stats {
 		Connections:      e.opened.Load(),
 		UninspectedBytes: e.counters.uninspected.Load(),
 		LimitsReached:    map[Limit]uint64{},
+		Memory:           e.budget.used(),
 		Sessions:         e.sessions.count(),
 		History:          int(e.sessions.messages.Load()),
 	}

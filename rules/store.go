@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -28,6 +29,8 @@ const storePatience = 2 * time.Second
 // claim is a connection's request to the Store. Its lock is the last that anyone takes.
 type claim struct {
 	release func(record []byte)
+	// size is that of record.
+	size atomic.Int64
 
 	mu                sync.Mutex
 	link              Link
@@ -61,6 +64,7 @@ func (cl *claim) answer(record []byte, current bool) (closing *Conn) {
 		return nil
 	}
 	cl.record, cl.answered, cl.current = record, true, current
+	cl.size.Store(int64(len(record)))
 	if cl.link != nil {
 		cl.link.Wake()
 	}
@@ -107,6 +111,7 @@ func (cl *claim) take() (record []byte, current bool) {
 	defer cl.mu.Unlock()
 	record, current = cl.record, cl.current
 	cl.record, cl.answered, cl.current, cl.link = nil, true, false, nil
+	cl.size.Store(0)
 	return record, current
 }
 

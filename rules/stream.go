@@ -44,7 +44,7 @@ func (s *stream) interrupt() {
 // given to Inspect must start a packet; report those passed over on the way with another Gap. Call it
 // at the start for a direction that was not captured at all.
 func (c *Conn) Gap(from Side, at Moment, n uint64) (framed bool) {
-	defer c.unlock()
+	defer c.leave()
 	if !c.enter(at) {
 		return false
 	}

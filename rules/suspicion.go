@@ -106,7 +106,8 @@ func (c *Conn) queue(s *suspicion) {
 		p.suspicions = slices.DeleteFunc(p.suspicions, func(s *suspicion) bool { return s.dropped })
 	}
 	i := len(p.suspicions)
-	for i > 0 && p.suspicions[i-1].since > s.since {
+	// One that belongs far ahead waits a little too long.
+	for i > max(0, len(p.suspicions)-recentMessages) && p.suspicions[i-1].since > s.since {
 		i--
 	}
 	p.suspicions = slices.Insert(p.suspicions, i, s)
@@ -116,7 +117,9 @@ func (c *Conn) queue(s *suspicion) {
 func (s *suspicion) drop() {
 	s.dropped = true
 	if s.ledger.suspicions[s.original.serial] == s {
-		delete(s.ledger.suspicions, s.original.serial)
+		if delete(s.ledger.suspicions, s.original.serial); len(s.ledger.suspicions) == 0 {
+			s.ledger.suspicions = nil // a map never shrinks
+		}
 	}
 }
 

@@ -35,7 +35,7 @@ type Link interface {
 	// Delivered returns how much of the MQTT stream towards a side its TCP has acknowledged, counted
 	// in the bytes given to Inspect and Gap. In doubt it must err high, or return false.
 	Delivered(to Side) (bytes uint64, known bool)
-	// Wake asks for a call to Tick soon, because a Store has answered.
+	// Wake asks for a call to Tick soon, because a Store has answered or a hold has ended.
 	Wake()
 }
 

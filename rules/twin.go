@@ -135,6 +135,7 @@ func (c *Conn) unheardOriginal(l *ledger, holder *message, ev *event) *settled {
 	if lost := c.lostAck(l, ev); lost != nil || !c.neverRepeats(ev) {
 		return lost
 	}
+	countWork(min(int(l.history.count), recentMessages))
 	for place, s := range l.history.latest(recentMessages) {
 		if s.content == ev.content {
 			return l.noteCarried(place)

@@ -77,7 +77,7 @@ func (c *Conn) awaitAcks(sender Side, l *ledger) {
 	if l.flights.count == 0 || !c.reached(l.visit.nextScan) {
 		return
 	}
-	l.visit.nextScan = c.now.clock + time.Duration(l.flights.count)*scanRest
+	l.visit.nextScan = c.now.clock + time.Duration(max(int(l.flights.count), len(l.flights.buckets)/(4*sparseness)))*scanRest
 	wait := c.wait(answerMissing)
 	late := l.newlyLate(func(m *message) bool { return !m.has(carried) && c.reached(max(m.clock, c.answered)+wait) })
 	if len(late) == 0 {
@@ -169,6 +169,8 @@ func (c *Conn) awaitResends() {
 			reach = c.markOverdue(late, sender)
 		}
 		if l.visit.resendsJudged = reach != undecided; reach != reachable {
+			l.visit.resendsDue = c.now.clock + ackDelay
+			c.arm(l.visit.resendsDue)
 			return
 		}
 		oldest := late[0]

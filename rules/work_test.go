@@ -1,0 +1,119 @@
+package rules_test
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/encode"
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+// Each flood builds a state of some size, and returns one packet's worth of traffic against it.
+var floods = map[string]func(l *lab, size int) func(i int){
+	"DUP against a full history": func(l *lab, size int) func(int) {
+		c := l.connect(decode.V311, "dev1", false, true)
+		c.exchange(size)
+		return func(i int) {
+			c.send(again(publish(1, fmt.Sprint("new", i))))
+			c.receive(puback(1))
+		}
+	},
+	"twins of the oldest messages": func(l *lab, size int) func(int) {
+		c := l.connect(decode.V311, "dev1", false, true)
+		c.exchange(size)
+		return func(i int) { c.send(again(publish(uint16(50_000+i), strconv.Itoa(i%100)))) }
+	},
+	"PUBRELs that release nothing": func(l *lab, size int) func(int) {
+		c := l.connect(decode.V311, "dev1", true, false)
+		c.exchange(size)
+		return func(i int) { c.send(encode.Packet{Type: decode.Pubrel, ID: uint16(i + 1)}) }
+	},
+	"new messages behind lost acks": func(l *lab, size int) func(int) {
+		c := l.connect(decode.V311, "dev1", false, false)
+		c.deaf = true
+		c.exchange(size)
+		c.hangUp()
+		c = l.connect(decode.V311, "dev1", false, true)
+		return func(i int) { c.send(publish(uint16(i+1), fmt.Sprint("new", i))) }
+	},
+	"new messages behind overdue acks": func(l *lab, size int) func(int) {
+		c := l.connect(decode.V311, "dev1", true, false)
+		c.deaf = true
+		c.exchange(size)
+		l.wait(2 * time.Second)
+		return func(i int) { c.send(publish(uint16(i+1), fmt.Sprint("new", i))) }
+	},
+	"one identifier for all": func(l *lab, size int) func(int) {
+		c := l.connect(decode.V311, "dev1", true, false)
+		c.sendEach(size, func(i uint16) encode.Packet { return publish(1, strconv.Itoa(int(i))) })
+		return func(i int) { c.send(publish(2, strconv.Itoa(size-i%100))) }
+	},
+	"gaps": func(l *lab, size int) func(int) {
+		c := l.connect(decode.V311, "dev1", true, false)
+		c.exchange(size)
+		return func(int) { c.Gap(rules.Client, l.at(), 10) }
+	},
+	"unreadable packets after a burst": func(l *lab, size int) func(int) {
+		c := l.connect(decode.V311, "dev1", true, false)
+		c.sendEach(size, numbered)
+		ping := encode.Packet{Type: decode.Pingresp}
+		return func(i int) {
+			c.send(numbered(uint16(i + 1)))
+			c.pass(rules.Broker, append([]byte{0x36, 0}, c.encode(ping, ping)...))
+		}
+	},
+	"an alias for a long topic": func(l *lab, size int) func(int) {
+		c := l.connectV5("dev1", 0)
+		c.send(aliased(60_000, 1, strings.Repeat("t", 15*size)))
+		return func(i int) { c.send(aliased(uint16(i+1), 1, "")) }
+	},
+}
+
+func TestTheWorkForAPacketDoesNotGrowWithTheState(t *testing.T) {
+	const packets, mostSteps = 2000, 2 * 128
+	for name, flood := range floods {
+		for _, size := range []int{400, 4000} {
+			t.Run(fmt.Sprint(name, "/", size), func(t *testing.T) {
+				send := flood(newLab(t, rules.Options{}), size)
+				steps := rules.StepsOf(func() {
+					for i := range packets {
+						send(i)
+					}
+				})
+				t.Log(steps / packets)
+				assert.LessOrEqual(t, steps/packets, mostSteps)
+			})
+		}
+	}
+}
+
+func TestAReconnectGoesThroughABoundedNumberOfMessages(t *testing.T) {
+	l := newLab(t, rules.Options{})
+	c := l.connect(decode.V311, "dev1", false, false)
+	c.sendEach(20_000, numbered)
+	c.hangUp()
+
+	steps := rules.StepsOf(func() { c = l.connect(decode.V311, "dev1", false, true) })
+
+	assert.LessOrEqual(t, steps, 3*4096)
+	c.send(again(numbered(20_000)), again(publish(30_000, "1")), encode.Packet{Type: decode.Disconnect})
+	c.hangUp()
+	assert.Equal(t, []string{"resend-new-id suspected flag"}, l.verdicts(), "what was forgotten lowers the confidence")
+}
+
+func TestALongTopicIsTheSameContentByItsAlias(t *testing.T) {
+	l := newLab(t, rules.Options{})
+	c, topic := l.connectV5("dev1", 0), strings.Repeat("t", 2000)
+	c.send(aliased(1, 1, topic+"a"), aliased(2, 2, topic+"b"), again(aliased(3, 2, "")))
+	c.hangUp()
+
+	require.Len(t, l.findings, 1)
+	assert.Equal(t, int64(2), l.findings[0].Details["original_packet_id"])
+}
