@@ -89,3 +89,18 @@ func TestADeviceThatTriesAnotherAddressIsNoProxy(t *testing.T) {
 	assert.Zero(t, o.SecondLegs)
 	assert.Equal(t, secondConnect, o.verdicts())
 }
+
+func TestASessionIsFollowedToAnotherAddress(t *testing.T) {
+	segments := record(t, func(c *synth.Capture) {
+		accepted(c, deviceAddr, connack).Send(client, publish(7, "open"))
+		c.Wait(3 * time.Second)
+		conn := c.Dial(withPort(deviceAddr, 40002), netip.MustParseAddrPort("192.0.2.2:1883"))
+		conn.Send(client, connect("dev1"))
+		conn.Send(broker, resumed)
+		conn.Send(client, resend(8, "open"))
+		c.Wait(2 * time.Second)
+		conn.Close(client)
+	})
+	assert.Equal(t, []string{"resend-new-id suspected"}, analyzeSegments(t, Options{}, segments).verdicts())
+	assert.Equal(t, []string{"resend-new-id certain"}, analyzeSegments(t, Options{BrokerName: "cloud"}, segments).verdicts())
+}

@@ -202,7 +202,7 @@ func TestScriptsKeepTheirVerdictInEveryCombinationOfForms(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	nextIP, nextTunnel, nextLink := deck(random, ipForms), deck(random, tunnelForms), deck(random, linkForms)
 	nextFile, nextTCP, nextCarrier := deck(random, fileForms), deck(random, tcpForms), deck(random, carrierForms)
-	for _, folder := range []string{"forms", "gaps", "lost-acks"} {
+	for _, folder := range []string{"forms", "gaps", "lost-acks", "verdicts"} {
 		scripts, err := transcript.Load("../rules/testdata/" + folder)
 		require.NoError(t, err)
 		require.NotEmpty(t, scripts)
@@ -215,7 +215,7 @@ func TestScriptsKeepTheirVerdictInEveryCombinationOfForms(t *testing.T) {
 				o := analyzeFile(t, Options{Rules: rules.Options{Policy: rules.Policy{Rules: script.Policy.Rules}}}, f.encode(tcpForms[tcp](segments)))
 				require.NoError(t, o.err, name)
 				assert.NoError(t, transcript.Compare(script.Expects(), o.findings, false), name)
-				if folder != "gaps" {
+				if folder == "forms" || folder == "lost-acks" {
 					assert.Equal(t, sent, o.Packets, name)
 					assert.Empty(t, o.NotInspected, name)
 				}

@@ -208,7 +208,7 @@ func (a *analysis) deliver(out *output.Output) error {
 
 func (a *analysis) conclude(problem error) error {
 	if problem != nil {
-		a.summary.Problem = problem.Error()
+		a.summary.Problem = config.HideSecrets(problem, a.c.Args().Slice()).Error()
 	}
 	if len(a.summary.Files) > 0 {
 		a.printSummary()

@@ -42,7 +42,7 @@ func build(finding *rules.Finding, version string) ([]byte, error) {
 		return nil, errNoTrail
 	}
 	for _, setup := range setups {
-		for _, doubt := range []doubt{noDoubt, unansweredConnect, earlyGap} {
+		for _, doubt := range []doubt{noDoubt, earlyEnd, unansweredConnect, earlyGap} {
 			d := draft{finding: finding, version: version, setup: setup, doubt: doubt}
 			if file, err := d.best(selections(packets, offender, original)); file != nil || err != nil {
 				return file, err

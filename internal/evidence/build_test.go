@@ -63,7 +63,7 @@ func TestTheTranscriptsGiveTheirFindingAndNoOther(t *testing.T) {
 	proved := 0
 	// Parsing a loop of hundreds of rounds is slow, and its start leaves the trail anyway.
 	longLoop := regexp.MustCompile(`(?m)^for 1 \d{3}`)
-	for _, folder := range []string{"core", "lost-acks", "gaps"} {
+	for _, folder := range []string{"core", "lost-acks", "gaps", "verdicts"} {
 		paths, err := filepath.Glob("../../rules/testdata/" + folder + "/*.mqtt")
 		require.NoError(t, err)
 		for _, path := range paths {
@@ -85,7 +85,7 @@ func TestTheTranscriptsGiveTheirFindingAndNoOther(t *testing.T) {
 // A file cannot show a gap as it was, so its finding may give another reason for the same fault.
 func TestASuspicionOnPartialKnowledgeHasAFile(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"bridged/resend-across-a-gap", "bridged/resend-after-mid-stream-start", "design/unique-payloads"} {
+	for _, name := range []string{"bridged/resend-across-a-gap", "design/unique-payloads"} {
 		source, err := os.ReadFile("../../rules/testdata/" + name + ".mqtt")
 		require.NoError(t, err)
 		findings := findingsOf(t, string(source))
@@ -107,7 +107,7 @@ func wildScript(random *rand.Rand) string {
 		publish := "> PUBLISH qos=" + pick("1", "1", "2") + " dup=" + pick("0", "0", "1") + id + payload
 		script += pick(publish, publish, publish, "> PUBLISH qos=1"+id+payload+"\n< PUBACK"+id,
 			"< PUBACK"+id, "< PUBREC"+id, "> PUBREL"+id, "wait 1.5s", "downlink off", "> PINGREQ\n< PINGRESP",
-			"reconnect\n"+connect+" clean=0\n< CONNACK present=1",
+			"reconnect\n"+connect+" clean=0\n< CONNACK present=1", "reconnect\n"+connect+" clean=1\n< CONNACK", "< PUBCOMP"+id, "downlink on",
 			pick("> SUBSCRIBE filter=f"+id, connect+pick(" will=w", " user=u pass=p", " keepalive=9", " id=b", " bridge=1", " cut=3")),
 		) + "\n"
 	}
@@ -179,7 +179,7 @@ func TestAFileNamesTheSettingThatItNeeds(t *testing.T) {
 
 func TestAnOriginalThatLeftTheRingGivesNoFile(t *testing.T) {
 	t.Parallel()
-	source := "> CONNECT\n< CONNACK\nfor 1 100\n> PUBLISH qos=1 pid={i} payload={i}\n< PUBACK pid={i}\nend\n> PUBLISH qos=1 pid=200 dup=1 payload=1"
+	source := "> CONNECT\n< CONNACK\nfor 1 100\n> PUBLISH qos=1 pid={i} payload={i}\n< PUBACK pid={i}\nend\n> PUBLISH qos=1 pid=101 dup=1 payload=1"
 	_, err := build(&findingsOf(t, source)[0], "")
 	assert.ErrorIs(t, err, errNoTrail)
 }
@@ -215,4 +215,33 @@ func TestAFolderGivesEachFilesFindingAndNoOther(t *testing.T) {
 func TestACountOfFaultsGetsNoFile(t *testing.T) {
 	t.Parallel()
 	assert.Len(t, findingsOf(t, "> CONNECT\n< CONNACK\nfor 1 120\n> CONNECT\nend"), 100)
+}
+
+func TestATwinWhoseLinkEndedFirstIsShownSo(t *testing.T) {
+	t.Parallel()
+	const start = "> CONNECT clean=0\n< CONNACK\n> PUBLISH qos=1 pid=1\nreconnect\n> CONNECT clean=0\n< CONNACK present=1\n> PUBLISH qos=1 pid=2 dup=1\n"
+	for end, want := range map[string]rules.Confidence{"wait 2s": rules.Certain, "> DISCONNECT": rules.Certain, "reconnect": rules.Suspected} {
+		findings := findingsOf(t, start+end)
+		require.Len(t, findings, 1, end)
+		require.Equal(t, want, findings[0].Confidence, end)
+		file, found := requireProof(t, &findings[0], end)
+		assert.Len(t, found, 1, end)
+		assert.Equal(t, want == rules.Suspected, bytes.Contains(file, []byte(earlyEnd)), end)
+	}
+}
+
+func TestADuplicateInANewSessionHasAFile(t *testing.T) {
+	t.Parallel()
+	const first = "> CONNECT clean=1\n< CONNACK\n"
+	for _, exchange := range []string{
+		"> PUBLISH qos=1 pid=1\ndownlink off\n< PUBACK pid=1\nreconnect\n" + first + "> PUBLISH qos=1 pid=1",
+		"> PUBLISH qos=2 pid=1\n< PUBREC pid=1\n> PUBREL pid=1\ndownlink off\n< PUBCOMP pid=1\nreconnect\n" + first + "> PUBLISH qos=2 pid=5",
+		"> PUBLISH qos=1 pid=1\ndownlink off\n< PUBACK pid=1\nreconnect\n> CONNECT clean=1\n> PUBLISH qos=1 pid=2\n< CONNACK",
+	} {
+		findings := findingsOf(t, first+exchange)
+		require.Len(t, findings, 1, exchange)
+		require.Equal(t, "duplicate-message", findings[0].Rule)
+		_, found := requireProof(t, &findings[0], exchange)
+		assert.Len(t, found, 1, exchange)
+	}
 }

@@ -19,6 +19,9 @@ import (
 // mqttPort is the only port on which Wireshark reads plain MQTT unasked.
 const mqttPort = 1883
 
+// finalWait exceeds the default wait of resend-new-id.
+const finalWait = 2 * time.Second
+
 var (
 	// unknownAddr stands in for an address that the finding lacks.
 	unknownAddr = netip.MustParseAddrPort("203.0.113.1:49152")
@@ -45,6 +48,7 @@ type doubt string
 
 const (
 	noDoubt           doubt = ""
+	earlyEnd          doubt = "The connection's end right behind the copy is a stand-in for whatever left it unproved."
 	unansweredConnect doubt = "The unanswered CONNECT is a stand-in for whatever put the original in doubt."
 	earlyGap          doubt = "The missing segment is a stand-in for traffic that the inspector did not see or did not keep."
 )
@@ -99,8 +103,10 @@ func (d draft) render() ([]byte, error) {
 			conn.Reset(rules.Client)
 		}
 	}
-	// The end of a connection ripens a suspicion, whatever wait the reader has configured.
-	capture.Wait(time.Second)
+	// A copy after a reconnect is proved by the wait. The end ripens a suspicion, whatever wait is configured.
+	if d.doubt != earlyEnd {
+		capture.Wait(finalWait)
+	}
 	conns[d.finding.ConnID].Close(rules.Client)
 	err := capture.Close()
 	return file.Bytes(), err
