@@ -175,7 +175,8 @@ func (m *mqttStream) rememberBroker() {
 // due reports whether a timer has run out by a time. While a direction is not being read, a layer
 // below may still hold what the timer waits for.
 func (m *mqttStream) due(now int64) bool {
-	if m.begun != [2]bool{true, true} || m.lost != [2]bool{} {
+	const justRan = int64(time.Millisecond) // This spares dense traffic the question.
+	if now-m.clock < justRan || m.begun != [2]bool{true, true} || m.lost != [2]bool{} {
 		return false
 	}
 	deadline := m.conn.Deadline()

@@ -97,7 +97,8 @@ func (c *classic) next(f *Frame) error {
 		return err
 	}
 	// A short block of zeros may end inside the next header, behind its seconds.
-	if len(next) > 0 && (allZero(next) || allZero(next[:min(len(next), 4)]) && trailingZeros(record) > sectorSize-c.headerSize) {
+	lostSeconds := len(next) >= 4 && c.order.u32(next) == 0 && c.order.u32(record) != 0 && trailingZeros(record) > sectorSize-c.headerSize
+	if lostSeconds || len(next) > 0 && allZero(next) {
 		return errZeros
 	}
 	f.Data, f.Missing, f.Link = record[c.headerSize:], cutOff(captured, original), c.link

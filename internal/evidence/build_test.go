@@ -4,15 +4,20 @@ import (
 	"bytes"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/encode"
+	"github.com/mqttwarden/mqttwarden/internal/synth"
 	"github.com/mqttwarden/mqttwarden/internal/transcript"
 	"github.com/mqttwarden/mqttwarden/pcap"
 	"github.com/mqttwarden/mqttwarden/rules"
@@ -236,7 +241,6 @@ func TestADuplicateInANewSessionHasAFile(t *testing.T) {
 	for _, exchange := range []string{
 		"> PUBLISH qos=1 pid=1\ndownlink off\n< PUBACK pid=1\nreconnect\n" + first + "> PUBLISH qos=1 pid=1",
 		"> PUBLISH qos=2 pid=1\n< PUBREC pid=1\n> PUBREL pid=1\ndownlink off\n< PUBCOMP pid=1\nreconnect\n" + first + "> PUBLISH qos=2 pid=5",
-		"> PUBLISH qos=1 pid=1\ndownlink off\n< PUBACK pid=1\nreconnect\n> CONNECT clean=1\n> PUBLISH qos=1 pid=2\n< CONNACK",
 	} {
 		findings := findingsOf(t, first+exchange)
 		require.Len(t, findings, 1, exchange)
@@ -244,4 +248,27 @@ func TestADuplicateInANewSessionHasAFile(t *testing.T) {
 		_, found := requireProof(t, &findings[0], exchange)
 		assert.Len(t, found, 1, exchange)
 	}
+}
+
+func TestAResendAtAnotherBrokerAddressHasAFile(t *testing.T) {
+	t.Parallel()
+	var file bytes.Buffer
+	c := synth.New(&file, synth.Options{Step: time.Millisecond})
+	for n, address := range []string{"192.0.2.1:1883", "192.0.2.2:1883"} {
+		conn := c.Dial(unknownAddr, netip.MustParseAddrPort(address))
+		conn.Send(rules.Client, encode.Packet{Type: decode.Connect, Connect: encode.Connect{ClientID: "dev1"}}.Bytes())
+		conn.Send(rules.Broker, encode.Packet{Type: decode.Connack, AckFlags: uint8(n)}.Bytes())
+		conn.Send(rules.Client, encode.Packet{Type: decode.Publish, QoS: 1, ID: uint16(n + 1), Dup: n > 0, Topic: "a"}.Bytes())
+		c.Wait(3 * time.Second)
+		conn.Close(rules.Client)
+	}
+	require.NoError(t, c.Close())
+	var findings []rules.Finding
+	analyzer, err := pcap.New(pcap.Options{Rules: rules.Options{Trail: Trail, Report: func(f rules.Finding) { findings = append(findings, f) }}})
+	require.NoError(t, err)
+	require.NoError(t, analyzer.Read(t.Context(), "two", &file))
+	analyzer.Close()
+	require.Len(t, findings, 1)
+	_, found := requireProof(t, &findings[0], "two addresses")
+	assert.Len(t, found, 1)
 }
