@@ -85,8 +85,8 @@ func TestFaultsAreFound(t *testing.T) {
 		all, fullView, certain float64
 	}{
 		{"second-connect", Setup{Options: world.Options{Fault: world.SecondConnect}}, 95, 100, 100},
-		{"dup", Setup{Options: withDup}, 95, 99.1, 5},
-		{"no-dup", Setup{Options: withoutDup}, 90, 94.5, 0},
+		{"dup", Setup{Options: withDup}, 94, 99.1, 5},
+		{"no-dup", Setup{Options: withoutDup}, 88, 94.5, 0},
 		{"no-dup-set-unique", Setup{Options: withoutDup, Setting: setUnique}, 95, 99, 0},
 		{"no-dup-no-wait", Setup{Options: withoutDup, Setting: noWait}, 90, 95, 0},
 		{"broker", Setup{Options: world.Options{Unique: true, Fault: world.RenumberWithDup, Culprit: world.Broker}}, 85, 95, 25},

@@ -12,7 +12,9 @@ import (
 
 // Tally counts histories under labels, and keeps the first seed of each label.
 type Tally struct {
-	Total  int
+	Total int
+	// last is the latest seed, from which another run can go on.
+	last   uint64
 	counts map[string]int
 	seeds  map[string]uint64
 }
@@ -22,7 +24,7 @@ func (t *Tally) Add(seed uint64, labels ...string) {
 	if t.counts == nil {
 		t.counts, t.seeds = map[string]int{}, map[string]uint64{}
 	}
-	t.Total++
+	t.Total, t.last = t.Total+1, seed
 	slices.Sort(labels)
 	for _, label := range slices.Compact(labels) {
 		if t.counts[label]++; t.counts[label] == 1 {
@@ -42,7 +44,7 @@ func (t *Tally) Percent(labels ...string) (percent float64) {
 // String lists the labels, the most common first.
 func (t *Tally) String() string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "%d histories\n", t.Total)
+	fmt.Fprintf(&text, "%d histories, up to seed %d\n", t.Total, t.last)
 	common := func(a, b string) int { return cmp.Or(t.counts[b]-t.counts[a], cmp.Compare(a, b)) }
 	for _, label := range slices.SortedFunc(maps.Keys(t.counts), common) {
 		fmt.Fprintf(&text, "%8.3f%% %7d  %s (seed %d)\n", t.Percent(label), t.counts[label], label, t.seeds[label])
