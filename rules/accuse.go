@@ -22,7 +22,9 @@ type charge struct {
 	severity Severity
 	cites    clause
 	message  string
-	details  details
+	// args, if there are any, make message a format. A fault that is only counted never pays for it.
+	args    []any
+	details details
 	// unreadable gives it at least the action of malformed-packet.
 	unreadable bool
 	// unknownLevel says that the packet is a CONNECT of a protocol level that is not known.
@@ -87,6 +89,9 @@ func (e *Engine) report(f Finding) {
 }
 
 func (c *Conn) finding(ev *event, ch *charge) Finding {
+	if len(ch.args) > 0 {
+		ch.message = fmt.Sprintf(ch.message, ch.args...)
+	}
 	connID := c.id()
 	id := xxh3.HashString128(fmt.Sprint(connID, c.findings, ch.rule.ID, ev.at.wall, ev.at.frame))
 	f := Finding{

@@ -37,16 +37,18 @@ func (c *Conn) twinsDue(sender Side) time.Duration {
 
 // noteResend takes a PUBLISH with DUP set, or a PUBREL that may be left from an earlier connection.
 func (c *Conn) noteResend(l *ledger, ev *event) {
-	if l.visit.resends = min(l.visit.resends+1, math.MaxUint16); c.is(awaitingOriginal) {
+	if l.visit.countOpening(); c.is(awaitingOriginal) {
 		c.extra.twins[ev.from].lastResend = ev.at.clock
 		c.noteFullQuota(l, ev.from)
 	}
 }
 
+func (v *visit) countOpening() { v.opening = min(v.opening+1, math.MaxUint16) }
+
 // noteFullQuota ends the proof for a sender that Receive Maximum has stopped. Even where the acks have
 // passed us, it may be slow to read them.
 func (c *Conn) noteFullQuota(l *ledger, sender Side) {
-	if quota := int32(c.streams[sender].quota); quota > 0 && max(l.visit.unfinished, l.visit.resends) >= quota {
+	if quota := int32(c.streams[sender].quota); quota > 0 && max(l.visit.unfinished, l.visit.opening) >= quota {
 		c.stopProving(sender)
 	}
 }

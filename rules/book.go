@@ -47,8 +47,8 @@ type visit struct {
 	resendsDue time.Duration
 	// unfinished counts the publishes that use up the peer's Receive Maximum.
 	unfinished int32
-	// resends counts the packets that may be re-sends.
-	resends    int32
+	// opening counts the packets that may be re-sends, and the new messages ahead of a waiting twin.
+	opening    int32
 	order      [decode.Pubrel - decode.Puback + 1]ackOrder
 	lastResent uint32
 	// hadStrayDup says that the sender has had a dup-without-original.

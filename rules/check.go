@@ -1,7 +1,6 @@
 package rules
 
 import (
-	"fmt"
 	"slices"
 	"sync"
 
@@ -167,7 +166,7 @@ func (x *inspection) suspect(cited clause, format string, args ...any) {
 
 // report charges the packet under the running check's rule.
 func (x *inspection) report(confidence Confidence, cited clause, evidence details, format string, args ...any) {
-	ch := charge{rule: x.rule, confidence: confidence, cites: cited, details: evidence, message: fmt.Sprintf(format, args...)}
+	ch := charge{rule: x.rule, confidence: confidence, cites: cited, details: evidence, message: format, args: args}
 	if x.packet.Fault.Code != decode.NoFault {
 		x.accuseUnreadable(ch)
 		return

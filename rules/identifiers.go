@@ -201,6 +201,8 @@ func (c *Conn) judgeQuota(l *ledger, ev *event) {
 	}
 	if v.unfinished++; c.is(awaitingOriginal) {
 		c.noteFullQuota(l, ev.from)
+	} else if !ev.dup() {
+		v.countOpening()
 	}
 	if quota == 0 || v.unfinished <= quota {
 		v.toldExcess = false

@@ -55,9 +55,11 @@ rules:
 |---|---|
 | A broker is at fault | The finding is flagged, and never costs the device its connection. |
 | A packet cannot be read | It takes at least the action of ~malformed-packet~, whichever rule names it. |
+| A length has been shown wrong | A run of unreadable packets is one finding, and all later findings against that side are ~suspected~, since its packet boundaries are a guess. A reserved type is a fault at its first byte, and ends the reading of that direction. |
+| A connection repeats a fault | After 100 like findings the rest are [counted](formats.md). |
 | One string has several faults | It earns one finding, from the rule with the harshest action. |
 | A client breaks a limit in CONNACK | Nothing is said of packets ahead of CONNACK. Later ones may have crossed it, so they are ~suspected~ until the client, in a clean session, has answered a QoS 1 or 2 packet from the broker. |
-| A delivery does not fit the subscriptions | A broker may assign subscriptions unseen, so it is ~suspected~, once for each rule and connection. Only a session that was seen from its start and has subscribed is judged. A capture gap, an unanswered SUBSCRIBE, a full table or resuming through a shared store ends that. |
+| A delivery does not fit the subscriptions | A broker may assign subscriptions unseen, so it is ~suspected~, once for each rule and connection. Only a session that was seen from its start and has subscribed is judged. A capture gap, an unanswered SUBSCRIBE, a full table or resuming through a shared store ends that. A delivery whose match would take over 100 steps, and two for each byte of its header, is not judged. |
 | MQTT 3.1 | It has no numbered statements, so its findings cite none. It is spared what only later versions forbid. |
 
 ## All rules

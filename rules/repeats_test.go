@@ -64,7 +64,7 @@ func TestACountedFaultBuildsNoFinding(t *testing.T) {
 	c := newLab(t, rules.Options{}).connect(decode.V311, strings.Repeat("n", 30_000), true, false)
 	c.pass(rules.Client, bytes.Repeat(wrongWay, 101))
 
-	assert.LessOrEqual(t, testing.AllocsPerRun(100, func() { c.pass(rules.Client, wrongWay) }), 1.0, "only its message")
+	assert.LessOrEqual(t, testing.AllocsPerRun(100, func() { c.pass(rules.Client, wrongWay) }), 1.0)
 }
 
 func TestTextFromTheWireIsCutWithAMark(t *testing.T) {

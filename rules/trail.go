@@ -153,6 +153,9 @@ func (t *trail) snapshot(number uint64) (all []Summary, index int) {
 // trailTo returns the trail of a finding, with its packets' roles.
 func (c *Conn) trailTo(ev *event, ch *charge) []Summary {
 	all, offender := c.trail.snapshot(ev.number)
+	if ev.number == 0 && ev.content.known() { // judged later, from its message in flight
+		offender = (&witness{from: ev.from, kind: ev.kind, id: ev.id, content: ev.content.lo}).find(all, 0)
+	}
 	before := all
 	if offender >= 0 {
 		all[offender].Role, before = Offender, all[:offender]
