@@ -132,11 +132,12 @@ func (t *filterTable) find(filter []byte) *subscription {
 	}
 	var room [128]byte
 	var n uint32
-	for rest, ok := appendKey(room[:0], filter), true; len(rest) > 0; {
+	for rest := appendKey(room[:0], filter); len(rest) > 0; {
 		countWork(1)
 		if n = *t.childLink(n, rest[0]); n == 0 {
 			return nil
 		}
+		var ok bool
 		if rest, ok = bytes.CutPrefix(rest, t.text(t.nodes[n].label)); !ok {
 			return nil
 		}

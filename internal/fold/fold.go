@@ -67,12 +67,12 @@ type Folder struct {
 	order list.List
 	now   time.Time
 	// tallyBytes is what the open counts hold.
-	tallyBytes int
+	tallyBytes, maxTallyBytes int
 }
 
 // New returns a Folder that gives each count to emit, during the call that ends its interval.
 func New(config Config, emit func(*format.Event)) *Folder {
-	f := &Folder{emit: emit, entries: map[key]*list.Element{}}
+	f := &Folder{emit: emit, entries: map[key]*list.Element{}, maxTallyBytes: maxTallyBytes}
 	f.Configure(config)
 	return f
 }
@@ -105,7 +105,7 @@ func (f *Folder) Add(finding *rules.Finding) (pass bool) {
 		e.tally = newTally(finding)
 	}
 	e.tally.add(finding)
-	for f.tallyBytes += e.tally.memory(); f.tallyBytes > maxTallyBytes; {
+	for f.tallyBytes += e.tally.memory(); f.tallyBytes > f.maxTallyBytes; {
 		f.remove(f.order.Front())
 	}
 	return false

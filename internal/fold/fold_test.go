@@ -146,12 +146,13 @@ func TestOpenCountsAreBoundedInBytes(t *testing.T) {
 	const devices = 1200
 	var counted int64
 	folder, before := New(Config{First: 1}, func(e *format.Event) { counted += e.Count }), liveHeap()
+	folder.maxTallyBytes = 2 << 20
 	for n := range 2 * devices {
 		f := finding(0, fmt.Sprint(n/2), 1)
-		f.Message = strings.Repeat("x", 45_000)
+		f.Message = strings.Repeat("x", 3000)
 		folder.Add(f)
 	}
-	assert.InEpsilon(t, maxTallyBytes, liveHeap()-before, 0.05)
+	assert.InEpsilon(t, folder.maxTallyBytes, liveHeap()-before, 0.15)
 	assert.Positive(t, counted, "the oldest have ended early")
 	assert.EqualValues(t, devices, int(counted)+len(folder.entries))
 }

@@ -180,7 +180,7 @@ func TestARefusedNoticeHoldsNoFindingBack(t *testing.T) {
 	set := open(t, Options{Sinks: sinks(r.URL + "?queue=4KiB"), Patience: 300 * time.Millisecond})
 	offer(set, 0, 50)
 	r.down.Store(false)
-	await(t, "an empty queue", func() bool { return refusals.Load() > 0 && set.Stats()[0].Queued == 0 })
+	await(t, "an empty queue", func() bool { return refusals.Load() > 0 && set.Stats()[0].QueuedBytes == 0 })
 	offer(set, 50, 51)
 	await(t, "a later finding", func() bool { return slices.Contains(r.ids(), id(50)) })
 	assert.EqualValues(t, 51-len(r.ids()), set.Stats()[0].Dropped)
@@ -307,15 +307,17 @@ func TestAnAnswerThatRepeatsTheURLShowsNoQuery(t *testing.T) {
 	t.Parallel()
 	answers := map[string]func(w http.ResponseWriter, r *http.Request){
 		"values alone": func(w http.ResponseWriter, r *http.Request) {
-			http.Error(w, fmt.Sprint(r.URL.Query(), r.URL.Path), 403)
+			http.Error(w, fmt.Sprint(r.URL.Query(), r.URL.Path), http.StatusForbidden)
 		},
 		"JSON": func(w http.ResponseWriter, r *http.Request) {
-			w.WriteHeader(403)
+			w.WriteHeader(http.StatusForbidden)
 			_ = json.NewEncoder(w).Encode(r.URL.Query())
 		},
-		"HTML": func(w http.ResponseWriter, r *http.Request) { http.Error(w, html.EscapeString(r.RequestURI), 404) },
+		"HTML": func(w http.ResponseWriter, r *http.Request) {
+			http.Error(w, html.EscapeString(r.RequestURI), http.StatusNotFound)
+		},
 		"a login page": func(w http.ResponseWriter, r *http.Request) {
-			http.Error(w, "https://u:S3CRET@sso/?state=S3CRET to return to "+url.QueryEscape(r.RequestURI), 401)
+			http.Error(w, "https://u:S3CRET@sso/?state=S3CRET to return to "+url.QueryEscape(r.RequestURI), http.StatusUnauthorized)
 		},
 		"a malformed redirect": func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Location", "http://u:S3CRET@[/in?other=S3CRET")
