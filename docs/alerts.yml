@@ -43,7 +43,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Listener {{ $labels.listener }} on {{ $labels.instance }} reaches no broker"
-          description: "The last attempt at each of its upstreams failed."
+          description: "Each of its upstreams refused the last attempt, or answers no CONNECT."
 
       - alert: MqttwardenNearCapacity
         expr: sum without (listener) (mqttwarden_connections_open) > 0.9 * mqttwarden_connections_capacity

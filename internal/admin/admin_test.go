@@ -54,7 +54,7 @@ func (n *busyNode) Status() Status {
 		Config: ConfigStatus{Err: errors.New("w.yaml:1: bad"), Failures: 1, NeedRestart: []string{"listen"}},
 		Engine: rules.Stats{Memory: 300, LimitsReached: map[rules.Limit]uint64{"sessions": 2, "memory": 6}}, MemoryLimit: 900,
 		Proxy: proxy.Stats{LimitsReached: map[string]uint64{"descriptors": 4}, Listeners: []proxy.ListenerStats{{
-			Name: "plant", Open: 2, Upstreams: []proxy.UpstreamStats{{URL: "mqtt://b:1", Up: true}, {URL: "mqtt://b:1"}},
+			Name: "plant", Open: 2, Upstreams: []proxy.UpstreamStats{{URL: "mqtt://b:1", Up: true, Unanswered: 8, Denied: 11}, {URL: "mqtt://b:1"}},
 		}}},
 		Output:            output.Stats{Sinks: []sink.Stats{{Name: "siem", Dropped: 9}}, Evidence: &evidence.Stats{}},
 		CertificateExpiry: map[string]time.Time{"plant": time.Unix(2000, 0)},
@@ -75,6 +75,10 @@ func (n *busyNode) Connections(limit int) []proxy.Connection {
 		return all[:min(limit, len(all))]
 	}
 	return all
+}
+
+func (n *busyNode) ConnectionsOf(clientID string, _ int) []proxy.Connection {
+	return slices.DeleteFunc(n.Connections(0), func(c proxy.Connection) bool { return c.ClientID != clientID })
 }
 
 func request(handler http.Handler, method, url, authorization string) *httptest.ResponseRecorder {
@@ -164,6 +168,7 @@ func TestMetrics(t *testing.T) {
 		`kills_total{rule="second-connect"} 5`, `kills_total{rule="packet-id-zero"} 0`, `would_kill_total{rule="resend-new-id"} 1`,
 		`devices_killed_repeatedly 1`, `packets_total{sender="broker",type="PUBACK"} 7`, `connections_open{listener="plant"} 2`,
 		`limits_reached_total{limit="sessions"} 2`, `limits_reached_total{limit="descriptors"} 4`, `sink_dropped_total{sink="siem"} 9`,
+		`upstream_unanswered_total{listener="plant",upstream="mqtt://b:1"} 8`, `upstream_denied_total{listener="plant",upstream="mqtt://b:1"} 11`,
 		`memory_used_bytes 300`, `memory_limit_bytes 900`, `limits_reached_total{limit="memory"} 6`,
 		`store_claims_total{result="stale"} 3`, `config_last_reload_successful 0`, `mode{mode="enforce"} 1`, `mode{mode="monitor"} 0`,
 		`upstream_up{listener="plant",upstream="mqtt://b:1"} 1`, `certificate_expiry_timestamp_seconds{listener="plant"} 2000`,

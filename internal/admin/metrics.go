@@ -135,9 +135,11 @@ func (s scrape) listener(l *proxy.ListenerStats) {
 			continue
 		}
 		labels := []string{"listener", l.Name, "upstream", u.URL}
-		s.add("upstream_up", "0 from a failed attempt to reach a broker until one succeeds.", oneIf(u.Up), labels...)
+		s.add("upstream_up", "0 from a failed attempt to reach a broker until one succeeds, and from an unanswered CONNECT until an answer.", oneIf(u.Up), labels...)
 		s.add("upstream_dials_total", "Attempts to reach a broker.", float64(u.Dials), labels...)
 		s.add("upstream_dial_failures_total", "Attempts to reach a broker that failed.", float64(u.Failures), labels...)
+		s.add("upstream_unanswered_total", "Times that a broker was found down because it left a CONNECT unanswered, and answered nobody else.", float64(u.Unanswered), labels...)
+		s.add("upstream_denied_total", "WebSocket upgrades that a broker refused for one device.", float64(u.Denied), labels...)
 	}
 }
 

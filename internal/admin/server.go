@@ -31,6 +31,8 @@ type Node interface {
 	Ready() bool
 	// Connections returns at most limit of the open connections, or all if limit is 0.
 	Connections(limit int) []proxy.Connection
+	// ConnectionsOf is Connections for one whole client identifier.
+	ConnectionsOf(clientID string, limit int) []proxy.Connection
 	History() *history.History
 	// Token is what a request for JSON must show. It is empty if there is none.
 	Token() string

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/netip"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/internal/format"
@@ -108,13 +109,21 @@ type traffic struct {
 	InFlight int    `json:"in_flight"`
 }
 
-func connections(node Node, q query) any {
-	scan := q.limit
-	if q.clientID != "" {
-		scan = 0
+// candidates lists every connection only to find a name that was cut.
+func candidates(node Node, q query) []proxy.Connection {
+	switch {
+	case q.clientID == "":
+		return node.Connections(q.limit)
+	case strings.HasSuffix(q.clientID, "…"):
+		return node.Connections(0)
+	default:
+		return node.ConnectionsOf(q.clientID, q.limit)
 	}
+}
+
+func connections(node Node, q query) any {
 	list, dryRun := []connection{}, node.Status().DryRun
-	for _, c := range node.Connections(scan) {
+	for _, c := range candidates(node, q) {
 		if !q.names(c.ClientID) || len(list) == q.limit {
 			continue
 		}

@@ -36,6 +36,11 @@ func (n *Node) Ready() bool { return n.server.Ready() }
 // Connections implements admin.Node.
 func (n *Node) Connections(limit int) []proxy.Connection { return n.server.Connections(limit) }
 
+// ConnectionsOf implements admin.Node.
+func (n *Node) ConnectionsOf(clientID string, limit int) []proxy.Connection {
+	return n.server.ConnectionsOf(clientID, limit)
+}
+
 // History implements admin.Node.
 func (n *Node) History() *history.History { return n.history }
 
