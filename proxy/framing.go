@@ -18,10 +18,9 @@ const maxLengthBytes = 4
 // framing is lost, all of data counts as a packet.
 func (f *packetFramer) next(data []byte) (n int, end bool) {
 	for ; n < len(data) && !f.inBody && !f.lost; n++ {
-		switch b := data[n]; {
-		case f.header == 0:
+		if b := data[n]; f.header == 0 {
 			f.lost = b>>4 == 0
-		default:
+		} else {
 			f.left |= uint32(b&0x7f) << (7 * (f.header - 1))
 			f.inBody = b < 0x80
 			f.lost = !f.inBody && f.header == maxLengthBytes

@@ -122,7 +122,7 @@ func (s *Server) Connections(limit int) []Connection {
 
 // ConnectionsOf is like Connections, for those with one client identifier.
 func (s *Server) ConnectionsOf(clientID string, limit int) []Connection {
-	return s.connections(limit, func(r *relay) bool { return r.inspector.State().ClientID == clientID })
+	return s.connections(limit, func(r *relay) bool { return r.inspector.ClientID() == clientID })
 }
 
 func (s *Server) connections(limit int, wanted func(*relay) bool) []Connection {
