@@ -21,7 +21,7 @@ func TestAClientsEarlierFlowIsBroughtUpToDateAtAnyAddress(t *testing.T) {
 	segments := record(t, func(c *synth.Capture) {
 		conn := accepted(c, deviceAddr, connack)
 		conn.Send(client, publish(7, "open"))
-		// The re-send is not the second copy that the engine sees, if the hole is left unmentioned.
+		// The first copy of 8 is in a hole that no ACK has ruled on.
 		conn.Deaf(broker, true)
 		conn.Skip(client, len(publish(8, "open")))
 		conn.Push(client, ping)

@@ -159,48 +159,36 @@ func TestDecryptionResumesAfterAnyLostSegment(t *testing.T) {
 	}
 }
 
-func TestALostAckIsFoundUnderTLSAndWebSocket(t *testing.T) {
-	for _, deaf := range []bool{false, true} {
-		var beforeAck uint64
-		segments, keyLog := recordTLS(t, tls.VersionTLS13, 0, func(c *synth.Capture, say sayFunc) {
-			say(client, []byte(upgradeRequest))
-			say(broker, []byte(upgradeResponse))
-			say(client, binaryFrame(client, connect("dev1")))
-			say(broker, binaryFrame(broker, connack))
-			say(client, binaryFrame(client, publish(7, "open")))
-			beforeAck = c.Frames()
-			say(broker, binaryFrame(broker, puback(7)))
-			c.Wait(2 * time.Second)
-			say(client, binaryFrame(client, publish(8, "open")))
-		})
-		for i := range segments[beforeAck:] {
-			if s := &segments[int(beforeAck)+i]; deaf && sentByClient(*s) {
-				s.Ack = segments[beforeAck].Seq
-			}
-		}
-		assert.Equal(t, map[bool][]string{true: headlineFaults[:1]}[deaf], analyzeSegments(t, withKeys(keyLog), segments).verdicts())
-	}
-}
-
-func TestALateAckIsFoundFromTheTimeOfItsACKNumber(t *testing.T) {
-	var beforeAck uint64
+func TestALostOrLateAckIsFoundUnderTLSAndWebSocket(t *testing.T) {
+	var ack int
 	segments, keyLog := recordTLS(t, tls.VersionTLS13, 0, func(c *synth.Capture, say sayFunc) {
 		say(client, []byte(upgradeRequest))
 		say(broker, []byte(upgradeResponse))
 		say(client, binaryFrame(client, connect("dev1")))
 		say(broker, binaryFrame(broker, connack))
 		say(client, binaryFrame(client, publish(7, "open")))
-		beforeAck = c.Frames()
+		ack = int(c.Frames())
 		say(broker, binaryFrame(broker, puback(7)))
 		c.Wait(3 * time.Second)
 		say(client, binaryFrame(client, publish(8, "open")))
 	})
-	bare, twin := int(beforeAck)+1, segments[beforeAck+2].at.time
+	verdicts := func(segments []segment) []string { return analyzeSegments(t, withKeys(keyLog), segments).verdicts() }
+	assert.Empty(t, verdicts(segments))
+
+	lost := slices.Clone(segments)
+	for i := ack; i < len(lost); i++ {
+		if sentByClient(lost[i]) {
+			lost[i].Ack = segments[ack].Seq
+		}
+	}
+	assert.Equal(t, headlineFaults[:1], verdicts(lost))
+
+	bare, twin := ack+1, segments[ack+2].at.time
 	for ahead, want := range map[time.Duration][]string{0: headlineFaults[:1], 100 * time.Millisecond: headlineFaults[:1], time.Second: nil} {
 		late := slices.Clone(segments)
 		if late[bare].at.time = twin - int64(ahead); ahead == 0 {
 			late = slices.Delete(late, bare, bare+1) // The copy brings the ACK.
 		}
-		assert.Equal(t, want, analyzeSegments(t, withKeys(keyLog), late).verdicts(), ahead)
+		assert.Equal(t, want, verdicts(late), ahead)
 	}
 }
