@@ -156,9 +156,12 @@ func manyDevices(c *synth.Capture) {
 }
 
 func TestZerosAreDamageInTheMiddleOfAFileAndAccuseNobodyAtItsEnd(t *testing.T) {
-	segments := record(t, manyDevices)
+	segments, step := record(t, manyDevices), 13
+	if raceEnabled {
+		step = 101 // the detector is slow, and finds nothing on one goroutine
+	}
 	for _, file := range [][]byte{form{}.encode(segments), form{file: "big-endian"}.encode(segments), ngFile(le, form{}.frames(segments))} {
-		for at := 200; at < 2400; at += 13 {
+		for at := 200; at < 2400; at += step {
 			o := analyzeFile(t, Options{}, slices.Concat(file[:at], make([]byte, 4096)))
 			require.NoError(t, o.err, at)
 			require.Empty(t, o.verdicts(), at)
