@@ -241,6 +241,7 @@ func TestADuplicateInANewSessionHasAFile(t *testing.T) {
 	for _, exchange := range []string{
 		"> PUBLISH qos=1 pid=1\ndownlink off\n< PUBACK pid=1\nreconnect\n" + first + "> PUBLISH qos=1 pid=1",
 		"> PUBLISH qos=2 pid=1\n< PUBREC pid=1\n> PUBREL pid=1\ndownlink off\n< PUBCOMP pid=1\nreconnect\n" + first + "> PUBLISH qos=2 pid=5",
+		"> PUBLISH qos=1 pid=1\ndownlink off\n< PUBACK pid=1\nreconnect\n> CONNECT clean=1\n> PUBLISH qos=1 pid=1\n< CONNACK",
 	} {
 		findings := findingsOf(t, first+exchange)
 		require.Len(t, findings, 1, exchange)
