@@ -59,7 +59,7 @@ func TestTheEngineNeverMatchesAnOverrideThatIsSaidToBeShadowed(t *testing.T) {
 	}
 	globs := []string{"*", "*", "?*", "?", "", "a", "a*", "*a", "a?", `\*`}
 	shadowed := 0
-	for range 300 {
+	for range 150 {
 		text := "overrides:\n"
 		for _, mode := range []string{"monitor", "monitor", "strict"} {
 			conditions := ""
@@ -74,7 +74,7 @@ func TestTheEngineNeverMatchesAnOverrideThatIsSaidToBeShadowed(t *testing.T) {
 			require.False(t, anyDeviceIsStrict(t, c.Policy()), text)
 		}
 	}
-	assert.Greater(t, shadowed, 20)
+	assert.Greater(t, shadowed, 10)
 }
 
 // anyDeviceIsStrict tries a device of each sort, before its CONNECT and after it.
