@@ -18,8 +18,16 @@ import (
 // a renumbered copy of it.
 func TestPahoGoResendsInAnyOrderAndIsSpared(t *testing.T) {
 	t.Parallel()
+	for _, mode := range []string{"monitor", "enforce"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			resendInAnyOrder(t, newNetwork(t, mode, "log_type all"))
+		})
+	}
+}
+
+func resendInAnyOrder(t *testing.T, n *network) {
 	const devices, messages, reading = 24, 6, "level-2"
-	n := newNetwork(t, "log_type all")
 	fleet := map[string]*device{}
 	for i := range devices {
 		id := fmt.Sprint("pahogo3-", i)

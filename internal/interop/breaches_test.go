@@ -36,8 +36,6 @@ var breaches = []breach{
 	{"mochi broker", "reason-code", ""},
 	// It sends MQTT 5's DISCONNECT to an older client whose session is taken over.
 	{"mochi broker", "wrong-direction", ""},
-	// It re-sends out of order. If a lost message with an equal payload comes first, that looks like renumbering.
-	{"mochi broker", "resend-new-id", "keep"},
 }
 
 func (b breach) explains(broker string, f testbed.Finding) bool {

@@ -47,7 +47,7 @@ func (n *network) cutAll(t *testing.T, fate [2][]string) {
 
 func TestFailingLinksKillNoCorrectClientAndShowTheRenumberingOne(t *testing.T) {
 	const cuts, mostRounds = 250, 20
-	n := newNetwork(t, "")
+	n := newNetwork(t, "enforce", "")
 	fleet := startFleet(t, n.devices)
 
 	ctx, stop := context.WithCancel(t.Context())

@@ -42,11 +42,11 @@ const siteRules = `table ip link {
   }
 }`
 
-// network is devices, a radio link that loses packets, and a site with a capture, an enforcing proxy and
-// the broker.
+// network is devices, a radio link that loses packets, and a site with a capture, the proxy and the broker.
 type network struct {
 	devices, radio, site testbed.Host
 
+	mode    string
 	broker  *testbed.Mosquitto
 	proxy   *testbed.Proxy
 	capture *testbed.Capture
@@ -54,8 +54,8 @@ type network struct {
 	cut []string
 }
 
-func newNetwork(t *testing.T, brokerConfig string) *network {
-	n := &network{devices: testbed.NewNamespace(t), radio: testbed.NewNamespace(t), site: testbed.NewNamespace(t)}
+func newNetwork(t *testing.T, mode, brokerConfig string) *network {
+	n := &network{mode: mode, devices: testbed.NewNamespace(t), radio: testbed.NewNamespace(t), site: testbed.NewNamespace(t)}
 	testbed.Link(t, testbed.End{Host: n.devices, Device: "eth0", Addrs: []string{"10.1.0.2/24"}},
 		testbed.End{Host: n.radio, Device: "air", Addrs: []string{"10.1.0.1/24"}})
 	testbed.Link(t, testbed.End{Host: n.site, Device: "eth0", Addrs: []string{"10.2.0.2/24"}},
@@ -66,7 +66,7 @@ func newNetwork(t *testing.T, brokerConfig string) *network {
 	n.radio.Nft(t, radioRules)
 	n.site.Nft(t, siteRules)
 	n.broker = testbed.StartMosquitto(t, testbed.MosquittoOptions{Host: n.site, Config: brokerConfig})
-	n.proxy = testbed.StartProxy(t, testbed.ProxyOptions{Host: n.site, Listen: siteAddr, Upstream: n.broker.Addr, Mode: "enforce"})
+	n.proxy = testbed.StartProxy(t, testbed.ProxyOptions{Host: n.site, Listen: siteAddr, Upstream: n.broker.Addr, Mode: mode})
 	n.capture = testbed.StartCapture(t, n.site, "eth0", "tcp port 1883")
 	return n
 }
@@ -96,5 +96,5 @@ func (n *network) judge(t *testing.T, check func(t *testing.T, findings []testbe
 	// No two runs are alike, so "go test -artifacts" keeps the evidence.
 	testbed.Run(t, "cp", file, testbed.WriteFile(t, "proxy.jsonl", n.proxy.Stdout()), t.ArtifactDir())
 	t.Run("proxy", func(t *testing.T) { check(t, live, file) })
-	t.Run("capture", func(t *testing.T) { check(t, testbed.Analyze(t, "--mode", "enforce", file), file) })
+	t.Run("capture", func(t *testing.T) { check(t, testbed.Analyze(t, "--mode", n.mode, file), file) })
 }

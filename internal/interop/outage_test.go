@@ -33,7 +33,7 @@ type valve struct {
 func TestACopyThatTCPHoldsBackIsFound(t *testing.T) {
 	t.Parallel()
 	const timeout = 1200 * time.Millisecond
-	n := newNetwork(t, "log_type all")
+	n := newNetwork(t, "enforce", "log_type all")
 	var valves []*valve
 	for _, first := range []string{"site_first", "device_first"} {
 		for _, qos := range []byte{1, 2} {
