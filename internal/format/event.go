@@ -16,7 +16,7 @@ type Kind string
 const (
 	// Single is one finding.
 	Single Kind = ""
-	// Folded stands for Count findings of one rule, and shows the first or the gravest of them.
+	// Folded stands for Count findings of one rule, and shows the first of them.
 	Folded Kind = "folded"
 	// Loss announces that Count events for this sink were dropped.
 	Loss Kind = "loss"
@@ -110,8 +110,8 @@ func (e *Event) addressTexts() []string {
 
 func (e *Event) detailKeys() []string { return slices.Sorted(maps.Keys(e.Details)) }
 
-// Clipped returns a copy with no trail and no text longer than width bytes. Lists shrink in step.
-func (e *Event) Clipped(width int) *Event {
+// clipped returns a copy with no trail and no text longer than width bytes. Lists shrink in step.
+func (e *Event) clipped(width int) *Event {
 	c := *e
 	c.Trail = nil
 	short := func(text string) string {

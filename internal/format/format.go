@@ -89,7 +89,7 @@ func (e Encoder) AppendWithin(dst []byte, event *Event, limit int) []byte {
 		if width < 32 {
 			return e.Append(dst[:start], event.bare())
 		}
-		dst = e.Append(dst[:start], event.Clipped(width))
+		dst = e.Append(dst[:start], event.clipped(width))
 	}
 	return dst
 }

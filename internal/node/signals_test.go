@@ -6,9 +6,11 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"sync"
 	"syscall"
@@ -115,26 +117,42 @@ func publishRound(fleet []*testbed.Client, midway func()) {
 	}
 }
 
-// faultyRun is a proxy in monitor mode, with one device that can earn any number of findings.
+// faultyRun is a proxy in monitor mode, with a device that can earn any number of findings.
 type faultyRun struct {
 	*testbed.Process
-	device, broker *testbed.Client
-	adminAddr      string
+	device, broker  *testbed.Client
+	addr, adminAddr string
+	listener        net.Listener
 }
 
 func startFaultyRun(t *testing.T, stdout, stderr io.Writer, flags ...string) *faultyRun {
-	listener, addr, r := testbed.Local.Listen(t, "127.0.0.1:0"), testbed.FreeAddr(t), &faultyRun{adminAddr: testbed.FreeAddr(t)}
-	cmd := exec.Command(testbed.Binary(t), append([]string{"proxy", "--listen", addr, "--upstream", listener.Addr().String(), "--admin", r.adminAddr}, flags...)...)
+	r := &faultyRun{listener: testbed.Local.Listen(t, "127.0.0.1:0"), addr: testbed.FreeAddr(t), adminAddr: testbed.FreeAddr(t)}
+	cmd := exec.Command(testbed.Binary(t), append([]string{"proxy", "--listen", r.addr, "--upstream", r.listener.Addr().String(), "--admin", r.adminAddr}, flags...)...)
 	cmd.Stdout, cmd.Stderr = stdout, stderr
 	r.Process = testbed.StartCommand(t, cmd)
-	r.AwaitPort(testbed.Local, addr)
-	r.device = testbed.Dial(t, addr)
+	r.AwaitPort(testbed.Local, r.addr)
+	r.connect(t)
+	return r
+}
+
+func (r *faultyRun) connect(t *testing.T) {
+	r.device = testbed.Dial(t, r.addr)
 	r.device.Send(connect("faulty"))
-	conn, err := listener.Accept()
+	conn, err := r.listener.Accept()
 	require.NoError(t, err)
 	r.broker = testbed.NewClient(t, conn)
 	r.broker.Expect(decode.Connect)
-	return r
+}
+
+// flood earns 3,000 findings, far more than a pipe holds. A connection's later ones would be counted.
+func (r *faultyRun) flood(t *testing.T) {
+	for range 30 {
+		r.offend(100)
+		r.device.Close()
+		r.broker.ExpectClose()
+		r.broker.Close()
+		r.connect(t)
+	}
 }
 
 // offend returns once the broker has received n more CONNECTs.
@@ -161,10 +179,13 @@ func TestOutputThatNobodyReadsStallsNeitherTrafficNorTheExit(t *testing.T) {
 			if state == "closed" {
 				require.NoError(t, reader.Close())
 			}
-			r.offend(3000)
+			r.flood(t)
 			r.Signal(syscall.SIGHUP)
-			_, metrics := fetch(t, r.adminAddr, "/metrics")
-			assert.Regexp(t, `\nmqttwarden_stdout_dropped_total \d{4}\n`, metrics)
+			dropped := regexp.MustCompile(`\nmqttwarden_stdout_dropped_total \d{4}\n`)
+			testbed.Await(t, "the count of dropped findings", func() bool {
+				_, metrics := fetch(t, r.adminAddr, "/metrics")
+				return dropped.MatchString(metrics)
+			})
 			r.Signal(syscall.SIGTERM)
 			assert.Zero(t, r.Wait())
 		})
@@ -176,13 +197,16 @@ func TestEveryFindingIsWrittenBeforeTheExit(t *testing.T) {
 		reader, writer := pipe(t)
 		r := startFaultyRun(t, writer, nil, "--config", testbed.WriteFile(t, "w.yaml", "shutdown_timeout: 1m"))
 		require.NoError(t, writer.Close())
-		r.offend(3000) // far more than a pipe holds
+		r.flood(t)
+		r.offend(150) // the last 50 are a count, which is reported at the close
 		r.Signal(signal)
 		r.device.ExpectClose()
 		written, err := io.ReadAll(reader)
 		require.NoError(t, err)
 		assert.Zero(t, r.Wait())
-		assert.Len(t, testbed.ParseFindings(t, string(written)), 3000)
+		findings := testbed.ParseFindings(t, string(written))
+		require.Equal(t, 3101, len(findings))
+		assert.Contains(t, findings[3100].Line, `"count":50,`)
 	}
 }
 
