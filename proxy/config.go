@@ -60,7 +60,7 @@ type Upstream struct {
 	URLs []string
 	// BrokerName scopes client identifiers: listeners with the same name share sessions. It defaults to
 	// the host and port of the first URL, or to an intercepted connection's destination. Where that is
-	// a lone IP address the broker may have others, and the engine follows a resumed session to them.
+	// a lone IP address, the engine follows a resumed session to other such addresses of the Server.
 	BrokerName string
 	// TLS is for mqtts and wss. By default the certificate must match the URL's host and the system's
 	// roots.

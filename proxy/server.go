@@ -94,6 +94,7 @@ func (s *Server) bind(configs []Listener) error {
 		s.listeners = append(s.listeners, l)
 		s.self.bound = append(s.self.bound, addrPortOf(l.socket.Addr()))
 	}
+	nameOnlyAddress(s.listeners)
 	for i, l := range s.listeners {
 		for _, b := range l.upstream.brokers {
 			addr, known := b.literal()

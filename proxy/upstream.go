@@ -59,6 +59,22 @@ func newUpstream(config Upstream) (*upstream, error) {
 	return u, nil
 }
 
+// nameOnlyAddress names the unnamed upstreams if all are one address. No session can move then, and the
+// engine is spared what it keeps for each client to follow one.
+func nameOnlyAddress(listeners []*listener) {
+	var unnamed []*upstream
+	for _, l := range listeners {
+		if u := l.upstream; u.name == "" {
+			if unnamed = append(unnamed, u); len(u.brokers) == 0 || u.likelyAddr().AddrPort != unnamed[0].likelyAddr().AddrPort {
+				return
+			}
+		}
+	}
+	for _, u := range unnamed {
+		u.name = u.likelyAddr().String()
+	}
+}
+
 func familyOf(addr netip.Addr) int {
 	if addr.Is4() {
 		return 0

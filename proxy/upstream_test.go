@@ -98,6 +98,11 @@ func TestOnlyALoneAddressLeavesTheBrokerUnnamed(t *testing.T) {
 	}
 }
 
+func TestSessionsAreNotFollowedWhereThereIsOneAddress(t *testing.T) {
+	r := newRig(t, loopPath, rules.Monitor).start()
+	assert.Equal(t, r.broker.Addr().String(), r.server.listeners[0].upstream.name)
+}
+
 func TestOneConnectionRetriesAFailedBroker(t *testing.T) {
 	u, err := newUpstream(Upstream{URLs: []string{"a:1", "b:1"}})
 	require.NoError(t, err)
