@@ -114,7 +114,7 @@ func (t *Trial) judge() {
 			tap.close()
 		}
 	}
-	t.Outside = t.Breaks(world.Sight{Start: t.sawStart, ClientAcks: !t.View.Balancer})
+	t.Outside = t.Breaks(world.Sight{Start: t.sawStart, Acks: !t.View.Balancer})
 }
 
 func (t *Trial) sawStart(conn int) bool { return t.taps[conn] != nil && !t.taps[conn].midStream }

@@ -16,8 +16,8 @@ const (
 type Sight struct {
 	// Start reports whether it sees a connection from its start.
 	Start func(conn int) bool
-	// ClientAcks says that it sees the acknowledgements of the client's own TCP.
-	ClientAcks bool
+	// Acks says that it sees the TCP acknowledgements of the two sides, and not those of a load balancer.
+	Acks bool
 }
 
 // Breaks returns the assumption that the history breaks, or "".
@@ -73,7 +73,7 @@ func (h *History) pausesUnseen(resend int, sight Sight) bool {
 		case p.Type == Connack:
 			due = max(event.At, sent.At) + time.Second
 		}
-		if event.From != sent.From && (sight.ClientAcks || sent.From == Broker) {
+		if event.From != sent.From && sight.Acks {
 			acked = max(acked, event.Packet.Acked)
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-var fullSight = Sight{Start: func(int) bool { return true }, ClientAcks: true}
+var fullSight = Sight{Start: func(int) bool { return true }, Acks: true}
 
 func TestASeedGivesOneHistory(t *testing.T) {
 	options := Options{Nodes: 3, Failing: true}
@@ -136,7 +136,7 @@ func TestOnlyAPauseWithNoSignOfTroubleBreaksTheAssumptionAboutOrder(t *testing.T
 			{At: 20 * ms, Kind: Pass, Packet: &Packet{Type: Publish, resumes: true, skips: true}},
 			c.then,
 		}}
-		assert.Equal(t, c.breaks, h.Breaks(Sight{Start: fullSight.Start, ClientAcks: !c.balancer}), name)
+		assert.Equal(t, c.breaks, h.Breaks(Sight{Start: fullSight.Start, Acks: !c.balancer}), name)
 	}
 }
 
