@@ -31,7 +31,8 @@ func TestShrinkKeepsTheFramingWhereverItFalls(t *testing.T) {
 		}
 		feed(data[:at])
 		// The first call may only trade a large pooled buffer for one that fits.
-		if d.Shrink(&p) || d.Shrink(&p) {
+		givenUp := d.Shrink(&p)
+		if givenUp || d.Shrink(&p) {
 			assert.True(t, p.Oversize && p.Size == len(first), at)
 			done = append(done, p.Type)
 		}

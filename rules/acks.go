@@ -177,8 +177,8 @@ func (c *Conn) judgeStrayAck(l *ledger, m *message, ev *event) {
 		return
 	}
 	// Before MQTT 5 a receiver may repeat its PUBREC until PUBREL reaches it, and each earns one.
-	if ev.kind == decode.Pubrec && c.version() != decode.V5 && m != nil && (m.wants == decode.Pubrel || m.wants == decode.Pubcomp) && !m.has(carried) {
-		v.expectSpare(ev.id, decode.Pubrel, false)
+	if ev.kind == decode.Pubrec && c.version() != decode.V5 && m != nil && (m.wants == decode.Pubrel || m.wants == decode.Pubcomp) {
+		v.expectSpare(ev.id, decode.Pubrel, m.has(carried))
 		return
 	}
 	mistyped := m != nil && m.wants <= decode.Pubrec && ev.kind <= decode.Pubcomp

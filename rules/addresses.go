@@ -1,7 +1,6 @@
 package rules
 
 import (
-	"cmp"
 	"hash/maphash"
 	"slices"
 	"time"
@@ -22,10 +21,10 @@ const (
 
 // roaming is what a session at a broker with no name needs for that.
 type roaming struct {
-	// client is the key of the identifier alone, and elsewhere the client's session at the address that
-	// it has used since this one. The sessionTable's lock guards them.
-	client    uint64
-	elsewhere *session
+	// client is the key of the identifier alone, and left says that the client has been to another address
+	// since its last CONNECT here. The sessionTable's lock guards them.
+	client uint64
+	left   bool
 	// opened and heard are when the last owner opened and last sent, in Unix nanoseconds.
 	opened, heard int64
 }
@@ -41,21 +40,27 @@ func (c *Conn) noteAddress() {
 	}
 }
 
-// moved makes s the client's latest session, and reports whether another was.
+// moved notes a CONNECT for s, and reports whether the client has been to another address since its last.
 func (t *sessionTable) moved(s *session, clientID string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if s.roaming == nil {
 		s.roaming = &roaming{client: maphash.String(t.keys[0], clientID)}
 	}
-	r := s.roaming
-	before := t.byClient[r.client]
-	if t.byClient[r.client] = s; before == nil || before == s {
-		return false
+	other := t.leaveOther(s)
+	moved := s.roaming.left || other != nil
+	s.roaming.left = false
+	return moved
+}
+
+// leaveOther marks and returns the session where the client was last accepted, unless that is s.
+func (t *sessionTable) leaveOther(s *session) *session {
+	other := t.byClient[s.roaming.client]
+	if other == nil || other == s {
+		return nil
 	}
-	// A connection that was never accepted there has left nothing to follow.
-	r.elsewhere = cmp.Or(before.roaming.elsewhere, before)
-	return true
+	other.roaming.left = true
+	return other
 }
 
 // leftBehind is a copy of what a client left at another address.
@@ -81,7 +86,7 @@ func (c *Conn) followClient() {
 	s.book.release(c.engine)
 	s.book, s.tail, s.trail, s.user, s.expiry = nil, left.tail, left.trail, c.user(), left.expiry
 	if s.counter.jumps = s.counter.jumps || left.counter.jumps; c.book == nil || c.book.ledgers[Client] == nil {
-		s.counter.latest = left.counter.latest
+		s.counter.latest, s.counter.previous = left.counter.latest, left.counter.previous
 	}
 	if !left.hasBook {
 		return
@@ -113,9 +118,12 @@ func (c *Conn) copyElsewhere() *leftBehind {
 	s, t := c.session, &c.engine.sessions
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	other := s.roaming.elsewhere
+	other := t.leaveOther(s)
+	if t.byClient[s.roaming.client] = s; s.roaming.left {
+		s.doubt() // it went elsewhere while this CONNECT waited for its answer
+	}
 	// To wait for the lock could deadlock, and a session that is busy has not been left.
-	if s.roaming.elsewhere = nil; other == nil || other == s || !other.mu.TryLock() {
+	if other == nil || !other.mu.TryLock() {
 		return nil
 	}
 	defer other.mu.Unlock()

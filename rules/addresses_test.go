@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/encode"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -87,4 +88,37 @@ func TestBothLegsOfAProxyAreJudgedApart(t *testing.T) {
 		}
 	}
 	assert.Empty(t, l.verdicts())
+}
+
+func TestForgettingTheOtherAddressMakesNothingCertain(t *testing.T) {
+	l := newLab(t, rules.Options{Limits: rules.Limits{Sessions: 2}})
+	c := l.via(1, false, false)
+	c.send(publish(7, "open"))
+	c.hangUp()
+	l.via(2, true, false).hangUp()
+	for _, id := range []string{"a", "b", "c"} {
+		l.connect(decode.V311, id, true, false).hangUp()
+	}
+
+	l.via(1, false, true).renumber()
+
+	assert.NotContains(t, l.verdicts(), "resend-new-id certain flag")
+}
+
+func TestRefusedClientsDoNotPushOutWhatIsKnownOfAnAcceptedOne(t *testing.T) {
+	l := newLab(t, rules.Options{Limits: rules.Limits{Sessions: 2}})
+	c := l.via(1, true, false)
+	c.send(publish(50_000, "a"), publish(300, "b"))
+	c.receive(puback(50_000), puback(300))
+	c.hangUp()
+	for _, id := range []string{"a", "b", "c"} {
+		c = l.open(decode.V311)
+		c.send(connect(id, true))
+		c.receive(encode.Packet{Type: decode.Connack, Code: 5})
+		c.hangUp()
+	}
+
+	l.via(1, true, false).send(publish(301, "on"), again(publish(302, "on")))
+
+	assert.Equal(t, []string{"dup-without-original certain flag"}, l.verdicts())
 }

@@ -3,8 +3,6 @@ package rules
 import (
 	"math"
 	"time"
-
-	"github.com/mqttwarden/mqttwarden/decode"
 )
 
 // Some libraries re-send in any order. So a twin after a reconnect may be another message, whose own
@@ -17,18 +15,25 @@ const longestResending = 10 * time.Second
 // waitingTwins are one sender's twins that wait for the end of its re-sends.
 type waitingTwins struct {
 	// list is in the order of arrival, and keeps those that were dropped until all are judged.
-	list []*suspicion
+	list      []*suspicion
+	displaced []displacement
 	// first is when the first of them passed, and lastResend when any re-send last did.
 	first, lastResend time.Duration
 }
 
-// proof is what a waiting twin needs beside its suspicion. The pointers are into a table that reuses
-// its messages, so each comes with what it then held.
+// proof is what a waiting twin needs beside its suspicion.
 type proof struct {
+	// original is in a table that reuses its messages, so it counts only while its serial is the same.
 	original *message
-	// holder had the twin's identifier, and lost it to the twin.
-	holder    *message
-	holderWas trace
+	// serial is that of the last message ahead of the twin.
+	serial uint32
+}
+
+// displacement is a message that lost its identifier while twins waited, to the packet that ends at end.
+type displacement struct {
+	message *message
+	was     trace
+	end     uint64
 }
 
 func (c *Conn) twinsDue(sender Side) time.Duration {
@@ -70,10 +75,7 @@ func (c *Conn) awaitOriginal(l *ledger, o *original, holder *message, twin *even
 		return
 	}
 	s := c.newSuspicion(l, o, holder, twin)
-	s.proof, s.firm = &proof{original: o.inFlight, holder: holder}, false
-	if holder != nil {
-		s.proof.holderWas = holder.trace
-	}
+	s.proof, s.firm = &proof{original: o.inFlight, serial: l.serial}, false
 	if !c.register(s) {
 		return
 	}
@@ -111,8 +113,7 @@ func (c *Conn) resendsOver(sender Side) (over, finished bool) {
 		return c.reached(max(w.first, c.answered) + c.wait(resendNewID) + longestResending), false
 	}
 	// The original may be the packet that is under way, or stuck on a link that has failed.
-	kind, partial := s.decoder.Partial()
-	return true, (!partial || kind != decode.Publish) && !c.unreachable(sender)
+	return true, s.decoder.AtBoundary() && !c.unreachable(sender)
 }
 
 func (c *Conn) reportWaitingTwins(sender Side, finished bool) {
@@ -135,7 +136,7 @@ func (c *Conn) stillProved(s *suspicion) bool {
 	if now.has(displaced) {
 		now.marks &^= inDoubt // a sender that renumbers may well give the identifier to its next copy
 	}
-	return now.serial == s.original.serial && c.mustBeResent(&now)
+	return now.serial == s.original.serial && c.mustBeResent(&now) && !s.ledger.history.cut
 }
 
 // stopProving makes plain suspicions of a sender's waiting twins, since it cannot send the original
@@ -167,14 +168,30 @@ func (c *Conn) clearWaitingTwins(sender Side) {
 	}
 }
 
-// withdraw takes a twin that never reaches the broker out of the session, so that its replay is judged alike.
-func (s *suspicion) withdraw() {
-	flights := &s.ledger.flights
-	if m := flights.holder(s.twin.id); m != nil && m.content == s.twin.content {
-		flights.remove(m)
+// noteDisplaced keeps what withdraw needs to give a message its identifier back.
+func (c *Conn) noteDisplaced(holder *message, ev *event) {
+	if w := &c.extra.twins[ev.from]; len(w.list) > 0 && len(w.displaced) < recentMessages {
+		w.displaced = append(w.displaced, displacement{holder, holder.trace, ev.end})
 	}
-	if m, was := s.proof.holder, &s.proof.holderWas; m != nil && m.serial == was.serial && m.has(owed) && m.has(displaced) && flights.holder(m.id) == nil {
-		flights.reinstate(m)
-		m.marks = was.marks
+}
+
+// withdraw takes a twin that never reaches the broker out of the session, with the messages behind it,
+// so that their replay is judged alike.
+func (c *Conn) withdraw(twin *suspicion) {
+	flights := &twin.ledger.flights
+	for _, m := range flights.unordered() {
+		if precedes(twin.proof.serial, m.serial) {
+			flights.remove(m)
+		}
+	}
+	for _, d := range c.extra.twins[Client].displaced {
+		m := d.message
+		if d.end >= twin.twin.end && m.serial == d.was.serial && m.has(owed) && m.has(displaced) && flights.holder(m.id) == nil {
+			flights.reinstate(m)
+			m.marks = d.was.marks
+		}
+	}
+	if s := c.session; s != nil && c.streams[Client].disconnected {
+		s.expiry = c.hello.expiry
 	}
 }

@@ -122,6 +122,11 @@ func (b *book) resume(c *Conn) {
 
 func (b *book) doubt() {
 	b.each(func(_ Side, l *ledger) {
+		// Any stranger's CONNECT can cause this, so a large table is doubted as a whole.
+		if len(l.flights.buckets) > widestBridged {
+			l.history.cut = true
+			return
+		}
 		for m := range l.flights.holders {
 			m.marks |= inDoubt
 		}

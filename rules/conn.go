@@ -101,6 +101,8 @@ const (
 	guessedVersion
 	// guessedBytes: the caller is not sure that the bytes are the stream's own.
 	guessedBytes
+	// nameLost: the budget has cost it its name, so the policy that is meant for it is unknown.
+	nameLost
 	// renewed: an allowed second CONNECT has started the conversation anew.
 	renewed
 	// resumed and sessionGone: CONNACK said that a session that was asked for is there, or is not.

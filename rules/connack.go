@@ -113,6 +113,12 @@ const (
 
 func (c *Conn) connackPassed(x *inspection) {
 	p := &x.packet
+	if p.Oversize {
+		// What it says is unknown, a Server Keep Alive included.
+		c.hello.keepAlive = 0
+		c.assumeAccepted()
+		return
+	}
 	if c.phase != awaiting {
 		second := c.extra.later[0]
 		c.extra.later = c.extra.later[1:]

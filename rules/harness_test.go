@@ -117,10 +117,10 @@ func (c *line) runTimer() (kill bool) {
 }
 
 // renumber re-sends the message of leaveOwed as 8, and waits out the time for its original.
-func (c *line) renumber() (kill bool) {
+func (c *line) renumber() {
 	c.send(again(publish(8, "open")))
 	c.lab.wait(time.Second)
-	return c.Tick(c.lab.at())
+	c.Tick(c.lab.at())
 }
 
 func (c *line) hangUp() {

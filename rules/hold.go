@@ -60,7 +60,7 @@ func (c *Conn) awaitsKillingVerdict(ev *event) bool {
 	if holder := l.flights.holder(ev.id); holder != nil && holder.content == ev.content {
 		return false
 	}
-	return l.flights.oldestOwed(ev.content) != nil
+	return l.flights.oldestOwed(ev.content) != nil || c.kills(resendNewID, Suspected) && l.history.holds(ev.content)
 }
 
 // holdEnds returns when the hold ends at the latest. Half a Keep Alive is what a broker allows on top of one.
@@ -121,10 +121,10 @@ func (c *Conn) stopAt(offender *event) {
 		from = min(from, h.from)
 	}
 	h.from = max(h.from, from)
-	twins := c.extra.twins[Client].list
-	for i := len(twins) - 1; i >= 0 && twins[i].twin.start() >= h.from && c.book != nil; i-- {
-		if !twins[i].dropped {
-			twins[i].withdraw()
+	for _, s := range c.extra.twins[Client].list {
+		if !s.dropped && s.twin.start() >= h.from && c.book != nil {
+			c.withdraw(s)
+			return
 		}
 	}
 }

@@ -141,3 +141,41 @@ func TestATwinThatFillsReceiveMaximumIsNotHeld(t *testing.T) {
 	assert.False(t, c.runTimer())
 	assert.Equal(t, []string{"resend-new-id suspected flag"}, l.verdicts())
 }
+
+func TestWhatWasHeldBehindAStoppedTwinDoesNotSpareItsReplay(t *testing.T) {
+	expiry := encode.Packet{Type: decode.Disconnect, Properties: []encode.Property{encode.Number(decode.SessionExpiry, 0)}}
+	for name, behind := range map[string]encode.Packet{
+		"a new message under the original's identifier": publish(7, "new"),
+		"a second copy":                      again(publish(9, "open")),
+		"a DISCONNECT that ends the session": expiry,
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newLab(t, enforcing())
+			c := l.connect(decode.V5, "dev1", false, false)
+			c.send(publish(7, "open"))
+			c.hangUp()
+			for id := uint16(8); id <= 9; id++ {
+				c = l.connect(decode.V5, "dev1", false, true)
+				require.Zero(t, c.send(again(publish(id, "open")), behind).Cleared)
+				require.True(t, c.runTimer())
+				c.Close(l.at())
+			}
+			assert.Equal(t, 2, strings.Count(strings.Join(l.verdicts(), ","), "resend-new-id certain kill"))
+			assert.NotContains(t, l.verdicts(), "session-kept suspected flag")
+		})
+	}
+}
+
+func TestStrictStopsACopyOfASettledMessageAheadOfCONNACK(t *testing.T) {
+	unique := rules.Setting{Payloads: rules.PayloadsUnique, After: new(time.Duration(0))}
+	l := newLab(t, rules.Options{Policy: rules.Policy{Mode: rules.Strict, Rules: map[string]rules.Setting{"resend-new-id": unique}}})
+	c := l.connect(decode.V311, "dev1", false, false)
+	c.exchange(1)
+	c.hangUp()
+	c = l.open(decode.V311)
+	c.send(connect("dev1", false))
+
+	assert.Equal(t, rules.Verdict{Hold: true}, c.send(publish(8, "0")))
+	assert.True(t, c.receive(connack(true)).Kill)
+	assert.Equal(t, len(c.encode(publish(8, "0"))), c.Held())
+}

@@ -130,7 +130,9 @@ func (c *Conn) send(l *ledger, ev *event) {
 	}
 	if holder != nil {
 		l.visit.expectSpare(holder.id, holder.wants, false)
-		l.stopAwaitingPubcomp(holder, 0)
+		if l.stopAwaitingPubcomp(holder, 0); c.is(awaitingOriginal) {
+			c.noteDisplaced(holder, ev)
+		}
 		if !l.flights.displace(holder, c.engine.maxDisplaced()) {
 			l.history.cut = true
 		}

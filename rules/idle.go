@@ -67,6 +67,13 @@ func (t *sessionTable) claim(s *session) {
 	}
 }
 
+// disown is for a session whose owner has given it up, and is still open.
+func (t *sessionTable) disown(s *session) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.charge(s)
+}
+
 func (s *session) giveWay(e *Engine) {
 	t := &e.sessions
 	s.mu.Lock()
@@ -131,8 +138,8 @@ func (t *sessionTable) expire(wall int64) {
 	for i := 0; i < sessionsPerReclaim && len(t.expiries) > 0 && t.expiries[0].idle.due <= wall; i++ {
 		s := t.expiries[0]
 		t.unschedule(s)
-		if s.bookExpires() <= wall {
-			s.keepTail(s.left)
+		if expired := s.bookExpires(); expired <= wall {
+			s.keepTail(expired)
 			s.book.release(t.engine)
 			s.book = nil
 		}

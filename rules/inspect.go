@@ -63,11 +63,12 @@ func (c *Conn) Inspect(from Side, at Moment, data []byte) Verdict {
 	x, _ := inspections.Get().(*inspection)
 	x.conn = c
 	cleared := len(data)
-	if !c.stopped() {
+	switch {
+	case !c.stopped():
 		cleared = x.read(from, data)
-	} else if from == Broker {
+	case from == Broker:
 		cleared = x.finishPacket(data)
-	} else {
+	default:
 		c.streams[Client].offset += uint64(len(data))
 	}
 	x.flushCounts(from)

@@ -1,6 +1,10 @@
 package rules
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+)
 
 // This file measures what a connection and a book hold, and frees it part by part. Whatever is
 // forgotten counts as not seen, so it lowers the confidence and accuses nobody.
@@ -229,7 +233,9 @@ func (b *book) halveHistory(e *Engine) {
 func (c *Conn) skipPacket(from Side) {
 	x := &inspection{conn: c}
 	if s := &c.streams[from]; s.decoder.Shrink(&x.packet) {
-		s.dropPayload()
+		if s.dropPayload(); from == Client && x.packet.Type == decode.Connect {
+			c.facts |= nameLost
+		}
 		if x.packetStart = s.offset; !c.stopped() && !c.is(closed) {
 			x.judge(from, false)
 			x.flushCounts(from)
@@ -237,10 +243,10 @@ func (c *Conn) skipPacket(from Side) {
 	}
 }
 
-// cutNames is the last resort against very long names. The policy and a second CONNECT are then matched
-// against a part of them, so nothing on the connection is certain any more.
+// cutNames is the last resort against very long names. A second CONNECT is then compared with a part
+// of them, so nothing on the connection is certain any more.
 func (c *Conn) cutNames() {
-	c.facts |= guessedBytes
+	c.facts |= guessedBytes | nameLost
 	for _, h := range append([]*hello{&c.hello}, c.pending().later...) {
 		if h != nil {
 			h.clientID, h.username = CutText(h.clientID), CutText(h.username)

@@ -2,9 +2,11 @@ package rules_test
 
 import (
 	"fmt"
+	"net/netip"
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -51,70 +53,59 @@ func (c *line) sendEach(n int, packet func(i uint16) encode.Packet) {
 func numbered(i uint16) encode.Packet { return publish(i, strconv.Itoa(int(i))) }
 
 // hoards are the ways in which a legal client makes the engine remember 100 to 300 kB.
-var hoards = map[string]func(l *lab, clientID string) *line{
-	"messages in flight": func(l *lab, id string) *line {
+var hoards = map[string]func(l *lab, clientID string){
+	"messages in flight": func(l *lab, id string) {
 		c := l.connect(decode.V311, id, true, false)
 		c.sendEach(1500, numbered)
-		return c
 	},
-	"history": func(l *lab, id string) *line {
+	"history": func(l *lab, id string) {
 		c := l.connect(decode.V311, id, true, false)
 		c.exchange(2100)
-		return c
 	},
-	"spare acks": func(l *lab, id string) *line {
+	"spare acks": func(l *lab, id string) {
 		c := l.connect(decode.V311, id, false, true)
 		c.sendEach(5000, puback)
-		return c
 	},
-	"equal messages that wait": func(l *lab, id string) *line {
+	"equal messages that wait": func(l *lab, id string) {
 		c := l.connect(decode.V311, id, true, false)
 		c.sendEach(600, func(i uint16) encode.Packet { return publish(i, strconv.Itoa(int(i/2))) })
-		return c
 	},
-	"filters": func(l *lab, id string) *line {
+	"filters": func(l *lab, id string) {
 		c := l.connectV5(id, 0)
 		c.subscribeToMany(1000)
-		return c
 	},
-	"aliases": func(l *lab, id string) *line {
+	"aliases": func(l *lab, id string) {
 		c := l.connectV5(id, 0)
 		c.sendEach(200, func(i uint16) encode.Packet {
 			p := aliased(0, i, strings.Repeat("t", 1000))
 			p.QoS = 0
 			return p
 		})
-		return c
 	},
-	"packets ahead of CONNACK": func(l *lab, id string) *line {
+	"packets ahead of CONNACK": func(l *lab, id string) {
 		c := l.open(decode.V5)
 		c.send(connect(id, false), aliased(5000, 1, strings.Repeat("t", 1024)))
 		c.sendEach(1500, func(i uint16) encode.Packet { return aliased(i, 1, "") })
-		return c
 	},
-	"a packet that never ends": func(l *lab, id string) *line {
+	"a packet that never ends": func(l *lab, id string) {
 		c := l.connect(decode.V311, id, true, false)
 		long := encode.Filter{Filter: strings.Repeat("f", 60_000)}
 		c.pass(rules.Client, c.encode(encode.Packet{Type: decode.Subscribe, ID: 1, Filters: []encode.Filter{long, long, long}})[:150_000])
-		return c
 	},
-	"long names": func(l *lab, id string) *line {
+	"long names": func(l *lab, id string) {
 		c, hello := l.open(decode.V311), connect(id+strings.Repeat("i", 60_000), true)
 		hello.Connect.Username = new(strings.Repeat("u", 60_000))
 		c.send(hello)
-		return c
 	},
-	"idle sessions": func(l *lab, id string) *line {
+	"idle sessions": func(l *lab, id string) {
 		for i := range 150 {
 			l.leaveOwed(fmt.Sprint(id, "-", i))
 		}
-		return nil
 	},
-	"idle histories": func(l *lab, id string) *line {
+	"idle histories": func(l *lab, id string) {
 		c := l.connect(decode.V311, id, false, false)
 		c.exchange(2100)
 		c.hangUp()
-		return nil
 	},
 }
 
@@ -128,10 +119,10 @@ func TestOneBudgetBoundsAllThatIsRemembered(t *testing.T) {
 			}
 			t.Run(fmt.Sprint(name, "/", clients), func(t *testing.T) {
 				budget := clients * 64 << 10
-				l, open := newLab(t, rules.Options{Limits: rules.Limits{Memory: budget}}), make([]*line, clients)
+				l := newLab(t, rules.Options{Limits: rules.Limits{Memory: budget}})
 				before := liveHeap()
-				for i := range open {
-					open[i] = hoard(l, fmt.Sprint("dev", i))
+				for i := range clients {
+					hoard(l, fmt.Sprint("dev", i))
 					require.LessOrEqual(t, l.Stats().Memory, budget)
 				}
 
@@ -142,7 +133,7 @@ func TestOneBudgetBoundsAllThatIsRemembered(t *testing.T) {
 				assert.LessOrEqual(t, int(liveHeap()-before), allowed)
 				assert.NotZero(t, l.Stats().LimitsReached["memory"])
 				assert.Empty(t, l.verdicts())
-				runtime.KeepAlive(open)
+				runtime.KeepAlive(l)
 			})
 		}
 	}
@@ -168,7 +159,8 @@ func TestTheLargestUserGivesWayFirst(t *testing.T) {
 func TestStrangersCannotPushOutWhatAcceptedClientsNeed(t *testing.T) {
 	l := newLab(t, rules.Options{Limits: rules.Limits{Memory: 1 << 20}})
 	l.leaveOwed("quiet")
-	busy := hoards["messages in flight"](l, "busy")
+	busy := l.connect(decode.V311, "busy", true, false)
+	busy.sendEach(1500, numbered)
 	for i := range 20 {
 		hoards["packets ahead of CONNACK"](l, fmt.Sprint("stranger", i))
 		hoards["long names"](l, fmt.Sprint("stranger", i))
@@ -227,15 +219,92 @@ func TestAnExpiredSessionKeepsOnlyItsTailAndThenNothing(t *testing.T) {
 
 func TestTheTailOutlastsAnExpiredSession(t *testing.T) {
 	l := newLab(t, rules.Options{})
-	c := l.connectV5("dev1", 10)
+	c := l.connectV5("dev1", 1200)
 	c.deaf = true
 	c.send(publish(7, "last"))
 	c.receive(puback(7))
 	c.hangUp()
-	l.wait(time.Minute)
+	l.wait(25 * time.Minute)
 	l.connect(decode.V311, "other", true, false)
 
-	l.connectV5("dev1", 10).send(publish(1, "last"))
+	l.connectV5("dev1", 1200).send(publish(1, "last"))
 
 	assert.Equal(t, []string{"duplicate-message suspected flag"}, l.verdicts())
+}
+
+func TestAHandshakeThatTheBudgetSkipsAccusesNobody(t *testing.T) {
+	long := strings.Repeat("x", 60_000)
+	start := func() (*lab, *line, func(rules.Side, encode.Packet)) {
+		options := enforcing()
+		options.Limits.Memory = 64 << 10
+		options.Policy.Overrides = []rules.Override{{ClientIDs: []string{"legacy-*"}, Mode: rules.Monitor}}
+		l := newLab(t, options)
+		c := l.open(decode.V5)
+		return l, c, func(from rules.Side, p encode.Packet) {
+			data := c.encode(p)
+			c.pass(from, data[:len(data)-1])
+			c.pass(from, data[len(data)-1:])
+			require.NotZero(t, l.Stats().LimitsReached["memory"])
+		}
+	}
+	t.Run("CONNECT", func(t *testing.T) {
+		_, c, passInTwo := start()
+		hello := connect("legacy-1", true)
+		hello.Connect.Password = &long
+		passInTwo(rules.Client, hello)
+		c.receive(connack(false))
+		assert.False(t, c.send(connect("legacy-1", true)).Kill)
+	})
+	t.Run("CONNACK", func(t *testing.T) {
+		l, c, passInTwo := start()
+		hello, accept := connect("dev1", true), connack(false)
+		hello.Connect.KeepAlive = 10
+		accept.Properties = []encode.Property{
+			encode.Number(decode.TopicAliasMaximum, 10), encode.Number(decode.ServerKeepAlive, 600), encode.Text(decode.ReasonString, long),
+		}
+		c.send(hello)
+		passInTwo(rules.Broker, accept)
+		l.wait(20 * time.Second)
+		c.send(aliased(1, 1, "a/b"))
+		assert.Empty(t, l.verdicts())
+	})
+}
+
+func TestASessionThatWasWrittenToTheStoreIsStillCounted(t *testing.T) {
+	l := node(t, new(oneRecord), 1)
+	c := l.connect(decode.V311, "dev1", false, false)
+	c.exchange(1000)
+
+	c.End(rules.Broker, l.at())
+
+	assert.Greater(t, l.Stats().Memory, 48_000)
+}
+
+func TestConnectionsGiveWayToEachOtherAcrossGoroutines(t *testing.T) {
+	engine, err := rules.New(rules.Options{Policy: rules.Policy{Mode: rules.Enforce}, Limits: rules.Limits{Memory: 32 << 10}})
+	require.NoError(t, err)
+	var group sync.WaitGroup
+	for range 4 {
+		group.Go(func() {
+			l := &lab{Engine: engine, now: time.Unix(1_700_000_000, 0)}
+			for i := range 40 {
+				c := &line{lab: l, version: decode.V5}
+				c.Conn = engine.Open(l.at(), rules.ConnInfo{BrokerAddr: netip.AddrPortFrom(netip.IPv6Loopback(), uint16(1+i%2))})
+				c.send(connect(fmt.Sprint("dev", i%5), false), again(publish(200, "3")))
+				c.receive(connack(true))
+				c.sendEach(100, numbered)
+				c.receive(puback(1), puback(2))
+				c.hangUp()
+				l.wait(20 * time.Minute)
+			}
+		})
+	}
+	group.Wait()
+	require.NotZero(t, engine.Stats().LimitsReached["memory"])
+
+	for day := range int64(2) {
+		at := rules.Moment{Time: time.Unix(1_700_200_000+day*86400, 0)}
+		engine.Open(at, rules.ConnInfo{}).Close(at)
+	}
+	assert.Zero(t, engine.Stats().Memory)
 }

@@ -214,7 +214,11 @@ func (c *Conn) applyPolicy(set *policySet) {
 func (c *Conn) dryRun() bool { return c.engine.options.DryRun || c.policies.dryRun }
 
 func (c *Conn) ruling(r *rule, confidence Confidence) ruling {
-	return max(c.profile.rule(r, confidence), c.claimed.rule(r, confidence))
+	ruling := max(c.profile.rule(r, confidence), c.claimed.rule(r, confidence))
+	if c.is(nameLost) {
+		return min(ruling, flagged) // an override may exempt it
+	}
+	return ruling
 }
 
 // kills reports whether a client's fault would really end the connection.

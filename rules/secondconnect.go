@@ -221,7 +221,7 @@ func (c *Conn) renew(second *hello) {
 		second.clientID, second.assigned = c.hello.clientID, true
 	}
 	c.hello, c.serial = *second, c.engine.opened.Load()
-	c.facts = c.facts&(blurred|clientAtFault|holding|guessedBytes|awaitingOriginal) | renewed | deferring
+	c.facts = c.facts&(blurred|clientAtFault|holding|guessedBytes|nameLost|awaitingOriginal) | renewed | deferring
 	c.extra.early, c.extra.pings, c.extra.rival = early, 0, nil
 	c.streams[Broker].quota, c.streams[Broker].aliasMax = second.quota, second.aliasMax
 	c.streams[Broker].resetAliases()

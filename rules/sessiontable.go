@@ -19,7 +19,7 @@ type sessionTable struct {
 
 	mu    sync.Mutex
 	byKey map[digest]*session
-	// byClient holds each client's latest session at any broker with no name.
+	// byClient holds the session where each client was last accepted, at any broker with no name.
 	byClient map[uint64]*session
 	// A session with no connection is on one shelf, the longest idle first: idle with all its
 	// history, trimmed to what is owed, ended with a tail, or ended and kept only to judge Session Present.
@@ -127,7 +127,7 @@ func (t *sessionTable) shelve(s *session) {
 		shelf = &t.idle
 	case s.tail != nil:
 		shelf, limit = &t.tails, t.engine.limits.Sessions
-	case s.book == nil && s.ownerSerial == 0 && s.roaming == nil:
+	case s.book == nil && s.ownerSerial == 0:
 		t.evict(s) // it was never accepted, and must not push out those that were
 		return
 	}
@@ -172,10 +172,8 @@ func (t *sessionTable) evict(s *session) {
 	s.book, s.tail = nil, nil
 	t.discharge(s)
 	delete(t.byKey, s.key)
-	if r := s.roaming; r != nil {
-		if r.elsewhere = nil; t.byClient[r.client] == s {
-			delete(t.byClient, r.client)
-		}
+	if r := s.roaming; r != nil && t.byClient[r.client] == s {
+		delete(t.byClient, r.client)
 	}
 	if t.forgotten == nil {
 		t.forgotten = make([]uint64, forgottenBits/64)

@@ -154,6 +154,7 @@ func (c *Conn) yieldToStore() {
 		c.handOver()
 		s.shelve(c)
 		c.releaseToStore(true, false)
+		c.engine.sessions.disown(s)
 	}
 }
 

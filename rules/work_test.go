@@ -117,3 +117,20 @@ func TestALongTopicIsTheSameContentByItsAlias(t *testing.T) {
 	require.Len(t, l.findings, 1)
 	assert.Equal(t, int64(2), l.findings[0].Details["original_packet_id"])
 }
+
+func TestARefusedCONNECTDoesNotGoThroughALargeSession(t *testing.T) {
+	l := newLab(t, rules.Options{})
+	owner := l.connect(decode.V311, "dev1", false, false)
+	owner.sendEach(2000, numbered)
+	c := l.open(decode.V311)
+	c.send(connect("dev1", true))
+
+	assert.Less(t, rules.StepsOf(func() { c.receive(encode.Packet{Type: decode.Connack, Code: 5}) }), 100)
+
+	owner.hangUp()
+	c = l.connect(decode.V311, "dev1", false, true)
+	c.send(again(publish(3001, "2")), encode.Packet{Type: decode.Disconnect})
+	c.hangUp()
+	assert.Contains(t, l.verdicts(), "resend-new-id suspected flag", "it still casts doubt")
+	assert.NotContains(t, l.verdicts(), "resend-new-id certain flag")
+}
