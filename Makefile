@@ -25,7 +25,7 @@ build: ## Build bin/mqttwarden
 	CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '$(GO_LDFLAGS)' -o bin/mqttwarden ./cmd/mqttwarden
 
 demo: build ## Run correct and faulty devices through the proxy, then analyse a capture
-	@CGO_ENABLED=0 go run -trimpath ./internal/demo bin/mqttwarden bin/demo
+	@CGO_ENABLED=0 go run -trimpath ./internal/dev/demo bin/mqttwarden bin/demo
 
 test: ## Run the tests, with the race detector if there is a C compiler
 	go test $(RACE) ./...
@@ -38,16 +38,16 @@ lint: ## Run go vet and golangci-lint
 	$(AS_BUILT) golangci-lint run --allow-parallel-runners
 
 bench: ## Measure beside HAProxy, nginx and tshark
-	go run ./internal/bench $(ARGS)
+	go run ./internal/dev/bench $(ARGS)
 
 soak: ## Run the 20-minute soak on loopback
-	go run ./internal/soak $(ARGS)
+	go run ./internal/dev/soak $(ARGS)
 
 model: ## Judge a million simulated histories
-	go test -timeout 0 -v ./internal/model -histories 1000000 $(ARGS)
+	go test -timeout 0 -v ./internal/dev/model -histories 1000000 $(ARGS)
 
 mutate: ## Turn off each condition of a certain re-send, and expect a test to fail
-	go test -tags mutate -timeout 0 -v -run TestEveryCondition ./internal/model
+	go test -tags mutate -timeout 0 -v -run TestEveryCondition ./internal/dev/model
 
 fuzz: ## Run each fuzz target for FUZZTIME
 	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' . | while IFS=' :' read -r file _ target; do \

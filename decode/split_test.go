@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/decode"
-	"github.com/mqttwarden/mqttwarden/internal/encode"
+	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
 )
 
 var allVersions = []decode.Version{decode.V31, decode.V311, decode.V5, decode.UnknownVersion}

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/internal/capture"
-	"github.com/mqttwarden/mqttwarden/internal/dissect"
-	"github.com/mqttwarden/mqttwarden/internal/tlskeys"
+	"github.com/mqttwarden/mqttwarden/internal/capture/dissect"
+	"github.com/mqttwarden/mqttwarden/internal/capture/tlskeys"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/internal/capture"
-	"github.com/mqttwarden/mqttwarden/internal/synth"
+	"github.com/mqttwarden/mqttwarden/internal/capture/synth"
 )
 
 // busyTalk has 100 devices send 64-byte QoS 1 messages in turn.

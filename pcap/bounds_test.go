@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/internal/capture"
-	"github.com/mqttwarden/mqttwarden/internal/dissect"
-	"github.com/mqttwarden/mqttwarden/internal/synth"
+	"github.com/mqttwarden/mqttwarden/internal/capture/dissect"
+	"github.com/mqttwarden/mqttwarden/internal/capture/synth"
 )
 
 // enlarge replaces the one byte of the last segment with data, in segments of the given sizes. The

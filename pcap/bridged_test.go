@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/mqttwarden/mqttwarden/internal/transcript"
+	"github.com/mqttwarden/mqttwarden/internal/dev/transcript"
 )
 
 // Only plain TCP tells how many of MQTT's bytes a gap holds. On other carriers a re-send across one

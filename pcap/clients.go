@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/mqttwarden/mqttwarden/internal/dissect"
+	"github.com/mqttwarden/mqttwarden/internal/capture/dissect"
 )
 
 const (

@@ -3,7 +3,7 @@ package pcap
 import (
 	"slices"
 
-	"github.com/mqttwarden/mqttwarden/internal/tlskeys"
+	"github.com/mqttwarden/mqttwarden/internal/capture/tlskeys"
 )
 
 // earlyData is what a TLS 1.3 client sends behind its ClientHello. A server may reject it, and the

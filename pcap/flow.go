@@ -3,7 +3,7 @@ package pcap
 import (
 	"time"
 
-	"github.com/mqttwarden/mqttwarden/internal/dissect"
+	"github.com/mqttwarden/mqttwarden/internal/capture/dissect"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"time"
 
-	"github.com/mqttwarden/mqttwarden/internal/dissect"
+	"github.com/mqttwarden/mqttwarden/internal/capture/dissect"
 )
 
 const (

@@ -13,10 +13,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/mqttwarden/mqttwarden/internal/dissect"
-	"github.com/mqttwarden/mqttwarden/internal/synth"
-	"github.com/mqttwarden/mqttwarden/internal/transcript"
-	"github.com/mqttwarden/mqttwarden/internal/websocket"
+	"github.com/mqttwarden/mqttwarden/internal/capture/dissect"
+	"github.com/mqttwarden/mqttwarden/internal/capture/synth"
+	"github.com/mqttwarden/mqttwarden/internal/dev/transcript"
+	"github.com/mqttwarden/mqttwarden/internal/wire/websocket"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 

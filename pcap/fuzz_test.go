@@ -11,8 +11,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/mqttwarden/mqttwarden/internal/dissect"
-	"github.com/mqttwarden/mqttwarden/internal/synth"
+	"github.com/mqttwarden/mqttwarden/internal/capture/dissect"
+	"github.com/mqttwarden/mqttwarden/internal/capture/synth"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 

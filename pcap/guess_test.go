@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/internal/capture"
-	"github.com/mqttwarden/mqttwarden/internal/synth"
+	"github.com/mqttwarden/mqttwarden/internal/capture/synth"
 )
 
 func TestAStartWithNoSYNIsAGuessUntilItsCONNACK(t *testing.T) {

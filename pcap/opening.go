@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/mqttwarden/mqttwarden/decode"
-	"github.com/mqttwarden/mqttwarden/internal/proxyheader"
-	"github.com/mqttwarden/mqttwarden/internal/websocket"
+	"github.com/mqttwarden/mqttwarden/internal/wire/proxyheader"
+	"github.com/mqttwarden/mqttwarden/internal/wire/websocket"
 )
 
 // maxGreeting bounds what a server may say before its client, on a port not known for MQTT.

@@ -3,7 +3,7 @@ package pcap
 import (
 	"net/netip"
 
-	"github.com/mqttwarden/mqttwarden/internal/dissect"
+	"github.com/mqttwarden/mqttwarden/internal/capture/dissect"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 

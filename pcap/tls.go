@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/crypto/cryptobyte"
 
-	"github.com/mqttwarden/mqttwarden/internal/tlskeys"
+	"github.com/mqttwarden/mqttwarden/internal/capture/tlskeys"
 )
 
 const (

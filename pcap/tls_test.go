@@ -21,7 +21,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/mqttwarden/mqttwarden/internal/synth"
+	"github.com/mqttwarden/mqttwarden/internal/capture/synth"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 

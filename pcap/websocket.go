@@ -6,7 +6,7 @@ import (
 	"github.com/gobwas/ws"
 
 	"github.com/mqttwarden/mqttwarden/decode"
-	"github.com/mqttwarden/mqttwarden/internal/websocket"
+	"github.com/mqttwarden/mqttwarden/internal/wire/websocket"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"iter"
 
-	"github.com/mqttwarden/mqttwarden/internal/dissect"
+	"github.com/mqttwarden/mqttwarden/internal/capture/dissect"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/mqttwarden/mqttwarden/internal/capture"
-	"github.com/mqttwarden/mqttwarden/internal/dissect"
+	"github.com/mqttwarden/mqttwarden/internal/capture/dissect"
 )
 
 // form is one way to write segments as a file. Its zero value is IPv4 on Ethernet, in a pcap.

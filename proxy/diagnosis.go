@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/mqttwarden/mqttwarden/internal/proxyheader"
+	"github.com/mqttwarden/mqttwarden/internal/wire/proxyheader"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 

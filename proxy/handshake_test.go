@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/mqttwarden/mqttwarden/internal/proxyheader"
-	"github.com/mqttwarden/mqttwarden/internal/testbed"
+	"github.com/mqttwarden/mqttwarden/internal/dev/testbed"
+	"github.com/mqttwarden/mqttwarden/internal/wire/proxyheader"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 

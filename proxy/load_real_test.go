@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/mqttwarden/mqttwarden/internal/encode"
-	"github.com/mqttwarden/mqttwarden/internal/testbed"
+	"github.com/mqttwarden/mqttwarden/internal/dev/testbed"
+	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
 )
 
 // program is the real binary in front of a scripted broker.

@@ -4,7 +4,7 @@ import (
 	"crypto/tls"
 	"net/netip"
 
-	"github.com/mqttwarden/mqttwarden/internal/proxyheader"
+	"github.com/mqttwarden/mqttwarden/internal/wire/proxyheader"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/mqttwarden/mqttwarden/internal/websocket"
+	"github.com/mqttwarden/mqttwarden/internal/wire/websocket"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 

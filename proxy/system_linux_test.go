@@ -17,7 +17,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/mqttwarden/mqttwarden/decode"
-	"github.com/mqttwarden/mqttwarden/internal/encode"
+	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 

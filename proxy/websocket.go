@@ -8,7 +8,7 @@ import (
 
 	"github.com/gobwas/ws"
 
-	"github.com/mqttwarden/mqttwarden/internal/websocket"
+	"github.com/mqttwarden/mqttwarden/internal/wire/websocket"
 )
 
 var errFraming = errors.New("bad WebSocket framing")

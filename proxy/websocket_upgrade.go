@@ -14,7 +14,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mqttwarden/mqttwarden/internal/websocket"
+	"github.com/mqttwarden/mqttwarden/internal/wire/websocket"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 
 	"github.com/gobwas/ws"
 
-	"github.com/mqttwarden/mqttwarden/internal/websocket"
+	"github.com/mqttwarden/mqttwarden/internal/wire/websocket"
 )
 
 // maxPongs bounds the pongs that wait. RFC 6455 lets an answer to the latest ping stand for those before.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/mqttwarden/mqttwarden/internal/transcript"
+	"github.com/mqttwarden/mqttwarden/internal/dev/transcript"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/mqttwarden/mqttwarden/internal/transcript"
+	"github.com/mqttwarden/mqttwarden/internal/dev/transcript"
 )
 
 var loadScripts = sync.OnceValues(func() ([]*transcript.Script, error) { return transcript.Load("testdata") })

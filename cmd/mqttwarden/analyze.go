@@ -13,10 +13,10 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/urfave/cli/v2"
 
+	"github.com/mqttwarden/mqttwarden/internal/app/output"
 	"github.com/mqttwarden/mqttwarden/internal/config"
-	"github.com/mqttwarden/mqttwarden/internal/hint"
-	"github.com/mqttwarden/mqttwarden/internal/output"
-	"github.com/mqttwarden/mqttwarden/internal/summary"
+	"github.com/mqttwarden/mqttwarden/internal/results/summary"
+	"github.com/mqttwarden/mqttwarden/internal/text/hint"
 	"github.com/mqttwarden/mqttwarden/pcap"
 	"github.com/mqttwarden/mqttwarden/rules"
 )

@@ -6,7 +6,7 @@ import (
 
 	"github.com/schollz/progressbar/v3"
 
-	"github.com/mqttwarden/mqttwarden/internal/terminal"
+	"github.com/mqttwarden/mqttwarden/internal/text/terminal"
 )
 
 const (

@@ -12,10 +12,10 @@ import (
 
 	"github.com/mqttwarden/mqttwarden/internal/capture"
 	"github.com/mqttwarden/mqttwarden/internal/config"
-	"github.com/mqttwarden/mqttwarden/internal/hint"
-	"github.com/mqttwarden/mqttwarden/internal/junit"
-	"github.com/mqttwarden/mqttwarden/internal/report"
-	"github.com/mqttwarden/mqttwarden/internal/summary"
+	"github.com/mqttwarden/mqttwarden/internal/results/junit"
+	"github.com/mqttwarden/mqttwarden/internal/results/report"
+	"github.com/mqttwarden/mqttwarden/internal/results/summary"
+	"github.com/mqttwarden/mqttwarden/internal/text/hint"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 

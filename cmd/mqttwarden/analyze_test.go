@@ -16,9 +16,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/decode"
-	"github.com/mqttwarden/mqttwarden/internal/encode"
-	"github.com/mqttwarden/mqttwarden/internal/synth"
-	"github.com/mqttwarden/mqttwarden/internal/testbed"
+	"github.com/mqttwarden/mqttwarden/internal/capture/synth"
+	"github.com/mqttwarden/mqttwarden/internal/dev/testbed"
+	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 

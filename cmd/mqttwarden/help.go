@@ -8,7 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/mqttwarden/mqttwarden/internal/terminal"
+	"github.com/mqttwarden/mqttwarden/internal/text/terminal"
 )
 
 // The library's help sorts flags by name and wraps nothing. Ours keeps their order, and fits a terminal.

@@ -12,9 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/urfave/cli/v2"
 
+	"github.com/mqttwarden/mqttwarden/internal/app/explain"
 	"github.com/mqttwarden/mqttwarden/internal/config"
-	"github.com/mqttwarden/mqttwarden/internal/explain"
-	"github.com/mqttwarden/mqttwarden/internal/testbed"
+	"github.com/mqttwarden/mqttwarden/internal/dev/testbed"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/mqttwarden/mqttwarden/internal/hint"
-	"github.com/mqttwarden/mqttwarden/internal/node"
+	"github.com/mqttwarden/mqttwarden/internal/app/node"
+	"github.com/mqttwarden/mqttwarden/internal/text/hint"
 )
 
 func proxyCommand() *cli.Command {

@@ -12,10 +12,10 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/mqttwarden/mqttwarden/internal/app/explain"
+	"github.com/mqttwarden/mqttwarden/internal/app/output"
 	"github.com/mqttwarden/mqttwarden/internal/config"
-	"github.com/mqttwarden/mqttwarden/internal/explain"
-	"github.com/mqttwarden/mqttwarden/internal/hint"
-	"github.com/mqttwarden/mqttwarden/internal/output"
+	"github.com/mqttwarden/mqttwarden/internal/text/hint"
 )
 
 var (

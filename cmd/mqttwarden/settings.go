@@ -10,9 +10,9 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/urfave/cli/v2"
 
+	"github.com/mqttwarden/mqttwarden/internal/app/logging"
+	"github.com/mqttwarden/mqttwarden/internal/app/output"
 	"github.com/mqttwarden/mqttwarden/internal/config"
-	"github.com/mqttwarden/mqttwarden/internal/logging"
-	"github.com/mqttwarden/mqttwarden/internal/output"
 )
 
 // setting ties a flag and its variable to a key of the config, which reads and checks the value.

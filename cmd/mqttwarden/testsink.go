@@ -9,9 +9,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/mqttwarden/mqttwarden/internal/hint"
-	"github.com/mqttwarden/mqttwarden/internal/sink"
-	"github.com/mqttwarden/mqttwarden/internal/terminal"
+	"github.com/mqttwarden/mqttwarden/internal/siem/sink"
+	"github.com/mqttwarden/mqttwarden/internal/text/hint"
+	"github.com/mqttwarden/mqttwarden/internal/text/terminal"
 )
 
 func testSinkCommand() *cli.Command {

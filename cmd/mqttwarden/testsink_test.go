@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/mqttwarden/mqttwarden/internal/testbed"
+	"github.com/mqttwarden/mqttwarden/internal/dev/testbed"
 )
 
 func runTestSink(t *testing.T, args ...string) (status int, output string) {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/mqttwarden/mqttwarden/internal/hint"
+	"github.com/mqttwarden/mqttwarden/internal/text/hint"
 )
 
 // chooseCommand is the action of the program, and of a command that only groups others.

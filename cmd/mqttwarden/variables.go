@@ -9,7 +9,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/mqttwarden/mqttwarden/internal/config"
-	"github.com/mqttwarden/mqttwarden/internal/terminal"
+	"github.com/mqttwarden/mqttwarden/internal/text/terminal"
 )
 
 func strayVariables(cfg *config.Config) []string {

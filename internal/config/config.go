@@ -12,10 +12,10 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/mqttwarden/mqttwarden/internal/fold"
-	"github.com/mqttwarden/mqttwarden/internal/hint"
-	"github.com/mqttwarden/mqttwarden/internal/sink"
-	"github.com/mqttwarden/mqttwarden/internal/textfile"
+	"github.com/mqttwarden/mqttwarden/internal/siem/fold"
+	"github.com/mqttwarden/mqttwarden/internal/siem/sink"
+	"github.com/mqttwarden/mqttwarden/internal/text/hint"
+	"github.com/mqttwarden/mqttwarden/internal/text/textfile"
 	"github.com/mqttwarden/mqttwarden/proxy"
 	"github.com/mqttwarden/mqttwarden/rules"
 )

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mqttwarden/mqttwarden/internal/sink"
+	"github.com/mqttwarden/mqttwarden/internal/siem/sink"
 )
 
 // isOff recognises "data: off", which a YAML 1.1 tool turns into false.

@@ -11,8 +11,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/mqttwarden/mqttwarden/internal/hint"
-	"github.com/mqttwarden/mqttwarden/internal/sink"
+	"github.com/mqttwarden/mqttwarden/internal/siem/sink"
+	"github.com/mqttwarden/mqttwarden/internal/text/hint"
 )
 
 // decoder fills a Config from YAML nodes. Unlike the library's, it knows the line of every value

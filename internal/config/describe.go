@@ -10,8 +10,8 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/mqttwarden/mqttwarden/internal/sink"
-	"github.com/mqttwarden/mqttwarden/internal/store"
+	"github.com/mqttwarden/mqttwarden/internal/cluster/store"
+	"github.com/mqttwarden/mqttwarden/internal/siem/sink"
 	"github.com/mqttwarden/mqttwarden/proxy"
 )
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mqttwarden/mqttwarden/internal/hint"
+	"github.com/mqttwarden/mqttwarden/internal/text/hint"
 	"github.com/mqttwarden/mqttwarden/proxy"
 )
 

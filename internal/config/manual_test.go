@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/mqttwarden/mqttwarden/internal/format"
-	"github.com/mqttwarden/mqttwarden/internal/textfile"
+	"github.com/mqttwarden/mqttwarden/internal/siem/format"
+	"github.com/mqttwarden/mqttwarden/internal/text/textfile"
 	"github.com/mqttwarden/mqttwarden/proxy"
 	"github.com/mqttwarden/mqttwarden/rules"
 )

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mqttwarden/mqttwarden/internal/hint"
+	"github.com/mqttwarden/mqttwarden/internal/text/hint"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 

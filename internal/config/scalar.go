@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mqttwarden/mqttwarden/internal/hint"
-	"github.com/mqttwarden/mqttwarden/internal/sink"
+	"github.com/mqttwarden/mqttwarden/internal/siem/sink"
+	"github.com/mqttwarden/mqttwarden/internal/text/hint"
 )
 
 // setScalar reads text into target, by its type. Free text may be a secret, so it is never quoted back.

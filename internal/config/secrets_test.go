@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/mqttwarden/mqttwarden/internal/testbed"
+	"github.com/mqttwarden/mqttwarden/internal/dev/testbed"
 )
 
 func TestNoLineOfAConfigShowsItsSecret(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mqttwarden/mqttwarden/internal/hint"
-	"github.com/mqttwarden/mqttwarden/internal/store"
+	"github.com/mqttwarden/mqttwarden/internal/cluster/store"
+	"github.com/mqttwarden/mqttwarden/internal/text/hint"
 )
 
 // Store says where sessions are shared. With no URL they stay in memory.

@@ -3,7 +3,7 @@ package config
 import (
 	"github.com/rs/zerolog"
 
-	"github.com/mqttwarden/mqttwarden/internal/sink"
+	"github.com/mqttwarden/mqttwarden/internal/siem/sink"
 )
 
 // Folder is a folder that we write to, with a budget. With no Dir it is off, and with no Size it

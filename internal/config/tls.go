@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mqttwarden/mqttwarden/internal/hint"
-	"github.com/mqttwarden/mqttwarden/internal/textfile"
+	"github.com/mqttwarden/mqttwarden/internal/text/hint"
+	"github.com/mqttwarden/mqttwarden/internal/text/textfile"
 	"github.com/mqttwarden/mqttwarden/proxy"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mqttwarden/mqttwarden/internal/hint"
+	"github.com/mqttwarden/mqttwarden/internal/text/hint"
 )
 
 // VariablePrefix starts the name of every variable that sets a key.

@@ -1,0 +1,36 @@
+//go:build real
+
+package interop
+
+import (
+	"log/slog"
+	"testing"
+
+	mochi "github.com/mochi-mqtt/server/v2"
+	"github.com/mochi-mqtt/server/v2/hooks/auth"
+	"github.com/mochi-mqtt/server/v2/listeners"
+	"github.com/stretchr/testify/require"
+
+	"github.com/mqttwarden/mqttwarden/internal/dev/testbed"
+)
+
+// brokers start a broker each, and return its address.
+var brokers = map[string]func(*testing.T) string{"mosquitto": startMosquitto, "mochi": startMochi}
+
+func startMosquitto(t *testing.T) string {
+	return testbed.StartMosquitto(t, testbed.MosquittoOptions{}).Addr
+}
+
+func startMochi(t *testing.T) string {
+	server := mochi.New(&mochi.Options{Logger: slog.New(slog.DiscardHandler)})
+	listener := listeners.NewTCP(listeners.Config{ID: "tcp", Address: "127.0.0.1:0"})
+	require.NoError(t, server.AddHook(new(auth.AllowHook), nil))
+	require.NoError(t, server.AddListener(listener))
+	require.NoError(t, server.Serve())
+	t.Cleanup(func() { require.NoError(t, server.Close()) })
+	return listener.Address()
+}
+
+func startEnforcing(t *testing.T, broker string) *testbed.Proxy {
+	return testbed.StartProxy(t, testbed.ProxyOptions{Upstream: broker, Mode: "enforce"})
+}

@@ -1,0 +1,61 @@
+// Package summary holds what analyze ends with, and writes it as text and as JSON.
+package summary
+
+import (
+	"encoding/json"
+	"io"
+
+	"github.com/mqttwarden/mqttwarden/internal/text/terminal"
+	"github.com/mqttwarden/mqttwarden/pcap"
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+// Run is the outcome of one analysis, and the document of --summary.
+type Run struct {
+	pcap.Summary
+	ByRule     map[string]uint64 `json:"findings_by_rule"`
+	BySeverity map[string]uint64 `json:"findings_by_severity"`
+	Suspected  uint64            `json:"suspected"`
+	WouldKill  uint64            `json:"would_kill"`
+	Warnings   []string          `json:"warnings,omitempty"`
+	// Problem says why the exit status is 2.
+	Problem string `json:"problem,omitempty"`
+
+	// Worst is the highest severity of any finding.
+	Worst rules.Severity `json:"-"`
+}
+
+// New returns a Run with no findings.
+func New() *Run { return &Run{ByRule: map[string]uint64{}, BySeverity: map[string]uint64{}} }
+
+// WriteJSON writes the document of --summary.
+func (r *Run) WriteJSON(w io.Writer) error {
+	document, err := json.MarshalIndent(r, "", "  ")
+	if err == nil {
+		_, err = w.Write(append(terminal.SafeJSON(document), '\n'))
+	}
+	return err
+}
+
+// Add counts a finding.
+func (r *Run) Add(f *rules.Finding) {
+	faults := uint64(f.Faults())
+	r.ByRule[f.Rule] += faults
+	r.BySeverity[f.Severity.String()] += faults
+	r.Worst = max(r.Worst, f.Severity)
+	if f.Confidence == rules.Suspected {
+		r.Suspected += faults
+	}
+	if f.WouldKill {
+		r.WouldKill += faults
+	}
+}
+
+// Omissions returns a phrase for each kind of thing that was not inspected, and each warning.
+func (r *Run) Omissions() []string {
+	var lines []string
+	for _, o := range r.NotInspected {
+		lines = append(lines, o.Text)
+	}
+	return append(lines, r.Warnings...)
+}

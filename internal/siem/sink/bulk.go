@@ -1,0 +1,121 @@
+package sink
+
+import (
+	"cmp"
+	"context"
+	_ "embed"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/mqttwarden/mqttwarden/internal/siem/format"
+)
+
+// indexMapping types the fields of all three JSON formats. Left to guess, an index would take a
+// first client identifier of "2024-01-01" for a date, and refuse every other one after it.
+//
+//go:embed bulk_mapping.json
+var indexMapping []byte
+
+// indexFaults are the errors of status 400 that blame the index, and not the document.
+var indexFaults = []string{"index_closed_exception", "invalid_index_name_exception", "validation_exception"}
+
+// bulkTransport posts to the _bulk API of Elasticsearch or OpenSearch.
+type bulkTransport struct {
+	*httpClient
+	index *url.URL
+	// mapped says that the index needs no creating.
+	mapped bool
+}
+
+type bulkItem struct {
+	Status int `json:"status"`
+	Error  struct {
+		Type   string `json:"type"`
+		Reason string `json:"reason"`
+	} `json:"error"`
+}
+
+func openBulk(t *target) (transport, error) {
+	client, err := newHTTPClient(t, "ApiKey")
+	if err != nil {
+		return nil, err
+	}
+	return &bulkTransport{httpClient: client, index: t.indexURL(), mapped: !enabled(t.CreateIndex)}, nil
+}
+
+// indexURL takes the index from its key, or else from the end of the path.
+func (t *target) indexURL() *url.URL {
+	path := strings.Trim(strings.TrimSuffix(strings.TrimRight(t.where.Path, "/"), "/_bulk"), "/")
+	if t.Index != "" || path == "" {
+		path = strings.TrimPrefix(path+"/"+cmp.Or(t.Index, "mqttwarden"), "/")
+	}
+	return &url.URL{Scheme: t.where.Scheme, Host: t.where.Host, Path: "/" + path}
+}
+
+func (b *bulkTransport) send(ctx context.Context, events []*format.Event) attempt {
+	if err := b.createIndex(ctx); err != nil {
+		return failed(events, err)
+	}
+	return inPieces(events, func(events []*format.Event) attempt {
+		var body []byte
+		for _, event := range events {
+			// With "create" and the finding's id, a repeat is refused and not stored twice.
+			body = fmt.Appendf(body, "{\"create\":{\"_id\":%q}}\n", event.ID)
+			body = append(b.encoder.Append(body, event), '\n')
+		}
+		answer, err := b.request(ctx, http.MethodPost, b.index.JoinPath("_bulk"), "application/x-ndjson", body)
+		if err != nil {
+			// The receiver may come back empty.
+			b.mapped = !enabled(b.CreateIndex)
+			return failed(events, err)
+		}
+		return b.sort(events, answer)
+	})
+}
+
+// createIndex does what it can. The index may exist, be a data stream, or not be ours to create.
+func (b *bulkTransport) createIndex(ctx context.Context) error {
+	if b.mapped {
+		return nil
+	}
+	_, err := b.request(ctx, http.MethodPut, b.index, "application/json", indexMapping)
+	notNow := []int{0, http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout}
+	if err != nil && slices.Contains(notNow, statusOf(err)) {
+		return err
+	}
+	b.mapped = true
+	return nil
+}
+
+// sort reads the fate of each event, since items fail one by one under a status of 200.
+func (b *bulkTransport) sort(events []*format.Event, body []byte) (a attempt) {
+	var answer struct {
+		Errors *bool                 `json:"errors"`
+		Items  []map[string]bulkItem `json:"items"`
+	}
+	err := json.Unmarshal(body, &answer)
+	if err == nil && answer.Errors != nil && !*answer.Errors {
+		return attempt{}
+	}
+	if err != nil || len(answer.Items) != len(events) {
+		return failed(events, fmt.Errorf("the answer is not that of a _bulk API: %s", b.quote(string(body))))
+	}
+	for i, event := range events {
+		switch item := answer.Items[i]["create"]; {
+		case item.Status/100 == 2 || item.Status == http.StatusConflict:
+		case item.Status == http.StatusBadRequest && !slices.Contains(indexFaults, item.Error.Type):
+			a.refused, a.refusal = append(a.refused, event), cmp.Or(a.refusal, b.itemError(item))
+		default:
+			a.again, a.err = append(a.again, event), cmp.Or(a.err, b.itemError(item))
+		}
+	}
+	return a
+}
+
+func (b *bulkTransport) itemError(item bulkItem) error {
+	return fmt.Errorf("item status %d: %s", item.Status, b.quote(item.Error.Type+": "+item.Error.Reason))
+}

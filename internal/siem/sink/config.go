@@ -1,0 +1,151 @@
+package sink
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/internal/siem/format"
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+// Config describes one sink. Only the URL is required, and its query can set any other key. A key
+// tagged `for` belongs to those kinds of sink alone.
+type Config struct {
+	// URL picks the kind of sink by its scheme. It may hold a secret: print Stats.Name instead.
+	URL string `yaml:"url"`
+	// Name stands for the sink in the log and in metrics. It defaults to the scheme and the host.
+	Name   string        `yaml:"name"`
+	Format format.Format `yaml:"format"`
+
+	MinSeverity  rules.Severity `yaml:"min_severity"`
+	Rules        []string       `yaml:"rules"`
+	ExcludeRules []string       `yaml:"exclude_rules"`
+	// Fold is on unless it is set to false.
+	Fold *bool `yaml:"fold"`
+
+	// Queue bounds the undelivered findings in memory.
+	Queue Size `yaml:"queue"`
+	// Batch bounds the events of one attempt, and Timeout its time.
+	Batch   int           `yaml:"batch"`
+	Timeout time.Duration `yaml:"timeout"`
+
+	CA         string `yaml:"ca" for:"tls"`
+	Cert       string `yaml:"cert" for:"tls"`
+	Key        string `yaml:"key" for:"tls"`
+	ServerName string `yaml:"server_name" for:"tls"`
+
+	TokenFile    string `yaml:"token_file" for:"http"`
+	TokenEnv     string `yaml:"token_env" for:"http"`
+	Username     string `yaml:"username" for:"bulk webhook"`
+	PasswordFile string `yaml:"password_file" for:"bulk webhook"`
+	PasswordEnv  string `yaml:"password_env" for:"bulk webhook"`
+	// TokenHeader carries a webhook's token as it is, instead of "Authorization: Bearer".
+	TokenHeader string            `yaml:"token_header" for:"webhook"`
+	Headers     map[string]string `yaml:"headers" for:"http"`
+
+	MaxSize Size `yaml:"max_size" for:"file"`
+	// Keep is how many rotated files stay.
+	Keep int `yaml:"keep" for:"file"`
+
+	Framing    string `yaml:"framing" for:"stream webhook"`
+	Facility   string `yaml:"facility" for:"syslog"`
+	MaxMessage Size   `yaml:"max_message" for:"syslog"`
+
+	Index      string `yaml:"index" for:"hec bulk"`
+	Sourcetype string `yaml:"sourcetype" for:"hec"`
+	// AckTimeout is how long an accepted request may go unacknowledged before it is sent again.
+	AckTimeout time.Duration `yaml:"ack_timeout" for:"hec"`
+	// CreateIndex is on unless it is set to false.
+	CreateIndex *bool `yaml:"create_index" for:"bulk"`
+}
+
+// Validate checks the settings without opening anything. Its error holds no secret.
+func (c Config) Validate() error {
+	_, err := resolve(c)
+	return err
+}
+
+// IsNetwork reports whether the settings are valid, and name a receiver that is not a file.
+func (c Config) IsNetwork() bool {
+	t, err := resolve(c)
+	return err == nil && !t.is("file")
+}
+
+// Variables returns the names of those that hold the sink's secrets.
+func (c Config) Variables() []string {
+	t, err := resolve(c)
+	if err != nil {
+		return nil
+	}
+	return strings.Fields(t.TokenEnv + " " + t.PasswordEnv)
+}
+
+// check reports the first setting that is wrong, before the defaults are filled in.
+func (t *target) check() error {
+	if err := t.checkKeys(); err != nil {
+		return err
+	}
+	for _, id := range slices.Concat(t.Rules, t.ExcludeRules) {
+		if _, ok := rules.Lookup(id); !ok {
+			return fmt.Errorf(`unknown rule %q: run "mqttwarden rules" for the list`, id)
+		}
+	}
+	if err := t.checkCredentials(); err != nil {
+		return err
+	}
+	switch {
+	case t.Batch < 0 || t.Timeout < 0 || t.AckTimeout < 0 || t.Keep < 0 || t.Queue < 0 || t.MaxSize < 0:
+		return errors.New("batch, timeout, ack_timeout, queue, max_size and keep must not be negative")
+	case t.Queue != 0 && t.Queue < minQueue:
+		return fmt.Errorf("queue is a size in bytes, and must be %s or more", minQueue)
+	case t.MaxMessage != 0 && t.MaxMessage < minSyslogMessage:
+		return fmt.Errorf("max_message must be %d or more", minSyslogMessage)
+	case t.is("udp") && t.MaxMessage > maxDatagram:
+		return fmt.Errorf("max_message must be %d or less over UDP", maxDatagram)
+	case t.is("bulk") && !t.Format.IsJSON():
+		return fmt.Errorf("an index takes JSON documents: use format ecs, ocsf or json, not %s", t.Format)
+	case t.is("webhook"):
+		return checkChoice("framing", t.Framing, webhookFramings)
+	default:
+		return errors.Join(checkChoice("framing", t.Framing, syslogFramings), checkChoice("facility", t.Facility, facilities))
+	}
+}
+
+func (t *target) checkCredentials() error {
+	hasToken, hasPassword := t.TokenFile+t.TokenEnv != "", t.PasswordFile+t.PasswordEnv != ""
+	switch {
+	case t.TokenFile != "" && t.TokenEnv != "":
+		return errors.New("set token_file or token_env, not both")
+	case t.PasswordFile != "" && t.PasswordEnv != "":
+		return errors.New("set password_file or password_env, not both")
+	case hasToken && hasPassword:
+		return errors.New("set a token or a password, not both")
+	case hasPassword != (t.Username != ""):
+		return errors.New("username goes together with password_file or password_env")
+	case !hasToken && (t.is("hec") || t.TokenHeader != ""):
+		return errors.New("a token is needed: set token_file or token_env")
+	case (t.Cert == "") != (t.Key == ""):
+		return errors.New("cert and key go together")
+	default:
+		return nil
+	}
+}
+
+func checkChoice(key, value string, choices []string) error {
+	if value == "" || slices.Contains(choices, value) {
+		return nil
+	}
+	return fmt.Errorf("unknown %s %q: want one of %s", key, value, strings.Join(choices, ", "))
+}
+
+// wants applies the filter.
+func (c *Config) wants(finding *rules.Finding) bool {
+	return finding.Severity >= c.MinSeverity &&
+		(len(c.Rules) == 0 || slices.Contains(c.Rules, finding.Rule)) &&
+		!slices.Contains(c.ExcludeRules, finding.Rule)
+}
+
+func enabled(setting *bool) bool { return setting == nil || *setting }

@@ -1,0 +1,152 @@
+package sink
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/mqttwarden/mqttwarden/internal/siem/format"
+)
+
+const (
+	defaultMaxSize Size = 100 << 20
+	defaultKeep         = 5
+)
+
+// fileTransport appends lines to a file, and rotates it to NAME.1, NAME.2 and so on.
+type fileTransport struct {
+	*target
+	file *os.File
+	size int64
+	// regular is false for a pipe or a device, which is neither rotated nor synced.
+	regular bool
+}
+
+func openFile(t *target) (transport, error) {
+	f := &fileTransport{target: t}
+	if info, err := os.Stat(t.where.Path); err == nil && info.Mode()&fs.ModeNamedPipe != 0 {
+		// Opening it waits for a reader, which only the sink's own goroutine may do.
+		return f, nil
+	}
+	// A path that cannot be written is a mistake in the config, and best told at the start.
+	err := f.open()
+	f.close()
+	return f, err
+}
+
+func (f *fileTransport) open() error {
+	file, err := os.OpenFile(f.where.Path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640)
+	if err != nil {
+		return err
+	}
+	info, err := file.Stat()
+	if err != nil {
+		return errors.Join(err, file.Close())
+	}
+	f.file, f.size, f.regular = file, info.Size(), info.Mode().IsRegular()
+	if link, err := os.Lstat(f.where.Path); err == nil && !link.Mode().IsRegular() {
+		// Rotating a link, such as /dev/stdout, would rename the link.
+		f.regular = false
+	}
+	return nil
+}
+
+// ready opens the file if need be, also if it was moved or deleted under us.
+func (f *fileTransport) ready() error {
+	if f.file != nil {
+		held, _ := f.file.Stat()
+		if named, err := os.Stat(f.where.Path); err == nil && held != nil && os.SameFile(held, named) {
+			f.size = held.Size()
+			return nil
+		}
+		f.close()
+	}
+	if err := f.open(); err != nil {
+		return err
+	}
+	if f.regular && f.size > 0 && endsInScrap(f.where.Path, f.size) {
+		return f.write([]byte("\n"))
+	}
+	return nil
+}
+
+// endsInScrap reports whether a crash left the last line unfinished.
+func endsInScrap(path string, size int64) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }()
+	var last [1]byte
+	_, err = file.ReadAt(last[:], size-1)
+	return err == nil && last[0] != '\n'
+}
+
+func (f *fileTransport) send(_ context.Context, events []*format.Event) attempt {
+	if err := f.ready(); err != nil {
+		return failed(events, err)
+	}
+	var lines []byte
+	for i, event := range events {
+		before := len(lines)
+		lines = append(f.encoder.Append(lines, event), '\n')
+		if !f.regular || f.size+int64(len(lines)) <= int64(cmp.Or(f.MaxSize, defaultMaxSize)) {
+			continue
+		}
+		if i > 0 {
+			if err := f.write(lines[:before]); err != nil {
+				return failed(events, err)
+			}
+			return attempt{again: events[i:]}
+		}
+		if f.size > 0 {
+			return attempt{again: events, err: f.rotate()}
+		}
+	}
+	return failed(events, f.write(lines))
+}
+
+// write stores all of lines, or takes back what it wrote.
+func (f *fileTransport) write(lines []byte) error {
+	_, err := f.file.Write(lines)
+	if err == nil && f.regular {
+		err = f.file.Sync()
+	}
+	if err != nil {
+		if f.regular {
+			_ = f.file.Truncate(f.size)
+		}
+		f.close()
+		return err
+	}
+	f.size += int64(len(lines))
+	return nil
+}
+
+func (f *fileTransport) rotate() error {
+	f.close()
+	numbered := func(n int) string { return fmt.Sprintf("%s.%d", f.where.Path, n) }
+	// Only the files up to the first free number move, so a rotation that is retried deletes no more.
+	last := 1
+	for ; last < cmp.Or(f.Keep, defaultKeep); last++ {
+		if _, err := os.Lstat(numbered(last)); err != nil {
+			break
+		}
+	}
+	for n := last; n > 1; n-- {
+		if err := os.Rename(numbered(n-1), numbered(n)); err != nil {
+			return err
+		}
+	}
+	return os.Rename(f.where.Path, numbered(1))
+}
+
+func (f *fileTransport) close() {
+	if f.file != nil {
+		_ = f.file.Close()
+		f.file = nil
+	}
+}

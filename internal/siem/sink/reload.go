@@ -1,0 +1,200 @@
+package sink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/internal/siem/fold"
+	"github.com/mqttwarden/mqttwarden/internal/siem/format"
+	"github.com/mqttwarden/mqttwarden/internal/siem/spool"
+)
+
+// retireTime is how long a sink that a reload removes may go on delivering.
+const retireTime = time.Second
+
+// Reload replaces the sinks, and reads their secrets and certificates again. On an error nothing
+// changes. Undelivered findings follow their destination, or failing that the name of their sink.
+func (s *Set) Reload(configs []Config, folding fold.Config) error {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	if s.closed {
+		return errors.New("the sinks are closed")
+	}
+	if err := folding.Validate(); err != nil {
+		return err
+	}
+	endpoints, err := openEndpoints(configs, s.options)
+	if err != nil {
+		return err
+	}
+	homes, err := s.findHomes(endpoints)
+	if err != nil {
+		return err
+	}
+	old := *s.sinks.Load()
+	sinks := s.install(endpoints, homes, folding)
+	s.retire(slices.DeleteFunc(slices.Clone(old), func(each *sink) bool { return slices.Contains(sinks, each) }))
+	s.reviewUnclaimed()
+	return nil
+}
+
+func openEndpoints(configs []Config, options *Options) ([]*endpoint, error) {
+	targets, err := resolveAll(configs, options)
+	if err != nil {
+		return nil, err
+	}
+	endpoints := make([]*endpoint, len(targets))
+	for i, t := range targets {
+		transport, err := t.open(t)
+		if err != nil {
+			return nil, t.wrap(err)
+		}
+		endpoints[i] = &endpoint{t, transport}
+	}
+	return endpoints, nil
+}
+
+// resolveAll checks the configs together, and gives each sink a title of its own.
+func resolveAll(configs []Config, options *Options) ([]*target, error) {
+	var targets []*target
+	for _, config := range configs {
+		t, err := resolve(config)
+		if err != nil {
+			return nil, err
+		}
+		t.encoder, t.host = format.Encoder{Format: t.Format, Version: options.Version}, options.Sensor
+		if err := t.differsFrom(targets); err != nil {
+			return nil, t.wrap(err)
+		}
+		taken := func(other *target) bool { return other.title == t.title }
+		for n, base := 2, t.title; slices.ContainsFunc(targets, taken); n++ {
+			t.title = fmt.Sprintf("%s#%d", base, n)
+		}
+		targets = append(targets, t)
+	}
+	return targets, nil
+}
+
+func (t *target) differsFrom(others []*target) error {
+	id := t.identity()
+	for _, other := range others {
+		switch otherID := other.identity(); {
+		case t.Name != "" && t.Name == other.Name:
+			return errors.New("another sink has this name")
+		case t.is("file") && id.Destination == otherID.Destination:
+			return errors.New("another sink writes this file")
+		case id.sameAs(otherID):
+			return errors.New("it is listed twice")
+		}
+	}
+	return nil
+}
+
+// home is where an endpoint's backlog lives: in a running sink, in a queue of the spool, or nowhere yet.
+type home struct {
+	sink *sink
+	disk *spool.Queue
+}
+
+// findHomes does all of a reload that can fail on disk.
+func (s *Set) findHomes(endpoints []*endpoint) ([]home, error) {
+	var known []home
+	var owners, wanted []identity
+	for _, running := range *s.sinks.Load() {
+		known, owners = append(known, home{running, running.backlog.disk}), append(owners, running.endpoint.Load().identity())
+	}
+	for _, disk := range s.unclaimed {
+		known, owners = append(known, home{disk: disk}), append(owners, parseLabel(disk.Label(), disk.Path()))
+	}
+	for _, e := range endpoints {
+		wanted = append(wanted, e.identity())
+	}
+	homes := make([]home, len(endpoints))
+	for i, owner := range inherit(wanted, owners) {
+		if owner >= 0 {
+			homes[i] = known[owner]
+		} else if s.spool != nil {
+			disk, err := s.spool.Create()
+			if err != nil {
+				return nil, err
+			}
+			homes[i].disk, s.unclaimed = disk, append(s.unclaimed, disk)
+		}
+	}
+	for i, h := range homes {
+		if h.disk != nil {
+			if err := h.disk.SetLabel(wanted[i].label()); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return homes, nil
+}
+
+// install puts the endpoints to work, between two findings.
+func (s *Set) install(endpoints []*endpoint, homes []home, folding fold.Config) []*sink {
+	sinks := make([]*sink, len(endpoints))
+	for i, h := range homes {
+		if sinks[i] = h.sink; h.sink == nil {
+			sinks[i] = startSink(endpoints[i], h.disk, s.options)
+			s.unclaimed = slices.DeleteFunc(s.unclaimed, func(disk *spool.Queue) bool { return disk == h.disk })
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.give = (*sink).offer
+	s.folder.Configure(folding)
+	if !s.servesAsBefore(sinks, endpoints) {
+		// The counts so far are owed to the sinks as they were.
+		s.folder.Flush()
+	}
+	for i, each := range sinks {
+		each.endpoint.Store(endpoints[i])
+		each.backlog.setLimits(endpoints[i].Queue, s.options.SpoolSize/Size(len(sinks)))
+		if homes[i].sink != nil {
+			each.retryNow.raise()
+			each.toDeliver.raise()
+		}
+	}
+	s.sinks.Store(&sinks)
+	return sinks
+}
+
+// servesAsBefore reports whether the same sinks will get the same findings.
+func (s *Set) servesAsBefore(sinks []*sink, endpoints []*endpoint) bool {
+	old := *s.sinks.Load()
+	for i, each := range sinks {
+		if !slices.Contains(old, each) || each.endpoint.Load().identity().Selection != endpoints[i].identity().Selection {
+			return false
+		}
+	}
+	return len(sinks) == len(old)
+}
+
+func (s *Set) retire(sinks []*sink) {
+	ctx, cancel := context.WithTimeout(context.Background(), retireTime)
+	defer cancel()
+	if err := closeAll(ctx, sinks); err != nil {
+		s.options.Log.Error().Err(err).Msg("a sink was removed with findings undelivered")
+	}
+	for _, each := range sinks {
+		if each.backlog.disk != nil {
+			s.unclaimed = append(s.unclaimed, each.backlog.disk)
+		}
+	}
+}
+
+// reviewUnclaimed deletes the empty queues that no sink serves, and warns of the others.
+func (s *Set) reviewUnclaimed() {
+	s.unclaimed = slices.DeleteFunc(s.unclaimed, func(disk *spool.Queue) bool {
+		if disk.Len() == 0 && disk.Lost() == 0 {
+			return disk.Remove() == nil
+		}
+		s.options.Log.Warn().Str("sink", parseLabel(disk.Label(), disk.Path()).Name).Int64("events", disk.Len()).Str("folder", disk.Path()).
+			Msg("the spool holds findings for a sink that is not configured; give a sink this name to deliver them, or delete the folder")
+		return false
+	})
+}
