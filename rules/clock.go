@@ -1,77 +1,37 @@
 package rules
 
 import (
-	"math"
 	"time"
+
+	"github.com/mqttwarden/mqttwarden/rules/internal/state"
 )
-
-const never = time.Duration(math.MaxInt64)
-
-// instant is when something happened on a connection.
-type instant struct {
-	// clock counts from the opening, and stands still while we hold traffic back. All waits use it.
-	clock time.Duration
-	// wall is in Unix nanoseconds.
-	wall  int64
-	frame uint64
-}
-
-func (c *Conn) advance(at Moment) {
-	if elapsed := min(at.Time.Sub(c.opened.Time), never/2); elapsed > c.elapsed {
-		if !c.paused() {
-			c.now.clock += elapsed - c.elapsed
-		}
-		c.elapsed = elapsed
-	}
-	c.now.wall, c.now.frame = at.Time.UnixNano(), at.Frame
-}
-
-func (c *Conn) paused() bool { return c.streams[Client].paused || c.streams[Broker].paused }
-
-// backdated returns the instant at which a wait ran out, for a finding about the packet in frame.
-func (c *Conn) backdated(due time.Duration, frame uint64) instant {
-	return instant{clock: due, wall: c.now.wall - int64(c.now.clock-due), frame: frame}
-}
-
-// arm asks for the timers to run no later than due.
-func (c *Conn) arm(due time.Duration) { c.deadline = min(c.deadline, due) }
-
-// reached reports whether due has come, and otherwise arms it.
-func (c *Conn) reached(due time.Duration) bool {
-	if due > c.now.clock {
-		c.arm(due)
-		return false
-	}
-	return true
-}
 
 // catchUp acts on the Store's answer and on the time that has passed.
 func (c *Conn) catchUp() {
-	c.awaitStore()
-	if c.now.clock >= c.deadline {
+	m := &c.mqtt
+	m.CheckStore()
+	if m.Now.Clock >= m.Deadline() {
 		c.runTimers()
 	}
-	c.updateHold()
+	m.UpdateHold()
 }
 
 // runTimers runs every timer. Each arms itself again.
 func (c *Conn) runTimers() {
-	c.deadline = never
-	c.awaitStore()
-	c.awaitCutConnect()
-	c.ripenDue()
+	m := &c.mqtt
+	m.Disarm()
+	m.CheckStore()
+	m.CheckPartialConnect()
+	m.ReportDueSuspicions()
 	c.reportCounts(false)
-	if c.book != nil {
-		c.book.each(c.pollAcks)
-	}
-	if c.ended() {
+	m.PollAcks()
+	if m.Ended() {
 		return
 	}
-	c.awaitClose()
-	if c.phase == accepted && !c.streams[Client].disconnected && !c.streams[Broker].disconnected {
-		c.awaitAnswers()
-		c.awaitResends()
-		c.awaitKeepAlive()
+	m.CheckClose()
+	if m.Phase() == state.Accepted && !m.Disconnected() {
+		m.CheckOverdue()
+		m.CheckKeepAlive()
 	}
 }
 
@@ -80,32 +40,32 @@ func (c *Conn) runTimers() {
 func (c *Conn) Deadline() time.Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	due := never
+	m, due := &c.mqtt, state.Never
 	switch {
-	case c.stopped() && !c.is(killTold|closed):
-		due = c.elapsed
-	case c.stopped() || c.is(closed):
+	case m.Killed() && !m.Is(state.KillReturned|state.Closed):
+		due = m.Elapsed
+	case m.Killed() || m.Is(state.Closed):
 	default:
-		if c.deadline != never && !c.paused() {
-			due = c.elapsed + c.deadline - c.now.clock
+		if m.Deadline() != state.Never && !m.Paused() {
+			due = m.Elapsed + m.Deadline() - m.Now.Clock
 		}
-		if c.is(holding) {
-			due = min(due, c.holdEnds())
+		if m.Is(state.Holding) {
+			due = min(due, m.HoldEnds())
 		}
 	}
-	if due == never {
+	if due == state.Never {
 		return time.Time{}
 	}
-	return c.opened.Time.Add(due)
+	return m.OpenedAt.Add(due)
 }
 
 // Tick tells the time, and reports whether to kill the connection. An early call does no harm.
 func (c *Conn) Tick(at Moment) (kill bool) {
 	defer c.leave()
-	if c.enter(at) && !c.stopped() {
+	if c.enter(at) && !c.mqtt.Killed() {
 		c.catchUp()
 	}
-	return c.tellKill()
+	return c.mqtt.ReturnKill()
 }
 
 // Pause says that the caller has stopped reading from a side, because its peer is slow or is still
@@ -118,6 +78,6 @@ func (c *Conn) Resume(from Side, at Moment) { c.setPaused(from, at, false) }
 func (c *Conn) setPaused(from Side, at Moment, paused bool) {
 	defer c.leave()
 	if c.enter(at) {
-		c.streams[from].paused = paused
+		c.mqtt.Streams[from].SetPaused(paused)
 	}
 }

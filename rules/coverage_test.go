@@ -30,7 +30,7 @@ func (r row) binds(sender rules.Side) bool {
 
 func loadRows(t *testing.T) []row {
 	t.Helper()
-	table, err := os.ReadFile("statements.tsv")
+	table, err := os.ReadFile("internal/catalog/statements.tsv")
 	require.NoError(t, err)
 	var rows []row
 	for line := range strings.Lines(string(table)) {

@@ -6,45 +6,52 @@ import (
 	"sync/atomic"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/mqttwarden/mqttwarden/rules/internal/budget"
+	"github.com/mqttwarden/mqttwarden/rules/internal/checks"
+	"github.com/mqttwarden/mqttwarden/rules/internal/packet"
+	"github.com/mqttwarden/mqttwarden/rules/internal/policy"
+	"github.com/mqttwarden/mqttwarden/rules/internal/session"
+	"github.com/mqttwarden/mqttwarden/rules/internal/state"
 )
 
 // Engine holds the sessions and the policy that its connections share. It is safe for concurrent use.
 type Engine struct {
 	options  Options
-	limits   Limits
-	routes   *routeTable
-	policies atomic.Pointer[policySet]
-	// seed keys the content hashes, which a Store may carry to other nodes. secret keys the hashes
-	// of credentials, and never leaves the process.
-	seed   atomic.Uint64
-	secret maphash.Seed
+	routes   *checks.Routes
+	snapshot atomic.Pointer[policy.Snapshot]
+	// seed keys the content hashes, which a Store may carry to other nodes.
+	seed atomic.Uint64
 
-	opened   atomic.Uint64
-	sessions sessionTable
-	budget   budget
+	env      state.Env
+	sessions session.Table
 	trails   pastTrails
 	counters counters
 }
 
 // New returns an Engine, or the error of Policy.Validate.
 func New(options Options) (*Engine, error) {
-	e := &Engine{options: options, limits: options.Limits.withDefaults(), routes: routes(), secret: maphash.MakeSeed()}
+	e := &Engine{options: options, routes: checks.AllRoutes()}
 	if err := e.SetPolicy(options.Policy); err != nil {
 		return nil, err
 	}
 	var seed [16]byte
 	_, _ = rand.Read(seed[:]) // it never fails
 	e.SetSeed(seed)
-	e.sessions.init(e)
-	e.budget.init(e.limits.Memory)
+	e.env.Secret, e.env.Capture = maphash.MakeSeed(), options.DryRun
+	e.env.Budget.Init(budget.Limits(options.Limits.withDefaults()))
+	if options.LimitReached != nil {
+		e.env.Budget.OnLimit = func(l budget.Limit) { options.LimitReached(limitNames[l]) }
+	}
+	e.sessions.Init(&e.env.Budget)
 	return e, nil
 }
 
 // SetPolicy replaces the policy, for open connections too. On an error the old one stays.
 func (e *Engine) SetPolicy(policy Policy) error {
-	set, err := compile(&policy)
+	snapshot, err := policy.compile(e.options.DryRun)
 	if err == nil {
-		e.policies.Store(set)
+		e.snapshot.Store(snapshot)
 	}
 	return err
 }
@@ -55,22 +62,38 @@ func (e *Engine) SetSeed(seed [16]byte) { e.seed.Store(xxh3.Hash(seed[:])) }
 
 // Open starts a connection. The caller must Close it.
 func (e *Engine) Open(at Moment, info ConnInfo) *Conn {
-	c := &Conn{
-		engine: e, info: originOf(&info), serial: e.opened.Add(1), seed: e.seed.Load(),
-		opened: at, deadline: never,
+	c := &Conn{engine: e, link: info.Link}
+	m := &c.mqtt
+	m.Env, m.ClientAddr, m.Serial, m.Seed = &e.env, info.ClientAddr, e.env.Opened.Add(1), e.seed.Load()
+	m.OpenedAt, m.OpenedFrame = at.Time, at.Frame
+	endpoints := state.Endpoints{BrokerAddr: info.BrokerAddr, BrokerName: info.BrokerName, Listener: info.Listener, Unnamed: info.BrokerName == ""}
+	if endpoints.Unnamed {
+		endpoints.BrokerName = info.BrokerAddr.String()
 	}
-	for i := range c.streams {
-		s := &c.streams[i]
-		s.decoder.MaxHeader = e.limits.HeaderBytes
-		if info.MidStream {
-			s.interrupt()
-		}
-	}
+	m.Init((*host)(c), endpoints, e.snapshot.Load())
 	if info.MidStream {
-		c.startUnseen()
+		m.Streams[packet.Client].Interrupt()
+		m.Streams[packet.Broker].Interrupt()
+		m.MissConnect()
+	}
+	if info.Subject != "" {
+		c.extras().subject = info.Subject
 	}
 	if e.options.Trail > 0 {
 		c.trail = &trail{connID: c.id()}
 	}
 	return c
+}
+
+func (e *Engine) report(f Finding) {
+	if e.options.Report != nil {
+		e.options.Report(f)
+	}
+}
+
+func (e *Engine) locate(frame uint64) (file string, number uint64) {
+	if frame == 0 || e.options.Locate == nil {
+		return "", frame
+	}
+	return e.options.Locate(frame)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/decode"
 	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
 	"github.com/mqttwarden/mqttwarden/rules"
+	"github.com/mqttwarden/mqttwarden/rules/internal/work"
 )
 
 const (
@@ -212,7 +213,7 @@ func checkBounds(t *testing.T, data []byte) {
 	const stepsPerByte, stepsPerCall, stepsPerConnection = 32, 4096, 8 * 4096
 	p := &program{rest: data[:min(len(data), 400)], floods: true}
 	limits := rules.Limits{Memory: 64 << 10 << (2 * (len(data) % 3))}
-	steps := rules.StepsOf(func() { p.play(t, limits, whole) })
+	steps := work.StepsOf(func() { p.play(t, limits, whole) })
 	require.LessOrEqual(t, steps, stepsPerByte*p.sent+stepsPerCall*p.calls+stepsPerConnection*p.connections)
 }
 

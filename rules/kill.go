@@ -4,64 +4,61 @@ import (
 	"cmp"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/rules/internal/catalog"
+	"github.com/mqttwarden/mqttwarden/rules/internal/lifecycle"
+	"github.com/mqttwarden/mqttwarden/rules/internal/packet"
+	"github.com/mqttwarden/mqttwarden/rules/internal/state"
 )
 
 // refusedLevel is the CONNACK code that every version knows for a protocol level that is not served.
 const refusedLevel = 0x01
 
-func (c *Conn) kill(offender *event, ch *charge) {
-	if c.stopped() {
+func (c *Conn) kill(offender *packet.Event, v *catalog.Violation) {
+	m := &c.mqtt
+	if m.Killed() {
 		return
 	}
-	c.stopAt(offender)
+	m.StopAt(offender)
 	switch {
-	case ch.unknownLevel && c.phase == awaiting:
-		c.farewell = refusedLevel
-	case ch.unreadable && ch.rule != secondConnect:
-		c.farewell = reasonMalformed
+	case v.UnknownLevel && m.Phase() == state.AwaitingConnack:
+		m.Kill(refusedLevel)
+	case v.Unreadable && v.Rule != lifecycle.SecondConnect:
+		m.Kill(packet.ReasonMalformed)
 	default:
-		c.farewell = cmp.Or(ch.rule.reasonCode, reasonProtocolError)
+		m.Kill(cmp.Or(v.Rule.ReasonCode, packet.ReasonProtocolError))
 	}
-}
-
-// stopped reports whether the connection has been killed.
-func (c *Conn) stopped() bool { return c.farewell != 0 }
-
-// tellKill is stopped, for an answer to the caller.
-func (c *Conn) tellKill() bool {
-	if c.stopped() {
-		c.facts |= killTold
-	}
-	return c.stopped()
-}
-
-// finishPacket returns how many bytes may still pass after a kill: those that end the broker's
-// packet, so that a DISCONNECT can follow it.
-func (x *inspection) finishPacket(data []byte) int {
-	s := &x.conn.streams[Broker]
-	next := 0
-	for next < len(data) && !s.lost && !s.decoder.AtBoundary() {
-		n, result := x.decode(s, data[next:])
-		next += n
-		s.lost = result == decode.Lost
-	}
-	return next
 }
 
 // Farewell returns what to send the client after a Kill: a DISCONNECT for an accepted MQTT 5 client, the
-// CONNACK that lets one with an unknown protocol level fall back, else nothing. While ready is false a packet from the broker is under way, and must end first.
+// CONNACK that lets one with an unknown protocol level fall back, else nothing. While ready is false
+// a packet from the broker is under way, and must end first.
 func (c *Conn) Farewell() (packet []byte, ready bool) {
 	c.lock()
 	defer c.unlock()
-	s := &c.streams[Broker]
-	if c.farewell == refusedLevel && s.offset == 0 {
+	s := &c.mqtt.Streams[Broker]
+	if c.mqtt.KillReason() == refusedLevel && s.Offset == 0 {
 		return []byte{byte(decode.Connack) << 4, 2, 0, refusedLevel}, true
 	}
-	if !c.stopped() || c.phase != accepted || c.version() != decode.V5 || s.lost || s.disconnected {
+	if !c.mqtt.Killed() || c.mqtt.Phase() != state.Accepted || c.mqtt.Version() != decode.V5 || s.FramingLost() || s.Disconnected() {
 		return nil, true
 	}
-	if !s.decoder.AtBoundary() {
-		return nil, s.ended
+	if !s.Decoder.AtBoundary() {
+		return nil, s.Ended()
 	}
-	return []byte{byte(decode.Disconnect) << 4, 2, c.farewell, 0}, true
+	return []byte{byte(decode.Disconnect) << 4, 2, c.mqtt.KillReason(), 0}, true
+}
+
+// Held returns how many of the latest bytes from the client must still wait. The caller forwards the
+// rest of what it has kept. After a Kill it counts those that must never pass.
+func (c *Conn) Held() int {
+	c.lock()
+	defer c.unlock()
+	return int(min(c.mqtt.Held(), 1<<30))
+}
+
+// Holding reports whether some bytes of a Verdict with Hold must still wait. After a Kill they wait for ever.
+func (c *Conn) Holding() bool {
+	c.lock()
+	defer c.unlock()
+	return c.mqtt.Is(state.Holding) || c.mqtt.Killed()
 }

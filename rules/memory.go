@@ -1,255 +1,113 @@
 package rules
 
 import (
-	"unsafe"
-
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/rules/internal/budget"
+	"github.com/mqttwarden/mqttwarden/rules/internal/packet"
+	"github.com/mqttwarden/mqttwarden/rules/internal/state"
 )
 
-// This file measures what a connection and a book hold, and frees it part by part. Whatever is
-// forgotten counts as not seen, so it lowers the confidence and accuses nobody.
+// This file tells the budget what a connection holds, and frees that part by part. Whatever is
+// forgotten counts as not seen, so it can lower the confidence of a finding, and never causes one.
 
-// What an entry takes, with the slack of its map or slice.
-const (
-	messageBytes   = int(unsafe.Sizeof(message{}))
-	settledBytes   = int(unsafe.Sizeof(settled{}))
-	mapEntryBytes  = 48
-	suspicionBytes = 512 + MaxText
-	countBytes     = 4 << 10
-	ledgerBytes    = int(unsafe.Sizeof(ledger{})) + 64
-)
+// countBytes is what a running count of repeated faults holds.
+const countBytes = 4 << 10
 
-func (h *history) memory() int {
-	size := cap(h.first) * settledBytes
-	if h.pages != nil {
-		size += len(*h.pages) * (pageSize*settledBytes + 16)
-	}
-	if h.index != nil {
-		size += 4 * len(h.index.slots)
-	}
-	return size
-}
-
-// exchangeMemory is all of a ledger but its history.
-func (l *ledger) exchangeMemory() int {
-	t, v := &l.flights, &l.visit
-	return ledgerBytes + int(t.room)*messageBytes + len(t.buckets)*int(unsafe.Sizeof(bucket{})) + 8*(cap(t.displaced)+cap(l.lost)) +
-		(len(v.spares)+len(v.explained)+len(v.reported))*mapEntryBytes
-}
-
-// usage is memory by the part that can be given up.
-type usage [parts]int
-
-type part uint8
-
-const (
-	historyPart part = iota
-	exchangesPart
-	subscriptionsPart
-	aliasesPart
-	packetPart
-	heldPart
-	countsPart
-	namesPart
-	parts
-)
-
-func (u *usage) total() (sum int) {
-	for _, bytes := range u {
-		sum += bytes
-	}
-	return sum
-}
-
-func (u *usage) largest() (largest part) {
-	for p, bytes := range u {
-		if bytes > u[largest] {
-			largest = part(p)
-		}
-	}
-	return largest
-}
-
-func (u *usage) addBook(b *book) {
-	if b == nil {
-		return
-	}
-	u[subscriptionsPart] += b.subscriptions.memory()
-	for _, l := range b.ledgers {
-		if l != nil {
-			u[historyPart] += l.history.memory()
-			u[exchangesPart] += l.exchangeMemory()
-		}
+func (c *Conn) measure(u *budget.Usage) {
+	c.mqtt.Measure(u)
+	u[budget.ExchangesPart] += c.mqtt.RecordBytes()
+	if c.extra != nil {
+		u[budget.CountsPart] = c.extra.repeats.running * countBytes
 	}
 }
 
-func (c *Conn) measure(u *usage) {
-	u.addBook(c.book)
-	u[subscriptionsPart] += c.terms.memory()
-	u[namesPart] = c.hello.memory()
-	for i := range c.streams {
-		s := &c.streams[i]
-		u[packetPart] += s.decoder.Memory()
-		u[aliasesPart] += s.aliases.memory()
-	}
-	if c.claim != nil {
-		u[exchangesPart] += int(c.claim.size.Load())
-	}
-	p := c.extra
-	if p == nil {
-		return
-	}
-	waiting := len(p.suspicions) + len(p.twins[Client].list) + len(p.twins[Broker].list)
-	u[exchangesPart] += cap(p.early)*int(unsafe.Sizeof(event{})) + p.earlyTopicBytes + waiting*suspicionBytes
-	u[countsPart] = p.counts * countBytes
-	if c.is(holding) && !c.stopped() {
-		u[heldPart] = 2 * int(c.held()) // as the caller's buffer may be
-	}
-	for _, h := range p.later {
-		if h != nil {
-			u[namesPart] += h.memory()
-		}
-	}
-}
+func (c *Conn) hasAccount() bool { return c.extra != nil && c.extra.account != nil }
 
-// memory counts only long names, since nothing frees the others.
-func (h *hello) memory() int { return max(0, len(h.clientID)+len(h.username)-2*(MaxText+len(cutMark))) }
-
-// updateAccount charges the connection for what it holds now.
+// updateAccount tells the budget what the connection holds now.
 func (c *Conn) updateAccount() {
-	var u usage
+	var u budget.Usage
 	c.measure(&u)
-	bytes, p := u.total(), &c.engine.budget.accepted
-	if bytes <= ownMemory && (c.extra == nil || c.extra.account == nil) {
+	bytes, pool := u.Total(), &c.mqtt.Budget().Accepted
+	if bytes <= budget.FreeAllowance && !c.hasAccount() {
 		return
 	}
-	if c.phase != accepted && c.phase != unseen {
-		p = &c.engine.budget.unaccepted
-		bytes = c.keepToShare(&u)
+	if phase := c.mqtt.Phase(); phase != state.Accepted && phase != state.MidStream {
+		bytes, pool = c.keepToShare(&u), &c.mqtt.Budget().Unaccepted
 	}
-	if c.pending().account == nil {
-		c.extra.account = &account{user: c}
+	if !c.hasAccount() {
+		c.extras().account = &budget.Account{User: (*host)(c)}
 	}
-	c.extra.account.set(p, max(0, bytes-ownMemory))
+	c.extra.account.Set(pool, max(0, bytes-budget.FreeAllowance))
 }
 
 // keepToShare cuts down a connection that is not accepted, and returns what it then holds.
-func (c *Conn) keepToShare(u *usage) int {
-	for range parts {
+func (c *Conn) keepToShare(u *budget.Usage) int {
+	for range budget.Parts {
 		rest := *u
-		rest[packetPart], rest[namesPart] = 0, 0
-		if rest.total() <= unacceptedShare {
+		rest[budget.PacketPart], rest[budget.NamesPart] = 0, 0
+		if rest.Total() <= budget.UnacceptedShare {
 			break
 		}
-		c.engine.reached(limitMemory)
-		c.free(rest.largest())
-		*u = usage{}
+		c.mqtt.Budget().Reached(budget.Memory)
+		c.free(rest.Largest())
+		*u = budget.Usage{}
 		c.measure(u)
 	}
-	return u.total()
+	return u.Total()
 }
 
-func (c *Conn) giveWay(*Engine) {
+// shrink frees the connection's largest part, when the budget asks.
+func (c *Conn) shrink() {
 	c.lock()
 	defer c.unlock()
-	if c.extra == nil || c.extra.account == nil {
+	if !c.hasAccount() {
 		return
 	}
-	wasHolding := c.is(holding)
-	var u usage
-	if c.measure(&u); u.total() > ownMemory {
-		c.free(u.largest())
+	m := &c.mqtt
+	wasHolding := m.Is(state.Holding)
+	var u budget.Usage
+	if c.measure(&u); u.Total() > budget.FreeAllowance {
+		c.free(u.Largest())
 	}
-	c.updateHold()
+	m.UpdateHold()
 	c.updateAccount()
-	if (wasHolding || c.stopped()) && c.info.Link != nil && !c.is(closed) {
-		c.info.Link.Wake()
+	if (wasHolding || m.Killed()) && c.link != nil && !m.Is(state.Closed) {
+		c.link.Wake()
 	}
 }
 
-func (c *Conn) free(p part) {
-	switch p {
-	case historyPart:
-		c.book.halveHistory(c.engine)
-	case exchangesPart:
-		c.forgetExchanges()
-	case subscriptionsPart:
-		c.forgetSubscriptions()
-	case aliasesPart:
-		c.streams[Client].forgetAliases()
-		c.streams[Broker].forgetAliases()
-	case packetPart:
-		c.skipPacket(Client)
-		c.skipPacket(Broker)
-	case heldPart:
-		c.facts &^= holding
-	case countsPart:
+func (c *Conn) free(part budget.Part) {
+	switch m := &c.mqtt; part {
+	case budget.HistoryPart:
+		m.Ledger.HalveHistory(m.Budget())
+	case budget.ExchangesPart:
+		m.ShrinkExchanges()
+	case budget.SubscriptionsPart:
+		m.ForgetSubscriptions()
+	case budget.AliasesPart:
+		m.ForgetAliases()
+	case budget.PacketPart:
+		c.skipPacket(packet.Client)
+		c.skipPacket(packet.Broker)
+	case budget.HeldPart:
+		m.EndHolding()
+	case budget.CountsPart:
 		c.reportCounts(true)
 	default:
-		c.cutNames()
+		m.CutNames()
 	}
-}
-
-// forgetExchanges frees the messages in flight, and all that waits to be judged against them.
-func (c *Conn) forgetExchanges() {
-	if c.book != nil && c.book.shrinkFlights(c.engine) {
-		return
-	}
-	if c.claim != nil && c.claim.size.Load() > 0 {
-		c.claim.take()
-		return
-	}
-	c.dropSuspicions()
-	c.noteUnread(blurred)
-	c.dropEarly()
-	if c.book != nil {
-		c.book.release(c.engine)
-	}
-}
-
-// shrinkFlights frees the room that a burst has left, if that is most of it. It reports whether it was.
-func (b *book) shrinkFlights(e *Engine) (shrunk bool) {
-	b.each(func(_ Side, l *ledger) {
-		if t := &l.flights; t.room > 2*t.count+assuredRoom {
-			e.sessions.refund(t.shrink())
-			shrunk = true
-		}
-	})
-	return shrunk
-}
-
-// halveHistory frees half of the longer history.
-func (b *book) halveHistory(e *Engine) {
-	var longer *ledger
-	b.each(func(_ Side, l *ledger) {
-		if longer == nil || l.history.memory() > longer.history.memory() {
-			longer = l
-		}
-	})
-	longer.history.keepNewest(e, longer.history.count/2)
 }
 
 // skipPacket lets the packet that a side is sending pass unread, as one over Limits.HeaderBytes does.
-func (c *Conn) skipPacket(from Side) {
-	x := &inspection{conn: c}
-	if s := &c.streams[from]; s.decoder.Shrink(&x.packet) {
-		if s.dropPayload(); from == Client && x.packet.Type == decode.Connect {
-			c.facts |= nameLost
+func (c *Conn) skipPacket(from packet.Side) {
+	m, r := &c.mqtt, c.startReading()
+	defer r.finish(from)
+	if s := &m.Streams[from]; s.Decoder.Shrink(&r.Decoded) {
+		if s.DropPayload(); from == packet.Client && r.Decoded.Type == decode.Connect {
+			m.LoseName()
 		}
-		if x.packetStart = s.offset; !c.stopped() && !c.is(closed) {
-			x.judge(from, false)
-			x.flushCounts(from)
-		}
-	}
-}
-
-// cutNames is the last resort against very long names. A second CONNECT is then compared with a part
-// of them, so nothing on the connection is certain any more.
-func (c *Conn) cutNames() {
-	c.facts |= guessedBytes | nameLost
-	for _, h := range append([]*hello{&c.hello}, c.pending().later...) {
-		if h != nil {
-			h.clientID, h.username = CutText(h.clientID), CutText(h.username)
+		if r.packetStart = s.Offset; !m.Killed() && !m.Is(state.Closed) {
+			r.judge(from, false)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/rules/internal/budget"
 )
 
 // Options configures an Engine. The zero value monitors with the default limits.
@@ -70,21 +71,8 @@ func DefaultLimits() Limits {
 // Limit names a field of Limits, in snake case, such as "total_history".
 type Limit string
 
-// limit indexes the counters of limits reached.
-type limit uint8
-
-const (
-	limitSessions limit = iota
-	limitHistory
-	limitTotalHistory
-	limitHeaderBytes
-	limitEarlyPackets
-	limitAliasBytes
-	limitSubscriptionBytes
-	limitMemory
-)
-
-var limitNames = [...]Limit{
+// limitNames is indexed by budget.Limit.
+var limitNames = [budget.LimitCount]Limit{
 	"sessions", "history", "total_history", "header_bytes", "early_packets", "alias_bytes", "subscription_bytes", "memory",
 }
 

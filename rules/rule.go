@@ -1,11 +1,17 @@
 package rules
 
 import (
-	"maps"
+	"cmp"
 	"slices"
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/rules/internal/catalog"
+	"github.com/mqttwarden/mqttwarden/rules/internal/checks"
+	"github.com/mqttwarden/mqttwarden/rules/internal/delivery"
+	"github.com/mqttwarden/mqttwarden/rules/internal/join"
+	"github.com/mqttwarden/mqttwarden/rules/internal/lifecycle"
+	"github.com/mqttwarden/mqttwarden/rules/internal/policy"
 )
 
 // Rule describes one kind of fault.
@@ -23,67 +29,66 @@ type Rule struct {
 	Statements []Statement
 }
 
-// rule is a declaration. One with checks needs nothing else; one without is charged by the state
-// machine in the file that declares it.
-type rule struct {
-	// Rule leaves Statements to cites. A zero Action means Flag.
-	Rule
-	cites  []clause
-	checks []check
-	// reasonCode is what a killed MQTT 5 client is told. The default is Protocol Error.
-	reasonCode uint8
-	// rowsOf picks the row where a section has one for each side.
-	rowsOf Side
-	// onlyRow is set if the rows of the other sections that it cites are about other faults.
-	onlyRow string
-	index   int
+// Statement is one requirement of a standard.
+type Statement struct {
+	Version decode.Version
+	// ID is a statement ID such as "MQTT-3.1.0-2", or a section number.
+	ID string
+	// Text is the requirement in our words.
+	Text string
 }
 
-var (
-	allRules  []*rule
-	rulesByID = map[string]*rule{}
-)
-
-func register(r rule) *rule {
-	if rulesByID[r.ID] != nil {
-		panic("rules: " + r.ID + " is declared twice")
-	}
-	if r.Action == 0 {
-		r.Action = Flag
-	}
-	r.index = len(allRules)
-	allRules = append(allRules, &r)
-	rulesByID[r.ID] = &r
-	return &r
-}
+// builtIn is the set of rules that every policy is compiled against.
+var builtIn = catalog.Set{}.With(slices.Concat(lifecycle.Rules, join.Rules, delivery.Rules, checks.Rules())...)
 
 // All returns every rule, ordered by ID.
 func All() []Rule {
 	var all []Rule
-	for _, id := range slices.Sorted(maps.Keys(rulesByID)) {
-		all = append(all, rulesByID[id].describe())
+	for r := range builtIn.All() {
+		all = append(all, describe(r))
 	}
+	slices.SortFunc(all, func(a, b Rule) int { return cmp.Compare(a.ID, b.ID) })
 	return all
 }
 
 // Lookup returns the rule with this ID.
 func Lookup(id string) (Rule, bool) {
-	if r := rulesByID[id]; r != nil {
-		return r.describe(), true
+	if r := builtIn.Lookup(id); r != nil {
+		return describe(r), true
 	}
 	return Rule{}, false
 }
 
-func (r *rule) describe() Rule {
-	described := r.Rule
+func describe(r *catalog.Rule) Rule {
+	described := Rule{
+		ID: r.ID, Severity: Severity(r.Severity), Action: Action(policy.DefaultAction(r)), After: r.After,
+		Summary: r.Summary, Why: r.Why, Cause: r.Cause, Fix: r.Fix,
+	}
 	for _, version := range []decode.Version{decode.V311, decode.V5} {
-		for _, cited := range r.cites {
-			for _, id := range cited.ids(version) {
-				if s := r.statement(version, id); !slices.Contains(described.Statements, s) {
+		for _, cited := range r.Cites {
+			for _, id := range cited.IDs(version) {
+				if s := (Statement{version, id, r.Statement(version, id)}); !slices.Contains(described.Statements, s) {
 					described.Statements = append(described.Statements, s)
 				}
 			}
 		}
 	}
 	return described
+}
+
+// Cited returns the statements behind a finding's Spec.
+func (f *Finding) Cited() []Statement {
+	r := builtIn.Lookup(f.Rule)
+	if r == nil {
+		return nil
+	}
+	version := f.Protocol
+	if version == decode.UnknownVersion {
+		version = decode.V311
+	}
+	var cited []Statement
+	for _, id := range f.Spec {
+		cited = append(cited, Statement{version, id, r.Statement(version, id)})
+	}
+	return cited
 }

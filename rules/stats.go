@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/rules/internal/budget"
 )
 
 // Stats counts what an Engine has seen.
@@ -28,7 +29,6 @@ const counterShards = 64
 type counters struct {
 	packets     [counterShards][2][16]atomic.Uint64
 	uninspected atomic.Uint64
-	limits      [len(limitNames)]atomic.Uint64
 }
 
 // packetCounts gathers the packets of one call, to be added at its end.
@@ -50,27 +50,15 @@ func (p *packetCounts) flush(to *[16]atomic.Uint64) {
 	}
 }
 
-func (x *inspection) flushCounts(from Side) {
-	x.counts.flush(&x.conn.engine.counters.packets[x.conn.serial%counterShards][from])
-}
-
-// reached counts one of our own limits, which is never the device's fault.
-func (e *Engine) reached(l limit) {
-	e.counters.limits[l].Add(1)
-	if e.options.LimitReached != nil {
-		e.options.LimitReached(limitNames[l])
-	}
-}
-
 // Stats returns the counts so far.
 func (e *Engine) Stats() Stats {
 	stats := Stats{
-		Connections:      e.opened.Load(),
+		Connections:      e.env.Opened.Load(),
 		UninspectedBytes: e.counters.uninspected.Load(),
 		LimitsReached:    map[Limit]uint64{},
-		Memory:           e.budget.used(),
-		Sessions:         e.sessions.count(),
-		History:          int(e.sessions.messages.Load()),
+		Memory:           e.env.Budget.MemoryUsed(),
+		Sessions:         e.sessions.Len(),
+		History:          e.env.Budget.Messages(),
 	}
 	for shard := range e.counters.packets {
 		for from := range stats.Packets {
@@ -80,7 +68,7 @@ func (e *Engine) Stats() Stats {
 		}
 	}
 	for i, name := range limitNames {
-		stats.LimitsReached[name] = e.counters.limits[i].Load()
+		stats.LimitsReached[name] = e.env.Budget.TimesReached(budget.Limit(i))
 	}
 	return stats
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/decode"
 	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
 	"github.com/mqttwarden/mqttwarden/rules"
+	"github.com/mqttwarden/mqttwarden/rules/internal/work"
 )
 
 func subscribeTo(id int, filters ...string) encode.Packet {
@@ -120,7 +121,7 @@ func TestCheckWorkFollowsThePacketNotTheTable(t *testing.T) {
 				c.send(hello)
 				c.receive(encode.Packet{Type: decode.Connack, Properties: []encode.Property{encode.Number(decode.MaximumQoS, 1)}})
 				test.fill(c, size)
-				assert.LessOrEqual(t, rules.StepsOf(func() { test.probe(c) }), test.most)
+				assert.LessOrEqual(t, work.StepsOf(func() { test.probe(c) }), test.most)
 				assert.Equal(t, test.findings, l.verdicts())
 				assert.Zero(t, l.Stats().LimitsReached["subscription_bytes"])
 			})

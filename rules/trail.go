@@ -3,16 +3,20 @@ package rules
 import (
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/rules/internal/catalog"
+	"github.com/mqttwarden/mqttwarden/rules/internal/ledger"
+	"github.com/mqttwarden/mqttwarden/rules/internal/packet"
+	"github.com/mqttwarden/mqttwarden/rules/internal/session"
+	"github.com/mqttwarden/mqttwarden/rules/internal/state"
 )
 
 const (
 	// pinnedPackets bounds the handshake that stays in a trail for good.
 	pinnedPackets = 4
-	// rescuedPackets bounds those that outlast the ring because their message is still owed.
+	// rescuedPackets bounds those that outlast the ring because their message is still unacknowledged.
 	rescuedPackets = 8
 	summaryBytes   = 256
 	sequelPackets  = 4
@@ -34,7 +38,7 @@ type trail struct {
 	sequels []sequel
 }
 
-// numbered is a Summary with its event.number.
+// numbered is a Summary with its Event.Number.
 type numbered struct {
 	Summary
 	number uint64
@@ -45,33 +49,16 @@ type sequel struct {
 	packets   []Summary
 }
 
-// witness picks an earlier packet out of a trail.
-type witness struct {
-	from    Side
-	kind    decode.Type
-	id      uint16
-	content uint64
-	// lostAck is the type of the ack that passed and did not arrive, if one did.
-	lostAck decode.Type
-}
-
-func (t *trace) witness(from Side, kind decode.Type) *witness {
-	w := &witness{from: from, kind: kind, id: t.id, content: t.content.lo}
-	if t.ackSeenLost() {
-		w.lostAck = t.lastAck()
-	}
-	return w
-}
-
-func (c *Conn) record(x *inspection) {
-	t, s := c.trail, numbered{x.summary(), x.number}
+func (c *Conn) record(p *packet.Current) {
+	t, s := c.trail, numbered{c.summary(p), p.Number}
+	inHandshake := c.mqtt.Phase() == state.Opening || c.mqtt.Phase() == state.AwaitingConnack
 	switch size := c.engine.options.Trail; {
-	case len(t.ring) == 0 && len(t.pinned) < pinnedPackets && (c.phase == opening || c.phase == awaiting):
+	case len(t.ring) == 0 && len(t.pinned) < pinnedPackets && inHandshake:
 		t.pinned = append(t.pinned, s)
 	case len(t.ring) < size:
 		t.ring = append(t.ring, s)
 	default:
-		c.rescue(&t.ring[t.oldest])
+		t.rescue(&t.ring[t.oldest], c.mqtt.Ledger)
 		t.ring[t.oldest], t.oldest = s, (t.oldest+1)%size
 	}
 	for i := range t.sequels {
@@ -82,56 +69,56 @@ func (c *Conn) record(x *inspection) {
 	}
 }
 
-func (x *inspection) summary() Summary {
-	c, p := x.conn, &x.packet
+func (c *Conn) summary(p *packet.Current) Summary {
+	d := &p.Decoded
 	s := Summary{
-		Time: time.Unix(0, x.at.wall).UTC(), ConnID: c.trail.connID, ClientAddr: plainAddr(c.info.ClientAddr),
-		From: x.from, Type: p.Type, Flags: p.Flags, Version: p.Version, Size: p.Size, Unreadable: !p.Readable(),
-		PacketID: p.ID, ReasonCode: p.ReasonCode, SessionPresent: p.SessionPresent(),
-		Topic: string(x.topic[:min(len(x.topic), summaryBytes)]), PayloadSize: p.PayloadSize, Content: x.content.lo,
+		Time: time.Unix(0, p.At.Wall).UTC(), ConnID: c.trail.connID, ClientAddr: state.PlainAddr(c.mqtt.ClientAddr),
+		From: Side(p.From), Type: d.Type, Flags: d.Flags, Version: d.Version, Size: d.Size, Unreadable: !d.Readable(),
+		PacketID: d.ID, ReasonCode: d.ReasonCode, SessionPresent: d.SessionPresent(),
+		Topic: string(p.Topic[:min(len(p.Topic), summaryBytes)]), PayloadSize: d.PayloadSize, Content: p.Content.Lo,
 	}
-	s.File, s.Frame = c.engine.locate(x.at.frame)
-	if len(p.Codes) > 0 {
-		s.ReasonCode = p.Codes[0]
+	s.File, s.Frame = c.engine.locate(p.At.Frame)
+	if len(d.Codes) > 0 {
+		s.ReasonCode = d.Codes[0]
 	}
-	if p.Type == decode.Connect && p.Readable() {
-		h, f := x.readHello(), &p.Connect
+	if d.Type == decode.Connect && d.Readable() {
+		info, f := c.mqtt.ReadConnect(p), &d.Connect
 		s.Connect = &ConnectSummary{
 			ClientID: string(f.ClientID[:min(len(f.ClientID), summaryBytes)]),
 			Username: string(f.Username[:min(len(f.Username), summaryBytes)]),
-			Flags:    f.Flags, KeepAlive: f.KeepAlive, SessionExpiry: p.Properties.Number(decode.SessionExpiry, 0),
-			Will: h.will, Credentials: h.credentials, Options: h.options,
+			Flags:    f.Flags, KeepAlive: f.KeepAlive, SessionExpiry: d.Properties.Number(decode.SessionExpiry, 0),
+			Will: info.Will, Credentials: info.Credentials, Options: info.Options,
 		}
 		if f.Flags.Password() {
-			s.Connect.Password = c.engine.keyedHash(0, f.Password)
+			s.Connect.Password = c.engine.env.KeyedHash(0, f.Password)
 		}
 	}
 	return s
 }
 
-// rescue keeps a packet that the ring drops while its message is owed, since it may be an original.
-func (c *Conn) rescue(dropped *numbered) {
-	t := c.trail
-	if c.stillOwed(&dropped.Summary) {
-		t.rescued = slices.DeleteFunc(t.rescued, func(s numbered) bool { return !c.stillOwed(&s.Summary) })
+// rescue keeps a packet that the ring drops while its message is unacknowledged, since it may be an original.
+func (t *trail) rescue(dropped *numbered, messages *ledger.Ledger) {
+	if stillUnacked(&dropped.Summary, messages) {
+		t.rescued = slices.DeleteFunc(t.rescued, func(s numbered) bool { return !stillUnacked(&s.Summary, messages) })
 		if len(t.rescued) < rescuedPackets {
 			t.rescued = append(t.rescued, *dropped)
 		}
 	}
 }
 
-func (c *Conn) stillOwed(s *Summary) bool {
-	sender := s.From
+func stillUnacked(s *Summary, messages *ledger.Ledger) bool {
+	sender := packet.Side(s.From)
 	if s.Type == decode.Pubrec {
 		sender = sender.Peer()
 	} else if s.Content == 0 {
 		return false
 	}
-	if c.book == nil || c.book.ledgers[sender] == nil {
+	l := messages.Find(sender)
+	if l == nil {
 		return false
 	}
-	m := c.book.ledgers[sender].flights.holder(s.PacketID)
-	return m != nil && m.has(owed) && (m.content.lo == s.Content || s.Type == decode.Pubrec && m.has(hadPubrec))
+	m := l.InFlight.ByID(s.PacketID)
+	return m != nil && m.Has(ledger.Unacked) && (m.Content.Lo == s.Content || s.Type == decode.Pubrec && m.Has(ledger.HadPubrec))
 }
 
 // snapshot returns a copy of the trail in order, and where the packet with this number is in it, or -1.
@@ -150,47 +137,47 @@ func (t *trail) snapshot(number uint64) (all []Summary, index int) {
 	return all, index
 }
 
-// trailTo returns the trail of a finding, with its packets' roles.
-func (c *Conn) trailTo(ev *event, ch *charge) []Summary {
-	all, offender := c.trail.snapshot(ev.number)
-	if ev.number == 0 && ev.content.known() { // judged later, from its message in flight
-		offender = (&witness{from: ev.from, kind: ev.kind, id: ev.id, content: ev.content.lo}).find(all, 0)
+// leadingTo returns the trail of a finding, with its packets' roles.
+func (t *trail) leadingTo(ev *packet.Event, original catalog.PacketRef) []Summary {
+	all, offender := t.snapshot(ev.Number)
+	if ev.Number == 0 && ev.Content.Known() { // judged later, from its message in flight
+		offender = findPacket(all, catalog.PacketRef{From: ev.From, Kind: ev.Kind, ID: ev.ID, Content: ev.Content.Lo}, 0)
 	}
 	before := all
 	if offender >= 0 {
 		all[offender].Role, before = Offender, all[:offender]
 	}
-	if ch.original != nil {
-		ch.original.mark(before, len(c.trail.past))
+	if original.Kind != decode.Reserved {
+		markOriginal(before, original, len(t.past))
 	}
 	return all
 }
 
-// mark gives the original and its lost ack their roles.
-func (w *witness) mark(all []Summary, ownStart int) {
-	first := w.find(all, ownStart)
+// markOriginal gives the original and its lost ack their roles. This connection's packets begin at ownStart.
+func markOriginal(all []Summary, original catalog.PacketRef, ownStart int) {
+	first := findPacket(all, original, ownStart)
 	if first < 0 {
 		return
 	}
 	all[first].Role = Original
 	ack := slices.IndexFunc(all[first:], func(s Summary) bool {
-		return s.Type == w.lostAck && s.From != w.from && s.PacketID == w.id
+		return s.Type == original.LostAck && s.From != Side(original.From) && s.PacketID == original.ID
 	})
-	if w.lostAck != decode.Reserved && ack >= 0 {
+	if original.LostAck != decode.Reserved && ack >= 0 {
 		all[first+ack].Role = LostAck
 	}
 }
 
-// find returns the connection's first CONNECT, or the latest copy of a message.
-func (w *witness) find(all []Summary, ownStart int) int {
-	if w.kind == decode.Connect {
+// findPacket returns the index of the connection's first CONNECT, or of the latest copy of a message, or -1.
+func findPacket(all []Summary, ref catalog.PacketRef, ownStart int) int {
+	if ref.Kind == decode.Connect {
 		if ownStart < len(all) && all[ownStart].Type == decode.Connect {
 			return ownStart
 		}
 		return -1
 	}
 	for i, s := range slices.Backward(all) {
-		if s.From == w.from && s.Type == w.kind && s.PacketID == w.id && s.Content == w.content {
+		if s.From == Side(ref.From) && s.Type == ref.Kind && s.PacketID == ref.ID && s.Content == ref.Content {
 			return i
 		}
 	}
@@ -217,17 +204,14 @@ func (c *Conn) finishSequels() {
 	}
 }
 
-// pastTrail is the trail that a session keeps for its next connection, until the engine takes it back.
-type pastTrail struct{ packets atomic.Pointer[[]Summary] }
-
 // pastTrails keeps memory in step with the open connections: the oldest trail goes as a new one comes.
 type pastTrails struct {
 	mu   sync.Mutex
-	ring [maxPastTrails]*pastTrail
+	ring [maxPastTrails]*session.Trail
 	next int
 }
 
-func (c *Conn) retireTrail() *pastTrail {
+func (c *Conn) retireTrail() *session.Trail {
 	if c.trail == nil {
 		return nil
 	}
@@ -240,22 +224,22 @@ func (c *Conn) retireTrail() *pastTrail {
 			}
 		}
 	}
-	past, kept := new(pastTrail), &c.engine.trails
-	past.packets.Store(&all)
+	past, kept := new(session.Trail), &c.engine.trails
+	past.Packets.Store(&all)
 	kept.mu.Lock()
 	defer kept.mu.Unlock()
 	if oldest := kept.ring[kept.next]; oldest != nil {
-		oldest.packets.Store(nil)
+		oldest.Packets.Store((*[]Summary)(nil))
 	}
 	kept.ring[kept.next], kept.next = past, (kept.next+1)%maxPastTrails
 	return past
 }
 
-func (c *Conn) inheritTrail(past *pastTrail) {
-	if c.trail == nil || past == nil || c.is(renewed) {
+func (c *Conn) inheritTrail(past *session.Trail) {
+	if c.trail == nil || past == nil || c.mqtt.Is(state.Restarted) {
 		return
 	}
-	if packets := past.packets.Swap(nil); packets != nil {
+	if packets, _ := past.Packets.Swap((*[]Summary)(nil)).(*[]Summary); packets != nil {
 		c.trail.past = *packets
 	}
 }

@@ -52,3 +52,28 @@ type Verdict struct {
 	// happens in Monitor or a dry run.
 	Hold bool
 }
+
+// Store keeps sessions where several engines can reach them.
+type Store interface {
+	// Claim is called at each CONNECT that names a session, and must not block. It calls loaded once,
+	// at once or from any goroutine, but not inside a release or another Claim: with the session's record,
+	// or nil if there is none or the store failed. current promises that no connection has used the
+	// session since the record was written, or, with nil, that there is no record. Until then verdicts
+	// wait, for 2s at most while the connection is open, and a packet that may be killed is held.
+	//
+	// The engine calls release once, when the connection is done with the session, and it must not block
+	// either. That may be inside loaded. It gets the new record, or nil if this connection cannot vouch
+	// for the session, which then stays stale.
+	Claim(key string, loaded func(record []byte, current bool)) (release func(record []byte))
+}
+
+// CarrierFault is a breach of MQTT's rules for WebSocket.
+type CarrierFault uint8
+
+// The carrier faults.
+const (
+	// TextFrame is a data frame that is not binary.
+	TextFrame CarrierFault = iota + 1
+	// WrongSubprotocol is a client's offer that lacks "mqtt", or a broker's choice of something else.
+	WrongSubprotocol
+)

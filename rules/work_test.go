@@ -13,6 +13,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/decode"
 	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
 	"github.com/mqttwarden/mqttwarden/rules"
+	"github.com/mqttwarden/mqttwarden/rules/internal/work"
 )
 
 // Each flood builds a state of some size, and returns one packet's worth of traffic against it.
@@ -82,7 +83,7 @@ func TestTheWorkForAPacketDoesNotGrowWithTheState(t *testing.T) {
 		for _, size := range []int{400, 4000} {
 			t.Run(fmt.Sprint(name, "/", size), func(t *testing.T) {
 				send := flood(newLab(t, rules.Options{}), size)
-				steps := rules.StepsOf(func() {
+				steps := work.StepsOf(func() {
 					for i := range packets {
 						send(i)
 					}
@@ -100,7 +101,7 @@ func TestAReconnectGoesThroughABoundedNumberOfMessages(t *testing.T) {
 	c.sendEach(20_000, numbered)
 	c.hangUp()
 
-	steps := rules.StepsOf(func() { c = l.connect(decode.V311, "dev1", false, true) })
+	steps := work.StepsOf(func() { c = l.connect(decode.V311, "dev1", false, true) })
 
 	assert.LessOrEqual(t, steps, 3*4096)
 	c.send(again(numbered(20_000)), again(publish(30_000, "1")), encode.Packet{Type: decode.Disconnect})
@@ -125,7 +126,7 @@ func TestARefusedCONNECTDoesNotGoThroughALargeSession(t *testing.T) {
 	c := l.open(decode.V311)
 	c.send(connect("dev1", true))
 
-	assert.Less(t, rules.StepsOf(func() { c.receive(encode.Packet{Type: decode.Connack, Code: 5}) }), 100)
+	assert.Less(t, work.StepsOf(func() { c.receive(encode.Packet{Type: decode.Connack, Code: 5}) }), 100)
 
 	owner.hangUp()
 	c = l.connect(decode.V311, "dev1", false, true)

@@ -1,0 +1,161 @@
+package ledger
+
+import (
+	"math"
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/rules/internal/packet"
+)
+
+// ConnScope is the part of a SenderLog that lasts for one connection.
+type ConnScope struct {
+	// Start is the first place in the history that this connection filled.
+	Start uint64
+	Acks  AckWatch
+	// extraAcks holds what each identifier may still get beside the ack of its holder.
+	extraAcks map[uint16]extraAcks
+	// resent holds the contents that were sent with DUP=1 and were no renumbered copy.
+	resent   map[packet.Digest]struct{}
+	Reported Reported
+	// NextScan is the earliest time to search for overdue answers again.
+	NextScan time.Duration
+	// ResendsDue puts off the search for missing re-sends, while something may hold them back.
+	ResendsDue time.Duration
+	// Counter follows the identifiers of a sender whose session does not.
+	Counter IDCounter
+	// QuotaUsed counts the publishes that use up the peer's Receive Maximum.
+	QuotaUsed int32
+	// OpeningBurst counts the packets that may be re-sends, and the new messages ahead of a possible copy.
+	OpeningBurst int32
+	order        [decode.Pubrel - decode.Puback + 1]ackOrder
+	// LastResent is the serial of the newest message that has been re-sent.
+	LastResent uint32
+	// HadDupWithoutOriginal says that the sender has replayed a message of an ended session.
+	HadDupWithoutOriginal bool
+	// ResendsChecked says that the search for missing re-sends is over.
+	ResendsChecked bool
+}
+
+// Reported keeps a sender's standing faults to one finding each. It is never evidence.
+type Reported struct {
+	// copies holds the originals whose copy has had a finding, by serial, and whether that was certain.
+	copies                           map[uint32]bool
+	AckOrder, ResendOrder, OverQuota bool
+}
+
+// Copy reports whether a copy of the message with this serial has had a finding, and a certain one.
+func (r *Reported) Copy(serial uint32) (reported, certain bool) {
+	certain, reported = r.copies[serial]
+	return reported, certain
+}
+
+// NoteCopy notes such a finding.
+func (r *Reported) NoteCopy(serial uint32, certain bool) {
+	if r.copies == nil || len(r.copies) >= MaxAckAge {
+		r.copies = map[uint32]bool{}
+	}
+	r.copies[serial] = certain
+}
+
+// AckWatch follows the last acks of one sender's messages, on their way to it.
+type AckWatch struct {
+	// The acks before the place Confirmed are known to have arrived.
+	Confirmed uint64
+	// Since is when the sender began its longest wait for one of the rest.
+	Since time.Duration
+	// At StuckAt the ack at the place StuckFrom was overdue and had not arrived, with StuckRead bytes
+	// delivered. The acks that were overdue with it count as lost until LateUntil, even if they arrive
+	// meanwhile: a sender that had given up on them has its copy queued in TCP.
+	StuckFrom, StuckRead uint64
+	StuckAt, LateUntil   time.Duration
+}
+
+// WasResent reports whether NoteResent has had this content.
+func (c *ConnScope) WasResent(content packet.Digest) bool {
+	_, found := c.resent[content]
+	return found
+}
+
+// NoteResent notes a content that was sent with DUP=1 and was no renumbered copy.
+func (c *ConnScope) NoteResent(content packet.Digest) {
+	if c.resent == nil || len(c.resent) >= MaxAckAge {
+		c.resent = map[packet.Digest]struct{}{}
+	}
+	c.resent[content] = struct{}{}
+}
+
+// CountOpening adds a packet to OpeningBurst.
+func (c *ConnScope) CountOpening() { c.OpeningBurst = min(c.OpeningBurst+1, math.MaxUint16) }
+
+// ackOrder numbers the packets that await one type of ack, in the order of their arrival.
+type ackOrder struct{ arrived, answered uint32 }
+
+// NextTurn places a packet among those that await the same ack. A request's ack keeps no order.
+func (c *ConnScope) NextTurn(ack decode.Type) uint32 {
+	if ack > decode.Pubrel {
+		return 0
+	}
+	order := &c.order[ack-decode.Puback]
+	order.arrived++
+	return order.arrived
+}
+
+// AnswerTurn notes the ack for the packet with this turn, and returns the latest turn answered before.
+func (c *ConnScope) AnswerTurn(ack decode.Type, turn uint32) (last uint32) {
+	order := &c.order[ack-decode.Puback]
+	if last = order.answered; Precedes(last, turn) {
+		order.answered = turn
+	}
+	return last
+}
+
+// extraAcks is what an identifier may still get on one connection: each copy sent earns an answer.
+type extraAcks struct {
+	byType [decode.Unsuback - decode.Puback + 1]uint16
+	// repeated says that it has carried a re-send or an unexpected ack, so an ack may settle the wrong message.
+	repeated bool
+}
+
+// IDRepeated reports whether the identifier has carried a re-send or an unexpected ack.
+func (c *ConnScope) IDRepeated(id uint16) bool {
+	return len(c.extraAcks) > 0 && c.extraAcks[id].repeated
+}
+
+// NoteIDRepeated notes that it has.
+func (c *ConnScope) NoteIDRepeated(id uint16) { c.expect(id, decode.Reserved, true) }
+
+// ExpectExtra notes that one more such ack may come under the identifier.
+func (c *ConnScope) ExpectExtra(id uint16, ack decode.Type) { c.expect(id, ack, false) }
+
+// ExpectRepeated is ExpectExtra and NoteIDRepeated.
+func (c *ConnScope) ExpectRepeated(id uint16, ack decode.Type) { c.expect(id, ack, true) }
+
+func (c *ConnScope) expect(id uint16, ack decode.Type, repeated bool) {
+	if c.extraAcks == nil {
+		c.extraAcks = map[uint16]extraAcks{}
+	}
+	extra := c.extraAcks[id]
+	extra.repeated = extra.repeated || repeated
+	if ack != decode.Reserved && extra.byType[ack-decode.Puback] < math.MaxUint16 {
+		extra.byType[ack-decode.Puback]++
+	}
+	c.extraAcks[id] = extra
+}
+
+// HasExtra reports whether any ack under the identifier may be for another packet than its holder.
+func (c *ConnScope) HasExtra(id uint16) bool { return c.extraAcks[id] != extraAcks{} }
+
+// TakeExtra reports whether such an ack was expected. After a count has overflowed, all are.
+func (c *ConnScope) TakeExtra(id uint16, ack decode.Type) bool {
+	extra := c.extraAcks[id]
+	count := &extra.byType[ack-decode.Puback]
+	if *count == 0 {
+		return false
+	}
+	if *count < math.MaxUint16 {
+		*count--
+	}
+	c.extraAcks[id] = extra
+	return true
+}
