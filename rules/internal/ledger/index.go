@@ -11,6 +11,8 @@ import (
 const (
 	// shortScan is how many messages are cheaper to compare in turn than to look up.
 	shortScan = 32
+	// latestFirst is how many of the newest messages ContentRepeats tries before it searches.
+	latestFirst = 4
 	// scansPerLap is how many searches go without an index, each time that the ring fills. So a sender
 	// that re-sends now and then never pays for one.
 	scansPerLap = 8
@@ -66,6 +68,12 @@ func (h *History) Holds(content packet.Digest) bool {
 
 // ContentRepeats reports whether a message other than this one has settled with its content.
 func (h *History) ContentRepeats(t *Entry) bool {
+	// A sender with a few payloads is answered from here, and never pays for an index.
+	for place := h.total; place > h.total-uint64(min(h.count, latestFirst)); place-- {
+		if s := h.At(place - 1); s.Content == t.Content && s.Serial != t.Serial {
+			return true
+		}
+	}
 	if !h.indexed() {
 		_, other := h.scan(func(s *Settled) bool { return s.Content == t.Content && s.Serial != t.Serial })
 		return other != nil

@@ -21,6 +21,9 @@ type Subject struct {
 // it both the profile for its name and the one without apply, and the harsher decides.
 type Active struct{ proved, claimed *profile }
 
+// ForAll returns the policy of every connection, and false if an override may tell them apart.
+func (s *Snapshot) ForAll() (Active, bool) { return Active{s.base, s.base}, len(s.overrides) == 0 }
+
 // For returns the policy of a connection.
 func (s *Snapshot) For(subject *Subject) Active {
 	claimed := s.match(subject, subject.HasNames)
@@ -75,7 +78,11 @@ func (a *Active) UniquePayloads() bool {
 
 // Wait returns a rule's setting "after".
 func (a *Active) Wait(r *catalog.Rule) time.Duration {
-	return min(a.proved.waits[r.Index()], a.claimed.waits[r.Index()])
+	wait := a.claimed.waits[r.Index()]
+	if a.proved != a.claimed {
+		wait = min(wait, a.proved.waits[r.Index()])
+	}
+	return wait
 }
 
 // Outcome is what the policy does about a client's violation. A higher value is harsher.

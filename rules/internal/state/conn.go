@@ -183,10 +183,13 @@ func (c *Conn) Disconnected() bool {
 
 // ApplyPolicy chooses the policy for the connection as it is now.
 func (c *Conn) ApplyPolicy(snapshot *policy.Snapshot) {
-	c.Policy = snapshot.For(&policy.Subject{
-		Addr: c.ClientAddr.Addr(), Listener: c.Endpoints().Listener, Accepted: c.phase == Accepted,
-		HasNames: c.Connect.Readable, HasUsername: c.Connect.Flags.Username(), ClientID: c.Connect.ClientID, Username: c.Connect.Username,
-	})
+	var uniform bool
+	if c.Policy, uniform = snapshot.ForAll(); !uniform {
+		c.Policy = snapshot.For(&policy.Subject{
+			Addr: c.ClientAddr.Addr(), Listener: c.Endpoints().Listener, Accepted: c.phase == Accepted,
+			HasNames: c.Connect.Readable, HasUsername: c.Connect.Flags.Username(), ClientID: c.Connect.ClientID, Username: c.Connect.Username,
+		})
+	}
 	if c.Is(NameLost) {
 		c.Policy = c.Policy.WithoutKills()
 	}

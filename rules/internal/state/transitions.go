@@ -47,6 +47,9 @@ func (c *Conn) NoteBrokerSpokeFirst() { c.facts |= BrokerSpokeFirst }
 // AdoptConnack takes what an MQTT 5 CONNACK decides. It reports whether that named the client.
 func (c *Conn) AdoptConnack(list *decode.Properties) (assigned bool) {
 	s := &c.Streams[packet.Client]
+	if s.ReceiveMaximum, s.AliasMax = 0, 0; list.Empty() {
+		return false
+	}
 	s.ReceiveMaximum, s.AliasMax = uint16(list.Number(decode.ReceiveMaximum, 0)), uint16(list.Number(decode.TopicAliasMaximum, 0))
 	c.Connect.Expiry = list.Number(decode.SessionExpiry, c.Connect.Expiry)
 	if keepAlive, ok := list.Find(decode.ServerKeepAlive); ok {
@@ -199,6 +202,8 @@ func (c *Conn) observeConnack(d *decode.Packet) {
 	var n Negotiated
 	if c.negotiated != nil {
 		n = *c.negotiated
+	} else if d.Properties.Empty() {
+		return
 	}
 	list := &d.Properties
 	n.auth, n.maxPacket[packet.Client] = AuthIdle, list.Number(decode.MaximumPacketSize, 0)
