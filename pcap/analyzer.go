@@ -45,8 +45,8 @@ func DefaultLimits() Limits {
 	return Limits{Connections: 1_000_000, OtherFlows: 32_768, HeldBytes: 32 << 20}
 }
 
-// patience holds the waits that differ between a file and a live interface, in nanoseconds.
-type patience struct {
+// timeouts holds the waits that differ between a file and a live interface, in nanoseconds.
+type timeouts struct {
 	// reorder is how far ahead to look for bytes that an ACK has vouched for.
 	reorder int64
 	// silence is how long a silent connection waits for a packet boundary to show.
@@ -58,19 +58,19 @@ type patience struct {
 	sweep int64
 }
 
-var filePatience = patience{reorder: int64(5 * time.Second), silence: int64(2 * time.Minute), sweep: int64(10 * time.Second)}
+var fileTimeouts = timeouts{reorder: int64(5 * time.Second), silence: int64(2 * time.Minute), sweep: int64(10 * time.Second)}
 
 // Analyzer judges one capture, which may come in several parts. Its callbacks run during its
 // methods, on their goroutine. It is not safe for concurrent use.
 type Analyzer struct {
 	options  Options
-	patience patience
+	timeouts timeouts
 	engine   *rules.Engine
 
 	dissector dissect.Dissector
 	// segment is reused for each frame.
 	segment segment
-	window  window
+	window  reorderWindow
 	flows   flowTable
 	keys    *tlskeys.Log
 	// trialBytes is how much may still be decrypted in vain.
@@ -91,7 +91,7 @@ type Analyzer struct {
 	// now is the time of the latest frame, and fileStart that of the latest file's first.
 	now, fileStart int64
 	// Frames may have been missed before these times: quietUntil perhaps, blindUntil surely.
-	quietUntil, blindUntil int64
+	maybeMissedUntil, missedUntil int64
 	// unrelated says that the next file does not continue the latest.
 	unrelated bool
 
@@ -104,9 +104,9 @@ func New(options Options) (*Analyzer, error) {
 	limits.Connections = cmp.Or(max(limits.Connections, 0), defaults.Connections)
 	limits.OtherFlows = cmp.Or(max(limits.OtherFlows, 0), defaults.OtherFlows)
 	limits.HeldBytes = cmp.Or(max(limits.HeldBytes, 0), defaults.HeldBytes)
-	a := &Analyzer{options: options, patience: filePatience, tally: newTally()}
+	a := &Analyzer{options: options, timeouts: fileTimeouts, tally: newTally()}
 	a.keys, a.trialBytes = tlskeys.NewLog(options.KeyLog, a.warn), initialTrialBytes
-	a.flows.byPath, a.window.chains = map[dissect.Path]*flow{}, map[dissect.Path]*chain{}
+	a.flows.byPath, a.window.byPath = map[dissect.Path]*flow{}, map[dissect.Path]*pathQueue{}
 	a.brokers, a.clients = map[service]struct{}{}, map[string][]*mqttStream{}
 
 	engine := &a.options.Rules
@@ -143,7 +143,7 @@ func (a *Analyzer) endCapture() {
 // startOver begins a capture that has nothing to do with the one before.
 func (a *Analyzer) startOver() {
 	a.endCapture()
-	a.quietUntil, a.blindUntil = 0, 0
+	a.maybeMissedUntil, a.missedUntil = 0, 0
 	if engine, err := rules.New(a.options.Rules); err == nil { // New has accepted these options.
 		a.engine = engine
 	}
@@ -155,14 +155,14 @@ func (a *Analyzer) pause(until int64) {
 	a.drain(true)
 	// The flows that were silent before the last pause have no timer to run.
 	var first *flow
-	for f := a.flows.mqtt.newest; f != nil && f.last.time >= a.quietUntil; f = f.older {
+	for f := a.flows.mqtt.newest; f != nil && f.last.time >= a.maybeMissedUntil; f = f.older {
 		first = f
 	}
 	for f := first; f != nil; f = f.newer {
 		f.tickSilent(a.now)
 	}
-	if a.quietUntil = until; until-a.now > surelyStopped {
-		a.blindUntil = until
+	if a.maybeMissedUntil = until; until-a.now > surelyStopped {
+		a.missedUntil = until
 	}
 }
 
@@ -174,7 +174,7 @@ func (a *Analyzer) frame(f *capture.Frame, number uint64) {
 	switch {
 	case found == dissect.TCP:
 		s := &a.segment
-		s.at, s.doubtful = moment{f.Time, number}, f.Doubtful
+		s.at, s.guessed = moment{f.Time, number}, f.Doubtful
 		if s.Missing > 0 {
 			a.omitBytes(truncatedFrames, uint64(s.Missing))
 		}
@@ -196,7 +196,7 @@ func (a *Analyzer) passTime() {
 		a.drain(false)
 	}
 	if a.window.head == nil {
-		a.housekeep(a.now)
+		a.runDue(a.now)
 	}
 }
 

@@ -26,7 +26,7 @@ func enlarge(segments []segment, data []byte, sizes ...int) []segment {
 	return out
 }
 
-func TestASearchCostsNoMoreThanItsFlowsBytesEarn(t *testing.T) {
+func TestASearchStaysWithinItsFlowsBudget(t *testing.T) {
 	behindGap := func(carried string) []segment {
 		return record(t, func(c *synth.Capture) {
 			k := carrierForms[carried]

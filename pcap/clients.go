@@ -13,8 +13,8 @@ const (
 	maxPerClient = 8
 	maxLegs      = 8
 	// A proxy may take maxDial to reach its broker. Address translation takes less than maxTranslation.
-	maxDial        = int64(30 * time.Second)
-	maxTranslation = int64(time.Second)
+	maxProxyDial = int64(30 * time.Second)
+	maxNATDelay  = int64(time.Second)
 )
 
 // reconnect is a flow whose client has connected again, to the same broker address or to another.
@@ -24,11 +24,11 @@ type reconnect struct {
 }
 
 // ends returns the path from the client to the broker.
-func (r *route) ends() dissect.Path { return r.flow.path(r.client) }
+func (r *flowInfo) ends() dissect.Path { return r.flow.path(r.client) }
 
-// enlist makes this a client's latest connection, and has its earlier ones brought up to date before
+// register makes this a client's latest connection, and has its earlier ones brought up to date before
 // the engine compares them.
-func (m *mqttStream) enlist(clientID string) {
+func (m *mqttStream) register(clientID string) {
 	a := m.flow.a
 	var kept []*mqttStream
 	for _, other := range a.clients[clientID] {
@@ -40,12 +40,12 @@ func (m *mqttStream) enlist(clientID string) {
 			kept = append(kept, other)
 		}
 	}
-	m.listed, m.clientID = true, clientID
+	m.registered, m.clientID = true, clientID
 	a.clients[clientID] = append(kept[max(0, len(kept)+1-maxPerClient):], m)
 }
 
-func (m *mqttStream) delist() {
-	if !m.listed {
+func (m *mqttStream) unregister() {
+	if !m.registered {
 		return
 	}
 	clients := m.flow.a.clients
@@ -76,15 +76,15 @@ func (m *mqttStream) findLeg(clientID string, now int64) {
 // next leg, and not like its client's next try.
 func (m *mqttStream) continuesOn(next dissect.Path, now int64) bool {
 	own, waited := m.ends(), now-m.clock
-	unanswered := !m.begun[m.client^1]
+	unanswered := !m.hadData[m.client^1]
 	switch {
-	case m.flow.over && !unanswered:
+	case m.flow.ended && !unanswered:
 		return false
 	case next.Src.IP == own.Dst.IP && next.Dst != own.Dst:
 		// On one host, only a CONNECT that still waits tells a proxy from a broker with two ports.
-		return waited < maxDial && (unanswered || own.Src.IP != own.Dst.IP && m.clientID != "")
+		return waited < maxProxyDial && (unanswered || own.Src.IP != own.Dst.IP && m.clientID != "")
 	case next.Src == own.Src, next.Src.IP != own.Src.IP && m.clientID != "":
-		return waited < maxTranslation && unanswered
+		return waited < maxNATDelay && unanswered
 	}
 	return false
 }

@@ -16,10 +16,10 @@ type earlyData struct {
 	held queue
 }
 
-type earlyFate uint8
+type earlyOutcome uint8
 
 const (
-	earlyAccepted earlyFate = iota
+	earlyAccepted earlyOutcome = iota
 	earlyRejected
 	earlyUnknown
 )
@@ -35,7 +35,7 @@ func (t *tlsStream) readEarly(e event, record []byte) bool {
 		if !ok {
 			continue
 		}
-		early.keys, early.seq, t.opened = early.keys[i:i+1], early.seq+1, true
+		early.keys, early.seq, t.decrypted = early.keys[i:i+1], early.seq+1, true
 		switch {
 		case kind == recordData && len(plain) > 0:
 			t.emit(e.carrying(plain, false))
@@ -56,7 +56,7 @@ func (t *tlsStream) readEarly(e event, record []byte) bool {
 func (t *tlsStream) holdEarly(e event) {
 	held := &t.early.held
 	held.push(t.flow.a, e)
-	switch held.keep(); {
+	switch held.copyBorrowed(); {
 	case e.kind == closeEvent:
 		t.endEarly(e, earlyAccepted) // It was sent, and not sent again.
 	case held.full(t.flow.a):
@@ -65,17 +65,17 @@ func (t *tlsStream) holdEarly(e event) {
 }
 
 // endEarly passes on what was held, without the early data unless it was accepted.
-func (t *tlsStream) endEarly(e event, fate earlyFate) {
+func (t *tlsStream) endEarly(e event, result earlyOutcome) {
 	held := &t.early.held
 	t.early = nil
-	if fate == earlyUnknown {
+	if result == earlyUnknown {
 		if i := slices.IndexFunc(held.events, func(e event) bool { return e.kind == dataEvent }); i >= 0 {
 			e = held.events[i]
 		}
 		t.emit(event{kind: gapEvent, from: t.client, at: e.at})
 	}
 	for len(held.events) > 0 {
-		if e := held.pop(t.flow.a); fate == earlyAccepted || e.kind != dataEvent || e.from != t.client {
+		if e := held.pop(t.flow.a); result == earlyAccepted || e.kind != dataEvent || e.from != t.client {
 			t.emit(e)
 		}
 	}

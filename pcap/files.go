@@ -33,8 +33,8 @@ type file struct {
 	name string
 	// stream is set for what can be read only once, which then stays open from the first look.
 	stream io.Reader
-	// found says that a folder held it, so that it need not be a capture.
-	found bool
+	// inFolder says that a folder held it, so that it need not be a capture.
+	inFolder bool
 	// evidence says that it is made up to show one finding, and is no part of any capture.
 	evidence bool
 	size     int64
@@ -84,7 +84,7 @@ func listFiles(path string) ([]*file, error) {
 	if !info.IsDir() {
 		f := &file{name: path, size: info.Size()}
 		if !info.Mode().IsRegular() {
-			f.size, f.stream = 0, &pipe{path: path}
+			f.size, f.stream = 0, &namedPipe{path: path}
 		}
 		return []*file{f}, nil
 	}
@@ -92,7 +92,7 @@ func listFiles(path string) ([]*file, error) {
 	// The separator makes the walk enter a folder that is named by a symbolic link.
 	err = filepath.WalkDir(path+string(filepath.Separator), func(name string, _ fs.DirEntry, err error) error {
 		if info, statErr := os.Stat(name); err == nil && statErr == nil && info.Mode().IsRegular() {
-			files = append(files, &file{name: name, size: info.Size(), found: true})
+			files = append(files, &file{name: name, size: info.Size(), inFolder: true})
 		}
 		return err
 	})
@@ -132,8 +132,8 @@ type reading struct {
 	open        []*file
 	done, total int64
 	errs        []error
-	// crowded says that a file has had to wait for room among the open ones.
-	crowded bool
+	// warnedOfOverlap says that a file has had to wait for room among the open ones.
+	warnedOfOverlap bool
 }
 
 func (a *Analyzer) readAll(ctx context.Context, files []*file) error {
@@ -143,7 +143,7 @@ func (a *Analyzer) readAll(ctx context.Context, files []*file) error {
 			f.close()
 		}
 	}()
-	waiting, err := r.survey(files)
+	waiting, err := r.sortByFirstFrame(files)
 	if err != nil {
 		return err
 	}
@@ -162,8 +162,8 @@ func (a *Analyzer) readAll(ctx context.Context, files []*file) error {
 	return errors.Join(append(r.errs, ctx.Err())...)
 }
 
-// survey looks at each file's first frame, and returns the files in order of time.
-func (r *reading) survey(files []*file) ([]*file, error) {
+// sortByFirstFrame looks at each file's first frame, and returns the files in order of time.
+func (r *reading) sortByFirstFrame(files []*file) ([]*file, error) {
 	var usable []*file
 	for _, f := range files {
 		var notes capture.Annotations = annotations{r.Analyzer}
@@ -177,13 +177,13 @@ func (r *reading) survey(files []*file) ([]*file, error) {
 		switch {
 		case err == nil:
 			usable, r.total = append(usable, f), r.total+f.size
-		case errors.Is(err, ErrNotCapture) && (f.found || errors.Is(err, capture.ErrEmpty) && len(files) > 1):
+		case errors.Is(err, ErrNotCapture) && (f.inFolder || errors.Is(err, capture.ErrEmpty) && len(files) > 1):
 			r.omit(skippedFiles, 1)
 			r.warn(fmt.Sprintf("%s was skipped: %v", f.name, err))
 		case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 			r.summary.Files = append(r.summary.Files, f.name)
 			r.finish(f, err)
-		case f.found:
+		case f.inFolder:
 			r.finish(f, err)
 		default:
 			return nil, fmt.Errorf("%s: %w", f.name, withoutPath(err))
@@ -217,8 +217,8 @@ func (r *reading) due(f *file) bool {
 		return len(r.open) == 0
 	}
 	overlaps := f.first < r.earliest().frame.Time && f.first != r.open[len(r.open)-1].first
-	if overlaps && len(r.open) == maxMerged && !r.crowded {
-		r.crowded = true
+	if overlaps && len(r.open) == maxMerged && !r.warnedOfOverlap {
+		r.warnedOfOverlap = true
 		r.warn(fmt.Sprintf("more than %d files overlap in time, so some are read late: join them with mergecap", maxMerged))
 	}
 	return overlaps && len(r.open) < maxMerged
@@ -285,9 +285,9 @@ func (f *file) start(ctx context.Context, notes capture.Annotations, read func(i
 		if f.handle, err = os.Open(f.name); err != nil {
 			return err
 		}
-		input = &watched{ctx: ctx, r: f.handle, read: read}
+		input = &progressReader{ctx: ctx, r: f.handle, read: read}
 	case ctx.Done() != nil:
-		input = &interruptible{ctx: ctx, r: f.stream}
+		input = &interruptibleReader{ctx: ctx, r: f.stream}
 	}
 	if f.source, err = capture.NewReader(input, notes); err != nil {
 		return err

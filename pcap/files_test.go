@@ -98,7 +98,7 @@ func TestCapturesThatStartAtTheSameInstantAreJudgedApart(t *testing.T) {
 	assert.EqualValues(t, 10, o.Packets)
 }
 
-func TestTheTimeBetweenTwoCapturesRipensNothing(t *testing.T) {
+func TestNoTimerRunsBetweenTwoCaptures(t *testing.T) {
 	first := record(t, func(c *synth.Capture) { accepted(c, deviceAddr, connack).Send(client, publish(1, "a")) })
 	second := record(t, func(c *synth.Capture) {
 		c.Wait(time.Hour)
@@ -155,7 +155,7 @@ func manyDevices(c *synth.Capture) {
 	}
 }
 
-func TestZerosAreDamageInTheMiddleOfAFileAndAccuseNobodyAtItsEnd(t *testing.T) {
+func TestZerosAreDamageInTheMiddleOfAFileAndNoFindingAtItsEnd(t *testing.T) {
 	segments, step := record(t, manyDevices), 13
 	if raceEnabled {
 		step = 101 // the detector is slow, and finds nothing on one goroutine

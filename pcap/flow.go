@@ -9,13 +9,13 @@ import (
 const (
 	// A sequence number within nearby of the expected one is surely of the same connection, and one
 	// beyond distant is surely not.
-	nearby  = 64 << 10
-	distant = 64 << 20
+	nearSeq = 64 << 10
+	farSeq  = 64 << 20
 	// A SYN that comes again later than this, after data, is from a stack that always counts from
 	// the same number.
-	synEcho = int64(time.Second)
+	maxSYNRepeatDelay = int64(time.Second)
 	// Segments of the previous connection on the same ports are expected for this long.
-	afterlife = int64(5 * time.Second)
+	lateSegmentWindow = int64(5 * time.Second)
 )
 
 // flow is one TCP connection.
@@ -27,16 +27,16 @@ type flow struct {
 	opener    direction
 	// oneWay says that waiting for the other direction was in vain.
 	oneWay bool
-	// over says that both sides have closed, or one has reset. Once closed or ignored, the flow is
+	// ended says that both sides have closed, or one has reset. Once closed or ignored, the flow is
 	// kept only to know its late segments.
-	over, closed, ignored bool
-	lastFrom              direction
+	ended, closed, ignored bool
+	lastFrom               direction
 	// reused says that the ports had a connection before, which had got as far as before.
-	reused bool
-	before [2]uint32
-	// doubtful says that a byte was passed on that may not be the stream's own.
-	doubtful bool
-	work     allowance
+	reused      bool
+	previousSeq [2]uint32
+	// guessed says that a byte was passed on that may not be the stream's own.
+	guessed bool
+	search  searchBudget
 
 	half  [2]half
 	began int64
@@ -81,18 +81,18 @@ func (f *flow) relation(from direction, s *segment) relation {
 	}
 	h := &f.half[from]
 	start := h.offset(s.Seq)
-	if h.anchored && start == h.next && !f.closed {
+	if h.hasBase && start == h.next && !f.closed {
 		return belongs
 	}
 	away := max(start-h.next, h.next-start)
 	switch {
-	case (away > nearby || !h.anchored) && f.reused && s.at.time-f.began < afterlife && s.Seq-f.before[from]+nearby <= 2*nearby:
+	case (away > nearSeq || !h.hasBase) && f.reused && s.at.time-f.began < lateSegmentWindow && s.Seq-f.previousSeq[from]+nearSeq <= 2*nearSeq:
 		return stray
-	case !h.anchored:
+	case !h.hasBase:
 		return belongs
-	case s.Size() == 0 && away > distant:
+	case s.Size() == 0 && away > farSeq:
 		return stray
-	case away > distant, (start > h.sent+nearby || start < -nearby) && namesConnect(s.Data):
+	case away > farSeq, (start > h.sent+nearSeq || start < -nearSeq) && startsWithConnect(s.Data):
 		return opens
 	case f.closed && s.Size() > 0 && start >= h.sent:
 		return opens
@@ -104,31 +104,31 @@ func (f *flow) relation(from direction, s *segment) relation {
 
 func (f *flow) synRelation(from direction, s *segment) relation {
 	h, peer := &f.half[from], &f.half[from^1]
-	if h.anchored && h.base == s.Seq+1 {
-		if f.over || h.next > 0 && s.at.time-f.began > synEcho {
+	if h.hasBase && h.base == s.Seq+1 {
+		if f.ended || h.next > 0 && s.at.time-f.began > maxSYNRepeatDelay {
 			return opens
 		}
 		return belongs
 	}
-	answers := s.ACK && peer.anchored && s.Ack-peer.base <= uint32(peer.sent)
-	if answers && h.sent == 0 && !f.over {
+	answers := s.ACK && peer.hasBase && s.Ack-peer.base <= uint32(peer.sent)
+	if answers && h.sent == 0 && !f.ended {
 		return belongs
 	}
 	return opens
 }
 
-// lacksPeers reports whether a segment acknowledges bytes that have not shown up.
-func (f *flow) lacksPeers(from direction, s *segment) bool {
+// acksUnseenBytes reports whether a segment acknowledges bytes that have not shown up.
+func (f *flow) acksUnseenBytes(from direction, s *segment) bool {
 	peer := &f.half[from^1]
 	if !s.ACK || f.oneWay && !peer.seen || f.closed || f.ignored {
 		return false
 	}
 	acked := peer.offset(s.Ack)
-	return !peer.anchored || acked > peer.next && acked > peer.acked && acked-peer.next <= distant
+	return !peer.hasBase || acked > peer.next && acked > peer.acked && acked-peer.next <= farSeq
 }
 
-// lacksOwn reports whether a segment lies behind a hole on which no ACK will rule.
-func (f *flow) lacksOwn(from direction, s *segment) bool {
+// followsOneWayHole reports whether a segment lies behind a hole on which no ACK will rule.
+func (f *flow) followsOneWayHole(from direction, s *segment) bool {
 	h := &f.half[from]
 	return !f.half[from^1].seen && !s.SYN && s.Size() > 0 && !f.closed && !f.ignored && h.offset(s.Seq) > h.next
 }
@@ -142,9 +142,9 @@ func (f *flow) emit(e event) {
 		if e.kind != dataEvent && e.kind != gapEvent {
 			return
 		}
-		f.stream = &opening{route: route{flow: f, client: f.opener, hasRoles: f.handshake, fromStart: f.handshake}}
+		f.stream = &classifier{flowInfo: flowInfo{flow: f, client: f.opener, hasRoles: f.handshake, fromStart: f.handshake}}
 	}
-	f.work.earn(&e)
+	f.search.earn(&e)
 	if f.stream = f.stream.handle(e); f.stream == nil {
 		f.ignored = true
 	}
@@ -164,11 +164,11 @@ func (f *flow) flush() {
 // tickSilent runs the connection's timers by the time of other flows' frames. Silence proves
 // something only while the capture ran, and only if it has missed nothing else of this flow.
 func (f *flow) tickSilent(now int64) {
-	watched := f.last.time >= max(f.a.quietUntil, f.a.blindUntil)
+	watched := f.last.time >= max(f.a.maybeMissedUntil, f.a.missedUntil)
 	for from := range direction(2) {
-		watched = watched && f.mqtt != nil && !f.mqtt.holed[from] && f.half[from].bareAcks && !f.half[from].hasHole()
+		watched = watched && f.mqtt != nil && !f.mqtt.hadGap[from] && f.half[from].bareAcks && !f.half[from].hasHole()
 	}
-	if watched && !f.over {
+	if watched && !f.ended {
 		f.mqtt.tick(moment{time: now, frame: f.last.frame})
 	}
 }
@@ -179,7 +179,7 @@ func (f *flow) tickSilent(now int64) {
 func (f *flow) tickBeforeAck(from direction, first uint32, s *segment) {
 	own, peer := &f.half[from], &f.half[from^1]
 	acked := peer.offset(s.Ack)
-	if acked <= peer.acked || f.mqtt == nil || f.over {
+	if acked <= peer.acked || f.mqtt == nil || f.ended {
 		return
 	}
 	whole := max(own.sent, own.offset(first)) <= own.next && max(peer.sent, acked) <= peer.next
@@ -191,13 +191,13 @@ func (f *flow) tickBeforeAck(from direction, first uint32, s *segment) {
 // supersede brings the flow up to date, because its client has connected again. At another address
 // that may be to another broker, and this connection may live on.
 func (f *flow) supersede(now int64, sameAddress bool) {
-	if f.flush(); f.mqtt != nil && f.mqtt.conn != nil && !f.over && f.last.time < f.a.blindUntil {
-		f.mqtt.doubt(f.last)
+	if f.flush(); f.mqtt != nil && f.mqtt.conn != nil && !f.ended && f.last.time < f.a.missedUntil {
+		f.mqtt.assumeGaps(f.last)
 	}
 	f.tickSilent(now)
 	switch {
 	case f.mqtt == nil:
-	case f.over:
+	case f.ended:
 		f.close()
 	case sameAddress:
 		// A dead link never closes, so the flow must not count as open for long.
@@ -206,11 +206,11 @@ func (f *flow) supersede(now int64, sameAddress bool) {
 	}
 }
 
-// abandon ends the flow because a segment has opened another on its ports.
-func (f *flow) abandon(from direction, s *segment) {
+// endForPortReuse ends the flow because a segment has opened another on its ports.
+func (f *flow) endForPortReuse(from direction, s *segment) {
 	f.flush()
 	switch {
-	case f.mqtt == nil || f.over:
+	case f.mqtt == nil || f.ended:
 	case s.SYN:
 		f.tickSilent(s.at.time)
 		if s.ACK {
@@ -218,7 +218,7 @@ func (f *flow) abandon(from direction, s *segment) {
 		}
 		f.end(from, s.at)
 	default:
-		f.mqtt.doubt(f.last)
+		f.mqtt.assumeGaps(f.last)
 	}
 }
 

@@ -121,9 +121,9 @@ func (t *flowTable) touch(f *flow) {
 func (a *Analyzer) openFlow(old *flow, from direction, s *segment) *flow {
 	f := &flow{a: a, key: keyOf(&s.Path), began: s.at.time, last: s.at}
 	if old != nil {
-		f.reused, f.before = true, [2]uint32{old.half[0].nextSeq(), old.half[1].nextSeq()}
-		old.abandon(from, s)
-		a.forget(old)
+		f.reused, f.previousSeq = true, [2]uint32{old.half[0].nextSeq(), old.half[1].nextSeq()}
+		old.endForPortReuse(from, s)
+		a.remove(old)
 	}
 	own, peer := s.Seq+1, s.Ack
 	if s.SYN {
@@ -134,24 +134,24 @@ func (a *Analyzer) openFlow(old *flow, from direction, s *segment) *flow {
 	} else {
 		own, peer = a.window.earliest(s.Path, s.Seq), a.window.earliest(s.Reverse(), s.Ack)
 	}
-	f.half[from].anchor(own)
+	f.half[from].setBase(own)
 	if s.ACK {
-		f.half[from^1].anchor(peer)
+		f.half[from^1].setBase(peer)
 	}
 	a.flows.byPath[f.key] = f
 	a.flows.other.append(f)
 	return f
 }
 
-func (a *Analyzer) forget(f *flow) {
+func (a *Analyzer) remove(f *flow) {
 	f.close()
 	f.unlink()
 	delete(a.flows.byPath, f.key)
 	*a.flows.slot(&f.key) = nil
 }
 
-// housekeep does what is due between two segments.
-func (a *Analyzer) housekeep(now int64) {
+// runDue does what is due between two segments.
+func (a *Analyzer) runDue(now int64) {
 	t := &a.flows
 	for len(a.reconnects) > 0 {
 		r := a.reconnects[0]
@@ -165,16 +165,16 @@ func (a *Analyzer) housekeep(now int64) {
 	}
 	for t.mqtt.count > a.options.Limits.Connections {
 		a.omit(connectionsLimit, 1)
-		a.forget(t.mqtt.oldest)
+		a.remove(t.mqtt.oldest)
 	}
 	for t.other.count > a.options.Limits.OtherFlows {
-		if f := t.other.oldest; !f.closed && !f.over && f.mqtt == nil && !f.ignored {
+		if f := t.other.oldest; !f.closed && !f.ended && f.mqtt == nil && !f.ignored {
 			a.omit(otherFlowsLimit, 1)
 		}
-		a.forget(t.other.oldest)
+		a.remove(t.other.oldest)
 	}
 	// The count keeps the cost for a frame flat, however the timestamps jump.
-	if t.sinceSweep++; (now-t.swept > a.patience.sweep || now < t.swept-a.patience.silence) && t.sinceSweep > t.mqtt.count/8 {
+	if t.sinceSweep++; (now-t.swept > a.timeouts.sweep || now < t.swept-a.timeouts.silence) && t.sinceSweep > t.mqtt.count/8 {
 		a.sweep(now)
 	}
 }
@@ -183,7 +183,7 @@ func (a *Analyzer) housekeep(now int64) {
 func (a *Analyzer) sweep(now int64) {
 	t := &a.flows
 	t.swept, t.sinceSweep = now, 0
-	for f, next := t.mqtt.oldest, (*flow)(nil); f != nil && now-f.last.time > a.patience.silence; f = next {
+	for f, next := t.mqtt.oldest, (*flow)(nil); f != nil && now-f.last.time > a.timeouts.silence; f = next {
 		next = f.newer
 		if now-f.last.time > maxHoleAge {
 			f.flush()
@@ -191,11 +191,11 @@ func (a *Analyzer) sweep(now int64) {
 			f.emit(event{kind: flushEvent, at: f.last})
 		}
 		dead := now-f.last.time > maxIdle
-		if dead || a.patience.live {
-			f.tickSilent(now - a.patience.silence)
+		if dead || a.timeouts.live {
+			f.tickSilent(now - a.timeouts.silence)
 		}
 		if dead {
-			a.forget(f)
+			a.remove(f)
 		}
 	}
 }
@@ -207,7 +207,7 @@ func (a *Analyzer) closeFlows() {
 			f := list.oldest
 			f.flush()
 			f.tickSilent(a.now)
-			a.forget(f)
+			a.remove(f)
 		}
 	}
 	t.ending, a.reconnects = nil, nil

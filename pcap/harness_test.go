@@ -115,7 +115,7 @@ func analyzeWith(t testing.TB, options Options, read func(*Analyzer) error) (o o
 	require.Zero(t, a.held, "held bytes were not given back")
 	require.Empty(t, a.flows.byPath)
 	require.Empty(t, a.clients)
-	require.Empty(t, a.window.chains)
+	require.Empty(t, a.window.byPath)
 	return o
 }
 

@@ -116,7 +116,7 @@ var damages = map[string]func(*rand.Rand, []segment) []segment{
 	},
 }
 
-func TestNobodyIsAccusedOfWhatTheCaptureLost(t *testing.T) {
+func TestWhatTheCaptureLostIsNoFinding(t *testing.T) {
 	var packets uint64
 	seeds := uint64(64 * rounds)
 	if raceEnabled {

@@ -7,25 +7,25 @@ import (
 // After this many chunks that agree on a version, a packet that does not is a fault.
 const enoughVotes = 4
 
-// maxShadowHeader bounds what each shadow holds. A packet with a longer header has no say.
-const maxShadowHeader = 4 << 10
+// maxLookaheadHeader bounds what each shadow holds. A packet with a longer header has no say.
+const maxLookaheadHeader = 4 << 10
 
 // inference works out the version and the roles of a connection whose CONNECT was not read.
 type inference struct {
 	// version is the one that the engine has, and favoured the one that the packets speak for.
-	version, favoured decode.Version
-	votes             int
+	version, likeliest decode.Version
+	votes              int
 	// rolesGuessed says that only the port numbers speak for the roles.
 	rolesGuessed bool
-	// shadows is nil once nothing is left to find out.
-	shadows *shadows
+	// lookahead is nil once nothing is left to find out.
+	lookahead *lookahead
 }
 
-// shadows reads each direction ahead of the engine, as MQTT 3 and as MQTT 5.
-type shadows [2]struct{ v3, v5 decode.Decoder }
+// lookahead reads each direction ahead of the engine, as MQTT 3 and as MQTT 5.
+type lookahead [2]struct{ v3, v5 decode.Decoder }
 
-// shadowReading is what one decoder made of a chunk.
-type shadowReading struct {
+// lookaheadResult is what one decoder made of a chunk.
+type lookaheadResult struct {
 	// good and bad count the packets that make sense and those that do not.
 	good, bad int
 	// properties says that a PUBLISH had some, and retried that a request had the DUP of MQTT 3.1.
@@ -34,8 +34,8 @@ type shadowReading struct {
 	sends [2]bool
 }
 
-func shadowRead(decoder *decode.Decoder, version decode.Version, data []byte) (r shadowReading) {
-	decoder.Version, decoder.MaxHeader = version, maxShadowHeader
+func readAhead(decoder *decode.Decoder, version decode.Version, data []byte) (r lookaheadResult) {
+	decoder.Version, decoder.MaxHeader = version, maxLookaheadHeader
 	var p decode.Packet
 	for {
 		n, event := decoder.Next(data, &p)
@@ -45,7 +45,7 @@ func shadowRead(decoder *decode.Decoder, version decode.Version, data []byte) (r
 		if p.Oversize {
 			continue
 		}
-		if !sensible(&p) {
+		if !plausible(&p) {
 			r.bad++
 			continue
 		}
@@ -58,23 +58,23 @@ func shadowRead(decoder *decode.Decoder, version decode.Version, data []byte) (r
 	}
 }
 
-// stated takes the version from a CONNECT's first bytes, in case the capture lacks the rest.
-func (i *inference) stated(connect []byte) {
-	if !namesConnect(connect) {
+// readConnectVersion takes the version from a CONNECT's first bytes, in case the capture lacks the rest.
+func (i *inference) readConnectVersion(connect []byte) {
+	if !startsWithConnect(connect) {
 		return
 	}
 	body := afterLength(connect)
 	if level := after(body, 2+int(body[1])); len(level) > 0 && decode.Version(level[0]).String() != "" {
-		i.favoured, i.votes = decode.Version(level[0]), enoughVotes
+		i.likeliest, i.votes = decode.Version(level[0]), enoughVotes
 	}
 }
 
-func (i *inference) vote(v3, v5 shadowReading) {
+func (i *inference) vote(v3, v5 lookaheadResult) {
 	var version decode.Version
 	switch {
 	case i.votes >= enoughVotes:
 		return
-	case v3.bad == 0 && (v3.retried || i.favoured == decode.V31):
+	case v3.bad == 0 && (v3.retried || i.likeliest == decode.V31):
 		version = decode.V31
 	case v3.bad == 0 && v3.good > 0 && v5.bad > 0:
 		version = decode.V311
@@ -84,17 +84,17 @@ func (i *inference) vote(v3, v5 shadowReading) {
 	default:
 		return
 	}
-	if version != i.favoured {
-		i.favoured, i.votes = version, 0
+	if version != i.likeliest {
+		i.likeliest, i.votes = version, 0
 	}
 	i.votes++
 }
 
 func (i *inference) gap(from direction, size uint64, framed bool) {
-	if i.shadows == nil {
+	if i.lookahead == nil {
 		return
 	}
-	for _, decoder := range []*decode.Decoder{&i.shadows[from].v3, &i.shadows[from].v5} {
+	for _, decoder := range []*decode.Decoder{&i.lookahead[from].v3, &i.lookahead[from].v5} {
 		if !framed || !decoder.Skip(int(size)) {
 			decoder.Reset()
 		}
@@ -104,12 +104,12 @@ func (i *inference) gap(from direction, size uint64, framed bool) {
 // infer reads a chunk before the engine does, and tells the engine what that shows.
 func (m *mqttStream) infer(e *event) {
 	i := &m.inference
-	shadow := &i.shadows[e.from]
+	decoders := &i.lookahead[e.from]
 	// A decoder cannot change its layout in the middle of a packet.
-	between := i.shadows[0].v3.AtBoundary() && i.shadows[1].v3.AtBoundary()
-	startsPacket := shadow.v3.AtBoundary()
-	v3, v5 := shadowRead(&shadow.v3, decode.V311, e.data), shadowRead(&shadow.v5, decode.V5, e.data)
-	if m.fromStart && !m.holed[m.client] {
+	between := i.lookahead[0].v3.AtBoundary() && i.lookahead[1].v3.AtBoundary()
+	startsPacket := decoders.v3.AtBoundary()
+	v3, v5 := readAhead(&decoders.v3, decode.V311, e.data), readAhead(&decoders.v5, decode.V5, e.data)
+	if m.fromStart && !m.hadGap[m.client] {
 		return
 	}
 	i.vote(v3, v5)
@@ -121,12 +121,12 @@ func (m *mqttStream) infer(e *event) {
 			return
 		}
 	}
-	if between && i.favoured != i.version {
-		i.version = i.favoured
+	if between && i.likeliest != i.version {
+		i.version = i.likeliest
 		m.conn.AssumeVersion(i.version)
 	}
-	if i.version == i.favoured && i.votes >= enoughVotes && !i.rolesGuessed {
-		i.shadows = nil
+	if i.version == i.likeliest && i.votes >= enoughVotes && !i.rolesGuessed {
+		i.lookahead = nil
 	}
 }
 
@@ -136,18 +136,18 @@ func (m *mqttStream) swapRoles(e *event, startsPacket bool) {
 	i := &m.inference
 	m.conn.Close(m.moment(e.at))
 	m.client ^= 1
-	m.ledger = [2]ledger{}
+	m.offsets = [2]offsetMap{}
 	m.open(e.at)
-	if i.version = i.favoured; i.version != decode.UnknownVersion {
+	if i.version = i.likeliest; i.version != decode.UnknownVersion {
 		m.conn.AssumeVersion(i.version)
 	}
-	if other := e.from ^ 1; !i.shadows[other].v3.AtBoundary() {
-		m.loseFooting(other)
+	if other := e.from ^ 1; !i.lookahead[other].v3.AtBoundary() {
+		m.loseFraming(other)
 		i.gap(other, 0, false)
 	}
 	if !startsPacket {
-		m.loseFooting(e.from)
-		m.passOver(*e, uint64(len(e.data)))
+		m.loseFraming(e.from)
+		m.skip(*e, uint64(len(e.data)))
 		e.data = nil
 	}
 }

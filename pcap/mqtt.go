@@ -10,21 +10,21 @@ import (
 // mqttStream gives a flow's bytes to the engine, and finds the packet boundaries again after a gap.
 // Its arrays are indexed by direction.
 type mqttStream struct {
-	route
+	flowInfo
 	conn      *rules.Conn
-	ledger    [2]ledger
+	offsets   [2]offsetMap
 	inference inference
-	// lost says that the next byte may not start a packet. While that is being settled, both
+	// unframed says that the next byte may not start a packet. While that is being settled, both
 	// directions wait in held, so that no answer overtakes its request.
-	lost   [2]bool
-	search [2]search
-	held   queue
-	// begun says that bytes were inspected, and holed that some were not.
-	begun, holed [2]bool
+	unframed [2]bool
+	resync   [2]resync
+	held     queue
+	// hadData says that bytes were inspected, and holed that some were not.
+	hadData, hadGap [2]bool
 	// identified says that the CONNECT has been read, and listed that the stream is among the
 	// Analyzer's clients, under clientID.
-	identified, listed bool
-	clientID           string
+	identified, registered bool
+	clientID               string
 	// leg counts the proxies in the capture that the connection has already passed.
 	leg uint8
 	// guessed is what the engine was last told by SetGuessed, and zeroed says that packets were read from a block of zeros.
@@ -33,9 +33,9 @@ type mqttStream struct {
 	clock int64
 }
 
-func openMQTT(r route, midStream bool) *mqttStream {
-	m := &mqttStream{route: r, lost: [2]bool{midStream, midStream}}
-	m.fromStart, m.inference.shadows = !midStream, new(shadows)
+func openMQTT(r flowInfo, midStream bool) *mqttStream {
+	m := &mqttStream{flowInfo: r, unframed: [2]bool{midStream, midStream}}
+	m.fromStart, m.inference.lookahead = !midStream, new(lookahead)
 	a := r.flow.a
 	r.flow.mqtt = m
 	if a.summary.Connections++; r.carriers&overTLS != 0 {
@@ -54,11 +54,11 @@ func (m *mqttStream) open(at moment) {
 		ClientAddr: ends.Src.AddrPort(), BrokerAddr: ends.Dst.AddrPort(),
 		BrokerName: m.brokerName(), Subject: m.subject, MidStream: !m.fromStart, Link: m,
 	}
-	if m.relayed.IsValid() {
-		info.ClientAddr = m.relayed
+	if m.proxiedClient.IsValid() {
+		info.ClientAddr = m.proxiedClient
 	}
 	m.conn, m.guessed = m.flow.a.engine.Open(m.moment(at), info), false
-	m.tellGuess(at, false)
+	m.updateGuessed(at, false)
 }
 
 func (m *mqttStream) moment(at moment) rules.Moment {
@@ -70,16 +70,16 @@ func (m *mqttStream) handle(e event) stream {
 	if m.conn == nil {
 		m.open(e.at)
 	}
-	if len(m.held.events) == 0 && (e.kind != dataEvent || !m.lost[e.from]) {
+	if len(m.held.events) == 0 && (e.kind != dataEvent || !m.unframed[e.from]) {
 		m.apply(&e)
 		return m
 	}
 	a := m.flow.a
 	m.held.push(a, e)
 	for decided := true; decided && len(m.held.events) > 0; {
-		decided = m.resume(e.kind == flushEvent || e.kind == closeEvent || m.held.full(a))
+		decided = m.processHeld(e.kind == flushEvent || e.kind == closeEvent || m.held.full(a))
 	}
-	m.held.keep()
+	m.held.copyBorrowed()
 	return m
 }
 
@@ -92,14 +92,14 @@ func (m *mqttStream) apply(e *event) {
 			m.flow.a.omitBytes(gaps, e.lost)
 		}
 		if !m.gap(e, e.lost) {
-			m.loseFooting(e.from)
-		} else if s := &m.search[e.from]; s.vouched > 0 {
-			s.vouched = max(0, s.vouched-int(e.lost))
+			m.loseFraming(e.from)
+		} else if s := &m.resync[e.from]; s.verifiedBytes > 0 {
+			s.verifiedBytes = max(0, s.verifiedBytes-int(e.lost))
 		}
 	case faultEvent:
 		m.conn.Carrier(m.side(e.from), m.moment(e.at), e.fault)
 	case endEvent:
-		m.admitUnseen()
+		m.reportUnseenDirections()
 		m.conn.End(m.side(e.from), m.moment(e.at))
 	case closeEvent:
 		m.close(e.at)
@@ -108,18 +108,18 @@ func (m *mqttStream) apply(e *event) {
 }
 
 func (m *mqttStream) inspect(e *event) {
-	if m.inference.shadows != nil {
+	if m.inference.lookahead != nil {
 		if m.infer(e); len(e.data) == 0 {
 			return
 		}
 	}
-	m.ledger[e.from].add(e, uint64(len(e.data)), &m.flow.half[e.from], &m.flow.half[e.from^1])
+	m.offsets[e.from].add(e, uint64(len(e.data)), &m.flow.half[e.from], &m.flow.half[e.from^1])
 	m.feed(e)
 	if e.from == m.client && !m.identified {
 		m.identify()
 	}
-	if !m.begun[e.from] {
-		m.begun[e.from] = true
+	if !m.hadData[e.from] {
+		m.hadData[e.from] = true
 		if e.from != m.client && m.fromStart && decode.Type(e.data[0]>>4) == decode.Connack {
 			m.rememberBroker()
 		}
@@ -128,15 +128,15 @@ func (m *mqttStream) inspect(e *event) {
 
 // gap tells the engine of bytes that it will not get, and reports whether the framing holds.
 func (m *mqttStream) gap(e *event, size uint64) bool {
-	m.holed[e.from] = true
-	m.ledger[e.from].add(e, size, &m.flow.half[e.from], &m.flow.half[e.from^1])
+	m.hadGap[e.from] = true
+	m.offsets[e.from].add(e, size, &m.flow.half[e.from], &m.flow.half[e.from^1])
 	framed := m.conn.Gap(m.side(e.from), m.moment(e.at), size)
 	m.inference.gap(e.from, size, framed)
 	return framed
 }
 
-// passOver accounts for bytes that were captured, and lay before a packet boundary.
-func (m *mqttStream) passOver(e event, size uint64) {
+// skip accounts for bytes that were captured, and lay before a packet boundary.
+func (m *mqttStream) skip(e event, size uint64) {
 	if m.conn == nil {
 		m.open(e.at)
 	}
@@ -144,11 +144,11 @@ func (m *mqttStream) passOver(e event, size uint64) {
 	m.gap(&e, size)
 }
 
-// doubt tells the engine that the connection may have gone on unseen.
-func (m *mqttStream) doubt(at moment) {
+// assumeGaps tells the engine that the connection may have gone on unseen.
+func (m *mqttStream) assumeGaps(at moment) {
 	for from := range direction(2) {
 		m.gap(&event{from: from, at: at}, 0)
-		m.loseFooting(from)
+		m.loseFraming(from)
 	}
 }
 
@@ -160,10 +160,10 @@ func (m *mqttStream) identify() {
 		return
 	}
 	m.identified = true
-	if m.fromStart && !m.holed[m.client] {
+	if m.fromStart && !m.hadGap[m.client] {
 		m.inference = inference{version: state.Protocol}
 	}
-	m.enlist(state.ClientID)
+	m.register(state.ClientID)
 }
 
 func (m *mqttStream) rememberBroker() {
@@ -176,7 +176,7 @@ func (m *mqttStream) rememberBroker() {
 // below may still hold what the timer waits for.
 func (m *mqttStream) due(now int64) bool {
 	const justRan = int64(time.Millisecond) // This spares dense traffic the question.
-	if now-m.clock < justRan || m.begun != [2]bool{true, true} || m.lost != [2]bool{} {
+	if now-m.clock < justRan || m.hadData != [2]bool{true, true} || m.unframed != [2]bool{} {
 		return false
 	}
 	deadline := m.conn.Deadline()
@@ -190,21 +190,21 @@ func (m *mqttStream) tick(at moment) {
 	}
 }
 
-// admitUnseen tells the engine of a direction that the capture has shown nothing of.
-func (m *mqttStream) admitUnseen() {
+// reportUnseenDirections tells the engine of a direction that the capture has shown nothing of.
+func (m *mqttStream) reportUnseenDirections() {
 	for from := range direction(2) {
-		if !m.flow.half[from].seen && !m.holed[from] {
+		if !m.flow.half[from].seen && !m.hadGap[from] {
 			m.gap(&event{from: from, at: moment{frame: m.flow.last.frame}}, 0)
-			m.loseFooting(from)
+			m.loseFraming(from)
 		}
 	}
 }
 
 func (m *mqttStream) close(at moment) {
 	a := m.flow.a
-	m.admitUnseen()
+	m.reportUnseenDirections()
 	m.conn.Close(m.moment(at))
-	m.delist()
+	m.unregister()
 	if !m.flow.half[0].seen || !m.flow.half[1].seen {
 		a.omit(oneWayConnections, 1)
 	}

@@ -12,9 +12,9 @@ import (
 
 // Legal packets can exceed these bounds. They are then no place to pick up a stream.
 const (
-	maxTrialTopic   = 1024
-	maxTrialOutcome = 1024
-	maxTrialRequest = 64 << 10
+	maxPlausibleTopic   = 1024
+	maxPlausibleAck     = 1024
+	maxPlausibleRequest = 64 << 10
 )
 
 // fit is how well bytes of unknown meaning pass for a packet.
@@ -29,9 +29,9 @@ const (
 	packetFits
 )
 
-// trial tests bytes that may start a packet. It asks more than the standard does, since a wrong yes
+// packetTest tests bytes that may start a packet. It asks more than the standard does, since a wrong yes
 // turns a payload into findings, and a wrong no only delays the inspection.
-type trial struct {
+type packetTest struct {
 	// version may be unknown.
 	version decode.Version
 	packet  decode.Packet
@@ -39,7 +39,7 @@ type trial struct {
 	work int
 }
 
-func (t *trial) try(data []byte) fit {
+func (t *packetTest) try(data []byte) fit {
 	const glance = 8
 	t.work += glance
 	if result := fixedHeaderFit(data); result != packetFits {
@@ -77,15 +77,15 @@ func fixedHeaderFit(data []byte) fit {
 	case decode.Publish:
 		return topicFit(body, remaining)
 	case decode.Connect:
-		if len(body) >= 8 && !namesConnect(data) || remaining > maxTrialRequest {
+		if len(body) >= 8 && !startsWithConnect(data) || remaining > maxPlausibleRequest {
 			return misfit
 		}
 	case decode.Subscribe, decode.Unsubscribe, decode.Auth:
-		if remaining > maxTrialRequest {
+		if remaining > maxPlausibleRequest {
 			return misfit
 		}
 	default:
-		if remaining > maxTrialOutcome {
+		if remaining > maxPlausibleAck {
 			return misfit
 		}
 	}
@@ -102,7 +102,7 @@ func topicFit(body []byte, remaining uint64) fit {
 		return packetFits
 	}
 	size := int(be.Uint16(body))
-	if size > maxTrialTopic || uint64(size)+2 > remaining || slices.ContainsFunc(body[2:min(len(body), 2+size)], isControl) {
+	if size > maxPlausibleTopic || uint64(size)+2 > remaining || slices.ContainsFunc(body[2:min(len(body), 2+size)], isControl) {
 		return misfit
 	}
 	return packetFits
@@ -114,7 +114,7 @@ func isName(name []byte) bool {
 	return len(name) > 0 && utf8.Valid(name) && !slices.ContainsFunc(name, isControl)
 }
 
-func (t *trial) tryAs(version decode.Version, data []byte) fit {
+func (t *packetTest) tryAs(version decode.Version, data []byte) fit {
 	decoder := decode.Decoder{Version: version}
 	defer decoder.Reset()
 	const decoding = 32
@@ -125,7 +125,7 @@ func (t *trial) tryAs(version decode.Version, data []byte) fit {
 	switch {
 	case event == decode.NeedMore:
 		return tooShort
-	case event == decode.Lost, !sensible(&t.packet):
+	case event == decode.Lost, !plausible(&t.packet):
 		return misfit
 	case event == decode.Piece:
 		return headerFits
@@ -133,14 +133,14 @@ func (t *trial) tryAs(version decode.Version, data []byte) fit {
 	return packetFits
 }
 
-// sensible reports whether a packet is readable and has fields that real ones have.
-func sensible(p *decode.Packet) bool {
+// plausible reports whether a packet is readable and has fields that real ones have.
+func plausible(p *decode.Packet) bool {
 	if !p.Readable() {
 		return false
 	}
 	switch p.Type {
 	case decode.Publish:
-		return (isName(p.Topic) || len(p.Topic) == 0 && p.Properties.Has(decode.TopicAlias)) && suitPublish(p.Properties)
+		return (isName(p.Topic) || len(p.Topic) == 0 && p.Properties.Has(decode.TopicAlias)) && allowedInPublish(p.Properties)
 	case decode.Subscribe, decode.Unsubscribe:
 		filters := p.Filters
 		filter, options, _ := filters.Next()
@@ -154,7 +154,7 @@ func sensible(p *decode.Packet) bool {
 	}
 }
 
-func suitPublish(properties decode.Properties) bool {
+func allowedInPublish(properties decode.Properties) bool {
 	for property, ok := properties.Next(); ok; property, ok = properties.Next() {
 		switch property.ID {
 		case decode.PayloadFormat, decode.MessageExpiry, decode.ContentType, decode.ResponseTopic,

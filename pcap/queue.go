@@ -28,7 +28,7 @@ func (q *queue) push(a *Analyzer, e event) {
 	q.account(a, len(e.data)+pieceOverhead)
 }
 
-func (q *queue) keep() {
+func (q *queue) copyBorrowed() {
 	if last := len(q.events) - 1; last >= 0 && q.borrowed {
 		q.events[last].data = bytes.Clone(q.events[last].data)
 	}
@@ -70,7 +70,7 @@ func (q *queue) trimFirst(a *Analyzer, n int) {
 
 // consume removes the first n bytes of a direction.
 func (q *queue) consume(a *Analyzer, from direction, n int) {
-	q.keep()
+	q.copyBorrowed()
 	kept := q.events[:0]
 	for _, e := range q.events {
 		if e.kind == dataEvent && e.from == from && n > 0 {
@@ -96,13 +96,13 @@ func (q *queue) replay(a *Analyzer, next stream) stream {
 	return next
 }
 
-// run is the bytes that a direction has sent without a break.
-type run struct {
+// byteRun is the bytes that a direction has sent without a break.
+type byteRun struct {
 	data []byte
 	// ends lists where each event's data ends.
 	ends []int
-	// broken says that a gap follows, and ended that the stream does not go on.
-	broken, ended bool
+	// gapFollows says that a gap follows, and ended that the stream does not go on.
+	gapFollows, ended bool
 	// cut says that the last end is none that the sender chose.
 	cut bool
 	// final says that no more bytes can be waited for.
@@ -111,7 +111,7 @@ type run struct {
 
 // bytewiseFrom reports whether each byte from an offset on has a segment of its own, so that their
 // edges say nothing. Some senders write only a fixed header that way, so it looks further than one.
-func (r *run) bytewiseFrom(start int) bool {
+func (r *byteRun) bytewiseFrom(start int) bool {
 	const longestFixedHeader = 5
 	for at := start; at <= start+longestFixedHeader && at < len(r.data); at++ {
 		if !r.alone(at) {
@@ -122,25 +122,25 @@ func (r *run) bytewiseFrom(start int) bool {
 }
 
 // alone reports whether the byte at an offset has a segment of its own.
-func (r *run) alone(offset int) bool {
+func (r *byteRun) alone(offset int) bool {
 	at, last := slices.BinarySearch(r.ends, offset+1)
 	return last && (offset == 0 || at > 0 && r.ends[at-1] == offset)
 }
 
 // endsSegment reports whether the sender ended a segment at an offset.
-func (r *run) endsSegment(offset int) bool {
+func (r *byteRun) endsSegment(offset int) bool {
 	_, found := slices.BinarySearch(r.ends, offset)
 	return found && (offset < len(r.data) || !r.cut)
 }
 
 // runOf joins the first data events of a direction.
-func runOf(events []event, from direction, final bool) run {
-	r := run{final: final}
+func runOf(events []event, from direction, final bool) byteRun {
+	r := byteRun{final: final}
 	for i := range events {
 		switch e := &events[i]; {
 		case e.from != from:
 		case e.kind == gapEvent, e.kind == endEvent:
-			r.broken, r.ended, r.final = e.kind == gapEvent, e.kind == endEvent, true
+			r.gapFollows, r.ended, r.final = e.kind == gapEvent, e.kind == endEvent, true
 			return r
 		case e.kind == dataEvent:
 			if r.data == nil {

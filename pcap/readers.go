@@ -6,13 +6,13 @@ import (
 	"os"
 )
 
-// pipe opens a named pipe at the first read, since opening one blocks too.
-type pipe struct {
+// namedPipe opens a named pipe at the first read, since opening one blocks too.
+type namedPipe struct {
 	path string
 	file *os.File
 }
 
-func (p *pipe) Read(data []byte) (n int, err error) {
+func (p *namedPipe) Read(data []byte) (n int, err error) {
 	if p.file == nil {
 		if p.file, err = os.Open(p.path); err != nil {
 			return 0, err
@@ -24,15 +24,15 @@ func (p *pipe) Read(data []byte) (n int, err error) {
 	return n, err
 }
 
-// interruptible lets a read from a pipe end with its context. The read itself then stays behind,
+// interruptibleReader lets a read from a pipe end with its context. The read itself then stays behind,
 // with a buffer of its own, until the pipe yields.
-type interruptible struct {
+type interruptibleReader struct {
 	ctx    context.Context
 	r      io.Reader
 	buffer []byte
 }
 
-func (i *interruptible) Read(p []byte) (int, error) {
+func (i *interruptibleReader) Read(p []byte) (int, error) {
 	if err := i.ctx.Err(); err != nil {
 		return 0, err
 	}
@@ -55,15 +55,15 @@ func (i *interruptible) Read(p []byte) (int, error) {
 	}
 }
 
-// watched reports each read, and fails once its context has ended. Without that, a file that
+// progressReader reports each read, and fails once its context has ended. Without that, a file that
 // unpacks to no frames could not be interrupted.
-type watched struct {
+type progressReader struct {
 	ctx  context.Context
 	r    io.Reader
 	read func(n int)
 }
 
-func (w *watched) Read(p []byte) (int, error) {
+func (w *progressReader) Read(p []byte) (int, error) {
 	if err := w.ctx.Err(); err != nil {
 		return 0, err
 	}

@@ -229,15 +229,15 @@ func TestRealEarlyDataOfOpenSSL(t *testing.T) {
 	_, _ = io.WriteString(typed, "Q\n")
 	device.AwaitLog("DONE")
 	// A ticket is good for one use, so the second try is rejected, and its CONNECT is sent again.
-	for _, fate := range []string{"accepted", "rejected"} {
-		hello := connect(fate)
+	for _, status := range []string{"accepted", "rejected"} {
+		hello := connect(status)
 		device, typed = start(append(dial, "-sess_in", session, "-early_data", testbed.WriteFile(t, "early", string(hello)))...)
-		device.AwaitLog("Early data was " + fate)
-		if fate == "rejected" {
+		device.AwaitLog("Early data was " + status)
+		if status == "rejected" {
 			_, _ = typed.Write(hello)
 		}
-		_, _ = typed.Write(connect("after-" + fate))
-		server.AwaitLog("after-" + fate)
+		_, _ = typed.Write(connect("after-" + status))
+		server.AwaitLog("after-" + status)
 		_, _ = io.WriteString(typed, "Q\n")
 		device.AwaitLog("DONE")
 	}

@@ -10,8 +10,8 @@ import (
 
 const (
 	// These bound what one direction holds behind a hole. They exceed the windows of real devices.
-	maxParkedBytes  = 8 << 20
-	maxParkedPieces = 8192
+	maxOutOfOrderBytes  = 8 << 20
+	maxOutOfOrderPieces = 8192
 	// pieceOverhead is what holding a piece costs beside its bytes.
 	pieceOverhead = 80
 )
@@ -19,22 +19,22 @@ const (
 // half is one direction of a flow. Positions are offsets from its first byte, and never wrap. A FIN
 // takes one.
 type half struct {
-	// anchored says that base, the sequence number of offset 0, is known.
-	anchored bool
+	// hasBase says that base, the sequence number of offset 0, is known.
+	hasBase bool
 	// seen says that a segment was captured, and bareAcks that one had no data: an export of only
 	// the MQTT frames lacks those.
 	seen, bareAcks, ended bool
-	// mayHaveProbed says that the latest byte may be a keep-alive probe.
-	mayHaveProbed bool
-	base          uint32
+	// maybeProbe says that the latest byte may be a keep-alive probe.
+	maybeProbe bool
+	base       uint32
 	// next is the first byte not yet passed on, sent the first not known to be sent, and acked the
 	// first that the peer has not acknowledged.
 	next, sent, acked int64
-	// lastHeard is the time of the latest segment, and lastData of the latest with new bytes.
-	lastHeard, lastData int64
-	parked              []piece
-	parkedBytes         int
-	tail                dissect.Tail
+	// lastSegment is the time of the latest segment, and lastData of the latest with new bytes.
+	lastSegment, lastData int64
+	outOfOrder            []piece
+	outOfOrderBytes       int
+	tail                  dissect.Tail
 }
 
 // piece is a segment's part of the stream.
@@ -48,23 +48,23 @@ type piece struct {
 
 func (p *piece) size() int { return len(p.data) + p.missing }
 
-// mayProbe reports whether the piece may be a keep-alive probe, which puts any byte in place of the
+// looksLikeProbe reports whether the piece may be a keep-alive probe, which puts any byte in place of the
 // last one sent. That shows only if the capture lost the real one.
-func (p *piece) mayProbe() bool { return len(p.data) == 1 && p.missing == 0 && !p.fin }
+func (p *piece) looksLikeProbe() bool { return len(p.data) == 1 && p.missing == 0 && !p.fin }
 
 // covers reports whether another piece with the same start adds nothing.
 func (p *piece) covers(other *piece) bool {
 	return len(p.data) >= len(other.data) && p.size() >= other.size() && (p.fin || !other.fin)
 }
 
-func (h *half) anchor(base uint32) { h.anchored, h.base = true, base }
+func (h *half) setBase(base uint32) { h.hasBase, h.base = true, base }
 
 func (h *half) nextSeq() uint32 { return h.base + uint32(h.next) }
 
 func (h *half) offset(seq uint32) int64 { return h.next + int64(int32(seq-h.nextSeq())) }
 
 // hasHole reports whether bytes are known to be missing. A single one at the end may be a FIN.
-func (h *half) hasHole() bool { return h.sent > h.next+1 || len(h.parked) > 0 }
+func (h *half) hasHole() bool { return h.sent > h.next+1 || len(h.outOfOrder) > 0 }
 
 // receive takes a segment that belongs to the flow, once those that it depends on have had their turn.
 func (f *flow) receive(from direction, s *segment) {
@@ -73,16 +73,16 @@ func (f *flow) receive(from direction, s *segment) {
 	if s.SYN {
 		first++
 	}
-	if !h.anchored || s.SYN {
-		f.anchorLate(from, first, s.SYN)
+	if !h.hasBase || s.SYN {
+		f.setBaseLate(from, first, s.SYN)
 	}
 	if s.RST && !h.seen {
 		f.noteRefusal(from)
 	}
-	if !f.ignored && (s.doubtful || !f.a.measure(h, s, true)) {
-		f.doubtful = true
+	if !f.ignored && (s.guessed || !f.a.resolveSize(h, s, true)) {
+		f.guessed = true
 	}
-	h.seen, h.lastHeard, f.lastFrom = true, max(h.lastHeard, s.at.time), from
+	h.seen, h.lastSegment, f.lastFrom = true, max(h.lastSegment, s.at.time), from
 	if s.ACK {
 		h.bareAcks = h.bareAcks || s.Size() == 0
 		f.tickBeforeAck(from, first, s)
@@ -90,26 +90,26 @@ func (f *flow) receive(from direction, s *segment) {
 	}
 	p := piece{start: h.offset(first), fin: s.FIN, at: s.at}
 	p.data, p.missing = h.tail.Trim(&s.Segment)
-	if !s.RST || p.start-h.sent <= nearby {
+	if !s.RST || p.start-h.sent <= nearSeq {
 		h.sent = max(h.sent, p.start+int64(p.size()))
 	}
 	switch {
 	case f.closed || f.ignored:
 		h.next, h.ended = max(h.next, h.sent), h.ended || s.FIN
 	case p.size() == 0 && !s.FIN:
-	case f.probes(h, &p):
+	case f.isProbe(h, &p):
 		// With no ACK for it, the real byte may still come.
 		if p.start < h.acked {
-			f.lose(from, p.start+1, p.at)
-			f.unpark(from, s.at.time)
+			f.emitGap(from, p.start+1, p.at)
+			f.deliverHeld(from, s.at.time)
 		}
 	case p.start <= h.next:
-		f.pass(from, p)
-		f.unpark(from, s.at.time)
+		f.deliver(from, p)
+		f.deliverHeld(from, s.at.time)
 	default:
-		f.park(from, p)
+		f.holdOutOfOrder(from, p)
 	}
-	f.conclude(from, s)
+	f.applyFlags(from, s)
 }
 
 // noteRefusal counts a reset that is an MQTT port's answer to a SYN.
@@ -120,24 +120,24 @@ func (f *flow) noteRefusal(from direction) {
 	}
 }
 
-// anchorLate places a direction whose first segment follows the flow's.
-func (f *flow) anchorLate(from direction, first uint32, syn bool) {
-	f.half[from].anchor(first)
+// setBaseLate places a direction whose first segment follows the flow's.
+func (f *flow) setBaseLate(from direction, first uint32, syn bool) {
+	f.half[from].setBase(first)
 	if !syn {
 		f.emit(event{kind: gapEvent, from: from, at: f.last})
 	}
 }
 
-// conclude acts on the time and the flags of a segment whose bytes are dealt with.
-func (f *flow) conclude(from direction, s *segment) {
+// applyFlags acts on the time and the flags of a segment whose bytes are dealt with.
+func (f *flow) applyFlags(from direction, s *segment) {
 	if s.RST && !f.closed {
 		f.flush()
 		f.end(from, s.at)
 	}
 	f.last = s.at
 	finished := f.half[0].ended && f.half[1].ended
-	if (s.RST || finished) && !f.over {
-		f.over = true
+	if (s.RST || finished) && !f.ended {
+		f.ended = true
 		if f.stream != nil {
 			f.a.flows.ending = append(f.a.flows.ending, f)
 		}
@@ -150,12 +150,12 @@ func (f *flow) conclude(from direction, s *segment) {
 // acknowledge notes how much of a direction has arrived. What we have not seen of that, the capture lost.
 func (f *flow) acknowledge(of direction, ack uint32) {
 	h := &f.half[of]
-	if !h.anchored {
-		h.anchor(ack)
+	if !h.hasBase {
+		h.setBase(ack)
 		f.emit(event{kind: gapEvent, from: of, at: f.last})
 	}
 	acked := h.offset(ack)
-	if acked <= h.acked || acked-h.next > distant {
+	if acked <= h.acked || acked-h.next > farSeq {
 		return
 	}
 	h.acked, h.sent = acked, max(h.sent, acked)
@@ -169,40 +169,40 @@ func (f *flow) skipTo(from direction, offset int64) {
 	h := &f.half[from]
 	for h.next < offset && h.hasHole() {
 		end := offset
-		if len(h.parked) > 0 {
-			end = min(end, h.parked[0].start)
-			if h.parked[0].start == end && h.parked[0].mayProbe() {
+		if len(h.outOfOrder) > 0 {
+			end = min(end, h.outOfOrder[0].start)
+			if h.outOfOrder[0].start == end && h.outOfOrder[0].looksLikeProbe() {
 				end++
 			}
 		}
-		f.lose(from, end, f.last)
-		f.unpark(from, 0)
+		f.emitGap(from, end, f.last)
+		f.deliverHeld(from, 0)
 	}
 }
 
-// lose reports a gap up to an offset. It is dated as early as it can be, so that no wait ends in it.
-func (f *flow) lose(from direction, end int64, at moment) {
+// emitGap reports a gap up to an offset. It is dated as early as it can be, so that no wait ends in it.
+func (f *flow) emitGap(from direction, end int64, at moment) {
 	h := &f.half[from]
 	start := h.next
 	h.next = end
 	if !h.ended {
-		f.emit(event{kind: gapEvent, from: from, at: at, wire: start, lost: uint64(end - start)})
+		f.emit(event{kind: gapEvent, from: from, at: at, tcpOffset: start, lost: uint64(end - start)})
 	}
 }
 
-// pass hands on what is new of a piece that starts at or before the next byte. The first copy wins.
-func (f *flow) pass(from direction, p piece) {
+// deliver hands on what is new of a piece that starts at or before the next byte. The first copy wins.
+func (f *flow) deliver(from direction, p piece) {
 	h := &f.half[from]
 	captured := p.start + int64(len(p.data))
 	end := captured + int64(p.missing)
 	if start := h.next; captured > start {
 		h.next = captured
 		if !h.ended {
-			f.emit(event{kind: dataEvent, from: from, at: p.at, wire: start, data: p.data[start-p.start:], cut: p.missing > 0})
+			f.emit(event{kind: dataEvent, from: from, at: p.at, tcpOffset: start, data: p.data[start-p.start:], cut: p.missing > 0})
 		}
 	}
 	if end > h.next {
-		f.lose(from, end, p.at)
+		f.emitGap(from, end, p.at)
 	}
 	if p.fin && end >= h.next-1 && !h.ended {
 		h.next = end + 1
@@ -210,38 +210,38 @@ func (f *flow) pass(from direction, p piece) {
 	}
 }
 
-func (f *flow) park(from direction, p piece) {
+func (f *flow) holdOutOfOrder(from direction, p piece) {
 	h := &f.half[from]
-	at, found := slices.BinarySearchFunc(h.parked, p.start, func(q piece, start int64) int { return cmp.Compare(q.start, start) })
-	if found && h.parked[at].covers(&p) {
+	at, found := slices.BinarySearchFunc(h.outOfOrder, p.start, func(q piece, start int64) int { return cmp.Compare(q.start, start) })
+	if found && h.outOfOrder[at].covers(&p) {
 		return
 	}
 	p.data = bytes.Clone(p.data)
-	h.parked = slices.Insert(h.parked, at, p)
-	f.hold(h, len(p.data)+pieceOverhead)
+	h.outOfOrder = slices.Insert(h.outOfOrder, at, p)
+	f.countHeld(h, len(p.data)+pieceOverhead)
 	f.skipTo(from, h.acked)
-	for len(h.parked) > 0 && (!f.half[from^1].seen || h.parkedBytes > maxParkedBytes || len(h.parked) > maxParkedPieces || f.a.overBudget()) {
-		f.skipTo(from, h.parked[0].start)
+	for len(h.outOfOrder) > 0 && (!f.half[from^1].seen || h.outOfOrderBytes > maxOutOfOrderBytes || len(h.outOfOrder) > maxOutOfOrderPieces || f.a.overBudget()) {
+		f.skipTo(from, h.outOfOrder[0].start)
 	}
 }
 
-// unpark passes on the pieces that have no hole before them, dated no earlier than a time: the
+// deliverHeld passes on the pieces that have no hole before them, dated no earlier than a time: the
 // receiver could not read them before the hole was filled.
-func (f *flow) unpark(from direction, notBefore int64) {
+func (f *flow) deliverHeld(from direction, notBefore int64) {
 	h := &f.half[from]
-	for len(h.parked) > 0 && h.parked[0].start <= h.next {
-		p := h.parked[0]
-		h.parked[0] = piece{}
-		if h.parked = h.parked[1:]; len(h.parked) == 0 {
-			h.parked = nil
+	for len(h.outOfOrder) > 0 && h.outOfOrder[0].start <= h.next {
+		p := h.outOfOrder[0]
+		h.outOfOrder[0] = piece{}
+		if h.outOfOrder = h.outOfOrder[1:]; len(h.outOfOrder) == 0 {
+			h.outOfOrder = nil
 		}
-		f.hold(h, -len(p.data)-pieceOverhead)
+		f.countHeld(h, -len(p.data)-pieceOverhead)
 		p.at.time = max(p.at.time, notBefore)
-		f.pass(from, p)
+		f.deliver(from, p)
 	}
 }
 
-func (f *flow) hold(h *half, size int) {
-	h.parkedBytes += size
+func (f *flow) countHeld(h *half, size int) {
+	h.outOfOrderBytes += size
 	f.a.held += size
 }

@@ -34,31 +34,31 @@ func (e *evidence) add(p *decode.Packet) {
 
 func (e *evidence) has(kind decode.Type) bool { return e.types&(1<<kind) != 0 }
 
-// seeker finds a packet boundary in a stream whose framing is unknown. It takes an offset for one if
+// boundarySeeker finds a packet boundary in a stream whose framing is unknown. It takes an offset for one if
 // a chain of plausible packets leads from there to the end of a segment. Senders mostly start a
 // segment with a packet, so any other offset needs a longer chain.
-type seeker struct {
-	trial
-	// mayOpen holds the types CONNECT and CONNACK if they may come first. After a gap they may not:
+type boundarySeeker struct {
+	packetTest
+	// allowedFirst holds the types CONNECT and CONNACK if they may come first. After a gap they may not:
 	// they would be a fault, and may as well be the end of a payload.
-	mayOpen uint16
+	allowedFirst uint16
 	// sender is the side whose bytes these are, if hasSender.
 	sender    rules.Side
 	hasSender bool
 	// startOnly confines the search to the start of the segment.
 	startOnly bool
-	// weighing says that the result is only evidence of MQTT, and no byte is inspected on its word.
-	weighing bool
+	// evidenceOnly says that the result is only evidence of MQTT, and no byte is inspected on its word.
+	evidenceOnly bool
 	// exhausted says that the search ended because its work had passed maxWork.
 	maxWork   int
 	exhausted bool
 }
 
 // seek looks for a boundary in the run's first event.
-func (s *seeker) seek(r *run) (offset int, result guess, found evidence) {
+func (s *boundarySeeker) seek(r *byteRun) (offset int, result decision, found evidence) {
 	for offset < r.ends[0] {
 		result, found, reach := s.follow(r, offset, offset == 0)
-		if result == tooSoon && found.named == 0 && s.overtaken(r) {
+		if result == needMore && found.named == 0 && s.newestSegmentFits(r) {
 			result = no
 		}
 		if result != no || s.startOnly {
@@ -75,8 +75,8 @@ func (s *seeker) seek(r *run) (offset int, result guess, found evidence) {
 	return 0, no, evidence{}
 }
 
-// overtaken reports whether the newest segment has a good chain, which ends the wait for a poor one.
-func (s *seeker) overtaken(r *run) bool {
+// newestSegmentFits reports whether the newest segment has a good chain, which ends the wait for a poor one.
+func (s *boundarySeeker) newestSegmentFits(r *byteRun) bool {
 	if len(r.ends) < 2 {
 		return false
 	}
@@ -85,7 +85,7 @@ func (s *seeker) overtaken(r *run) bool {
 }
 
 // follow walks the chain from an offset, and also returns how far it got.
-func (s *seeker) follow(r *run, start int, atSegment bool) (result guess, found evidence, at int) {
+func (s *boundarySeeker) follow(r *byteRun, start int, atSegment bool) (result decision, found evidence, at int) {
 	bytewise := r.bytewiseFrom(start)
 	aligned := atSegment && !bytewise
 	for at = start; at < len(r.data); {
@@ -108,9 +108,9 @@ func (s *seeker) follow(r *run, start int, atSegment bool) (result guess, found 
 		case found.named == 0 && at-start > maxNameless:
 			return no, found, at
 		case found.has(decode.Disconnect):
-			return lastWord(r, at), found, at
+			return finalDisconnect(r, at), found, at
 		case aligned && endsSegment && !r.alone(at-1),
-			endsAll && (found.named > 0 || s.weighing),
+			endsAll && (found.named > 0 || s.evidenceOnly),
 			found.named > 0 && endsSegment && found.packets >= 2,
 			found.named > 0 && found.packets >= longChain && (aligned || at > r.ends[0]):
 			return yes, found, at
@@ -121,13 +121,13 @@ func (s *seeker) follow(r *run, start int, atSegment bool) (result guess, found 
 
 // allowed reports whether a chain may go on with a type. Nothing that would be a fault by its type
 // alone is taken as a sign of a boundary.
-func (s *seeker) allowed(kind decode.Type, before *evidence, aligned bool) bool {
+func (s *boundarySeeker) allowed(kind decode.Type, before *evidence, aligned bool) bool {
 	if side, only := onlySender(kind); only && s.hasSender && side != s.sender {
 		return false
 	}
 	switch kind {
 	case decode.Connect, decode.Connack:
-		return aligned && before.named > 0 || s.mayOpen&(1<<kind) != 0 && before.packets == 0
+		return aligned && before.named > 0 || s.allowedFirst&(1<<kind) != 0 && before.packets == 0
 	case decode.Pingreq, decode.Pingresp:
 		return before.named > 0 || !before.has(kind)
 	case decode.Disconnect:
@@ -138,23 +138,23 @@ func (s *seeker) allowed(kind decode.Type, before *evidence, aligned bool) bool 
 }
 
 // unfinished judges a chain that reaches past the bytes at hand.
-func unfinished(r *run, found evidence, aligned bool) guess {
+func unfinished(r *byteRun, found evidence, aligned bool) decision {
 	switch {
 	case !r.final:
-		return tooSoon
+		return needMore
 	case found.named > 0 && (aligned || found.packets >= longChain-1):
 		return yes
 	}
 	return no
 }
 
-// lastWord accepts a DISCONNECT only if nothing follows it, for anything would be a fault.
-func lastWord(r *run, end int) guess {
+// finalDisconnect accepts a DISCONNECT only if nothing follows it, for anything would be a fault.
+func finalDisconnect(r *byteRun, end int) decision {
 	switch {
-	case end < len(r.data), r.broken:
+	case end < len(r.data), r.gapFollows:
 		return no
 	case r.final:
 		return yes
 	}
-	return tooSoon
+	return needMore
 }

@@ -32,21 +32,21 @@ type event struct {
 	// cut says that the snap length ended data, and not its sender.
 	cut bool
 	at  moment
-	// wire is the offset in the TCP stream of the segment that brought the event.
-	wire int64
-	data []byte
+	// tcpOffset is the offset in the TCP stream of the segment that brought the event.
+	tcpOffset int64
+	data      []byte
 	// lost is the size of a gap, or 0 if that is unknown.
 	lost uint64
 }
 
 // carrying returns a data event of an inner layer, at the same place.
 func (e event) carrying(data []byte, cut bool) event {
-	return event{kind: dataEvent, from: e.from, at: e.at, wire: e.wire, data: data, cut: cut}
+	return event{kind: dataEvent, from: e.from, at: e.at, tcpOffset: e.tcpOffset, data: data, cut: cut}
 }
 
 // gap returns a gap event of an inner layer, at the same place.
 func (e event) gap(lost uint64) event {
-	return event{kind: gapEvent, from: e.from, at: e.at, wire: e.wire, lost: lost}
+	return event{kind: gapEvent, from: e.from, at: e.at, tcpOffset: e.tcpOffset, lost: lost}
 }
 
 // stream is one layer above TCP, for both directions.

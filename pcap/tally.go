@@ -130,7 +130,7 @@ func (t *tally) countLink(link capture.LinkType) {
 var httpStarts = []string{"GET ", "POST ", "PUT ", "HEAD ", "DELETE ", "OPTIONS ", "PATCH ", "CONNECT ", "HTTP/", "PRI * "}
 
 // countOther counts a flow that is not MQTT, under the best name that its first bytes give.
-func (t *tally) countOther(r route, start []byte) {
+func (t *tally) countOther(r flowInfo, start []byte) {
 	starts := func(prefix string) bool { return bytes.HasPrefix(start, []byte(prefix)) }
 	name := "other TCP connections"
 	port := min(r.flow.key.Src.Port, r.flow.key.Dst.Port)

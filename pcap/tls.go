@@ -15,8 +15,8 @@ const (
 	minRecord     = 14
 	// maxFailures bounds the records in a row that a direction is tried on in vain. A TLS 1.3
 	// handshake fails too, since only the keys of the application data are used.
-	maxFailures = 64
-	maxSlack    = 1 << 16
+	maxFailures      = 64
+	maxMissedRecords = 1 << 16
 	// After a gap, a record's number is found by trial. Each byte of a record earns trialsPerByte
 	// bytes of trials, so that no capture can make them take long.
 	initialTrialBytes = 256 << 20
@@ -42,15 +42,15 @@ const (
 
 // tlsStream decrypts a flow, if its secrets are known.
 type tlsStream struct {
-	route
+	flowInfo
 	inner stream
 	hello tlskeys.Hello
 	half  [2]tlsHalf
-	// greeted says that a ClientHello was read, and answered that the ServerHello to it was.
-	greeted, answered bool
-	// obstacle says why nothing is decrypted, unless opened.
-	obstacle omissionKind
-	opened   bool
+	// sawClientHello says that a ClientHello was read, and answered that the ServerHello to it was.
+	sawClientHello, sawServerHello bool
+	// failureCause says why nothing is decrypted, unless opened.
+	failureCause omissionKind
+	decrypted    bool
 	// early is set while early data is announced, and its fate is open.
 	early *earlyData
 	// buffered is the size of the partial records, as counted in the Analyzer's held bytes.
@@ -61,19 +61,19 @@ type tlsHalf struct {
 	// partial is the start of a record. skip counts what is left of one that a gap has spoilt.
 	partial []byte
 	skip    int
-	// lost says that the next byte may not start a record.
-	lost bool
+	// unframed says that the next byte may not start a record.
+	unframed bool
 	// encrypted says that TLS 1.2 has switched to its keys, and proven that they have fitted.
-	encrypted, proven bool
-	keys              *tlskeys.Keys
+	encrypted, keysFit bool
+	keys               *tlskeys.Keys
 	// The next record has the number seq, or one up to slack higher.
-	seq, slack uint64
-	failures   int
+	seq, maxMissed uint64
+	failures       int
 }
 
-func newTLS(r route) *tlsStream {
+func newTLS(r flowInfo) *tlsStream {
 	r.carriers |= overTLS
-	return &tlsStream{route: r, inner: &opening{route: r}, obstacle: encryptedFlows}
+	return &tlsStream{flowInfo: r, inner: &classifier{flowInfo: r}, failureCause: encryptedFlows}
 }
 
 // isTLSRecord reports whether data starts with a record's header.
@@ -92,7 +92,7 @@ func (t *tlsStream) emit(e event) {
 
 func (t *tlsStream) handle(e event) stream {
 	a, h := t.flow.a, &t.half[e.from]
-	next := t.take(e)
+	next := t.apply(e)
 	a.held -= t.buffered
 	if t.buffered = 0; next == nil || e.kind == closeEvent {
 		return next
@@ -107,23 +107,23 @@ func (t *tlsStream) handle(e event) stream {
 	return next
 }
 
-func (t *tlsStream) take(e event) stream {
+func (t *tlsStream) apply(e event) stream {
 	switch e.kind {
 	case dataEvent:
 		t.read(e)
 	case gapEvent:
 		t.gap(e)
 	case closeEvent:
-		if !t.opened {
+		if !t.decrypted {
 			return t.giveUp(e)
 		}
 		t.emit(e)
 	default:
-		t.admitLosses(e.at)
+		t.reportMissedRecords(e.at)
 		t.emit(e)
 	}
 	switch {
-	case !t.opened && max(t.half[0].failures, t.half[1].failures) > maxFailures:
+	case !t.decrypted && max(t.half[0].failures, t.half[1].failures) > maxFailures:
 		return t.giveUp(e)
 	case t.inner == nil:
 		return nil
@@ -132,7 +132,7 @@ func (t *tlsStream) take(e event) stream {
 }
 
 func (t *tlsStream) giveUp(e event) stream {
-	t.flow.a.omit(t.obstacle, 1)
+	t.flow.a.omit(t.failureCause, 1)
 	t.emit(event{kind: closeEvent, at: e.at})
 	return nil
 }
@@ -146,7 +146,7 @@ func (t *tlsStream) gap(e event) {
 	if h.partial, h.skip = nil, 0; e.lost > 0 && e.lost <= uint64(left) {
 		h.skip = left - int(e.lost)
 	} else {
-		h.lost = true
+		h.unframed = true
 	}
 	t.miss(e, 1+e.lost/minRecord)
 }
@@ -157,18 +157,18 @@ func (t *tlsStream) miss(e event, records uint64) {
 	if t.early != nil && e.from == t.client {
 		t.endEarly(e, earlyUnknown)
 	}
-	h.slack = min(h.slack+records, maxSlack)
+	h.maxMissed = min(h.maxMissed+records, maxMissedRecords)
 	// Before any record has fitted, the next one's number shows whether data was lost.
-	if h.proven || t.opened && h.failures > maxFailures || !t.flow.half[e.from].seen {
+	if h.keysFit || t.decrypted && h.failures > maxFailures || !t.flow.half[e.from].seen {
 		t.emit(e.gap(0))
 	}
 }
 
-// admitLosses reports a gap in a direction that has missed records, and has had none since to show
+// reportMissedRecords reports a gap in a direction that has missed records, and has had none since to show
 // whether they held data.
-func (t *tlsStream) admitLosses(at moment) {
+func (t *tlsStream) reportMissedRecords(at moment) {
 	for from := range direction(2) {
-		if h := &t.half[from]; t.opened && !h.proven && h.slack > 0 {
+		if h := &t.half[from]; t.decrypted && !h.keysFit && h.maxMissed > 0 {
 			t.emit(event{kind: gapEvent, from: from, at: at})
 		}
 	}
@@ -181,13 +181,13 @@ func (t *tlsStream) read(e event) {
 	skipped := min(h.skip, len(e.data))
 	h.skip -= skipped
 	for data := e.data[skipped:]; len(data) > 0; {
-		if h.lost {
+		if h.unframed {
 			data = h.seek(data)
 			continue
 		}
 		var record []byte
 		switch record, data = h.assemble(data); {
-		case h.lost:
+		case h.unframed:
 			h.failures++
 			t.miss(e, 1)
 		case record != nil:
@@ -202,7 +202,7 @@ func (h *tlsHalf) seek(data []byte) []byte {
 	for at < len(data) && !isTLSRecord(data[at:]) {
 		at++
 	}
-	h.lost, h.slack = at == len(data), min(h.slack+uint64(at+minRecord-1)/minRecord, maxSlack)
+	h.unframed, h.maxMissed = at == len(data), min(h.maxMissed+uint64(at+minRecord-1)/minRecord, maxMissedRecords)
 	return data[at:]
 }
 
@@ -217,7 +217,7 @@ func (h *tlsHalf) assemble(data []byte) (record, rest []byte) {
 			return nil, data
 		}
 		if !isTLSRecord(h.partial) {
-			h.partial, h.lost = nil, true
+			h.partial, h.unframed = nil, true
 			return nil, data
 		}
 	}
@@ -229,19 +229,19 @@ func (h *tlsHalf) assemble(data []byte) (record, rest []byte) {
 }
 
 func (t *tlsStream) record(e event, record []byte) {
-	h, kind, modern := &t.half[e.from], record[0], t.hello.TLS13()
+	h, kind, tls13 := &t.half[e.from], record[0], t.hello.TLS13()
 	switch {
 	case kind == recordChangeCipher:
-		if !modern && t.answered {
-			h.encrypted, h.keys, h.seq, h.slack = true, nil, 0, 0
+		if !tls13 && t.sawServerHello {
+			h.encrypted, h.keys, h.seq, h.maxMissed = true, nil, 0, 0
 		}
 	case kind == recordData && t.early != nil && e.from == t.client && t.readEarly(e, record):
-	case kind == recordData && !t.answered && !h.proven:
+	case kind == recordData && !t.sawServerHello && !h.keysFit:
 		// This is early data with no secret, or the ServerHello was missed.
 		h.failures++
 		t.emit(e.gap(0))
 	case kind == recordData, h.encrypted:
-		h.encrypted = !modern
+		h.encrypted = !tls13
 		t.decrypt(e, record)
 	case kind == recordHandshake:
 		t.handshake(e.from, record[recordHeader:])
@@ -256,11 +256,11 @@ func (t *tlsStream) decrypt(e event, record []byte) {
 	kind, plain, ok := t.open(h, record)
 	if !ok {
 		h.failures++
-		if h.proven || h.keys == nil || !t.hello.TLS13() || t.opened && h.failures > maxFailures {
+		if h.keysFit || h.keys == nil || !t.hello.TLS13() || t.decrypted && h.failures > maxFailures {
 			t.miss(e, 1)
 		}
 		if !t.hello.TLS13() && record[0] == recordData {
-			t.admitLosses(e.at)
+			t.reportMissedRecords(e.at)
 		}
 		return
 	}
@@ -268,10 +268,10 @@ func (t *tlsStream) decrypt(e event, record []byte) {
 	if !t.hello.TLS13() {
 		first++ // Its Finished is the first.
 	}
-	if !h.proven && h.seq > first {
+	if !h.keysFit && h.seq > first {
 		t.emit(e.gap(0))
 	}
-	h.proven, t.opened, h.failures = true, true, 0
+	h.keysFit, t.decrypted, h.failures = true, true, 0
 	switch {
 	case kind == recordData && len(plain) > 0:
 		t.emit(e.carrying(plain, false))
@@ -286,11 +286,11 @@ func (t *tlsStream) derive(from direction) {
 	t.half[from].keys = keys
 	switch {
 	case err == nil:
-		t.obstacle = wrongKeyFlows
+		t.failureCause = wrongKeyFlows
 	case errors.Is(err, tlskeys.ErrNoSecret):
-		t.obstacle = encryptedFlows
+		t.failureCause = encryptedFlows
 	default:
-		t.obstacle = unsupportedFlows
+		t.failureCause = unsupportedFlows
 	}
 }
 
@@ -301,9 +301,9 @@ func (t *tlsStream) open(h *tlsHalf, record []byte) (kind byte, plain []byte, ok
 	}
 	a := t.flow.a
 	a.trialBytes = min(a.trialBytes+trialsPerByte*(len(record)+trialOverhead), initialTrialBytes)
-	for seq := h.seq; seq <= h.seq+h.slack && (seq == h.seq || a.trialBytes > 0); seq++ {
+	for seq := h.seq; seq <= h.seq+h.maxMissed && (seq == h.seq || a.trialBytes > 0); seq++ {
 		if kind, plain, ok = h.keys.Open(a.plainBuffer(), seq, record); ok {
-			h.seq, h.slack = seq+1, 0
+			h.seq, h.maxMissed = seq+1, 0
 			return kind, plain, true
 		}
 		a.trialBytes -= len(record) + trialOverhead
@@ -323,20 +323,20 @@ func (a *Analyzer) plainBuffer() []byte {
 func (t *tlsStream) handshake(from direction, messages cryptobyte.String) {
 	const bodyAt, randomAt = 4, 6
 	h := &t.half[from]
-	if from == t.client && len(messages) >= randomAt+32 && messages[0] == clientHello && (!t.greeted || h.encrypted) {
-		if !t.greeted && tlskeys.OffersEarlyData(messages[bodyAt:]) {
+	if from == t.client && len(messages) >= randomAt+32 && messages[0] == clientHello && (!t.sawClientHello || h.encrypted) {
+		if !t.sawClientHello && tlskeys.OffersEarlyData(messages[bodyAt:]) {
 			t.early = new(earlyData)
 		}
-		t.hello.ClientRandom, t.greeted, t.answered = [32]byte(messages[randomAt:]), true, false
+		t.hello.ClientRandom, t.sawClientHello, t.sawServerHello = [32]byte(messages[randomAt:]), true, false
 		return
 	}
 	var kind uint8
 	var body cryptobyte.String
 	for messages.ReadUint8(&kind) && messages.ReadUint24LengthPrefixed(&body) {
 		switch {
-		case kind == serverHello && from != t.client && t.greeted && !t.answered:
-			t.answered = t.hello.ReadServerHello(body)
-		case kind == keyUpdate && h.proven && t.hello.TLS13():
+		case kind == serverHello && from != t.client && t.sawClientHello && !t.sawServerHello:
+			t.sawServerHello = t.hello.ReadServerHello(body)
+		case kind == keyUpdate && h.keysFit && t.hello.TLS13():
 			h.keys, h.seq = h.keys.Updated(), 0
 			return // What follows is under the new keys, so in another record.
 		}

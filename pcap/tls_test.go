@@ -125,7 +125,7 @@ func TestAPcapngBringsItsOwnSecrets(t *testing.T) {
 	assert.Equal(t, headlineFaults, analyzeFile(t, Options{}, slices.Insert(file, section, secrets...)).verdicts())
 }
 
-func TestTLSThatStaysShutIsCountedByCause(t *testing.T) {
+func TestUndecryptedTLSIsCountedByCause(t *testing.T) {
 	secret := regexp.MustCompile(`(?m) [0-9a-f]{8}([0-9a-f]+)$`)
 	for _, kind := range tlsKinds[:2] {
 		segments, keyLog := recordTLS(t, kind[0], kind[1], bothFaults)

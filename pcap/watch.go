@@ -9,7 +9,7 @@ import (
 )
 
 // A live interface counts its own drops, so there is little to wait for.
-var livePatience = patience{
+var liveTimeouts = timeouts{
 	reorder: int64(250 * time.Millisecond), silence: int64(500 * time.Millisecond), sweep: int64(250 * time.Millisecond),
 	live: true,
 }
@@ -35,7 +35,7 @@ func (a *Analyzer) Watch(ctx context.Context, name string, ready func()) error {
 }
 
 func (a *Analyzer) watch(ctx context.Context, name string, tap capture.Tap) error {
-	a.patience = livePatience
+	a.timeouts = liveTimeouts
 	number := uint64(len(a.summary.Files)) << frameBits
 	a.summary.Files = append(a.summary.Files, name)
 	var f capture.Frame
@@ -73,6 +73,6 @@ func (a *Analyzer) watch(ctx context.Context, name string, tap capture.Tap) erro
 func (a *Analyzer) countDrops(tap capture.Tap) {
 	if drops := tap.Drops(); drops > 0 {
 		a.omit(droppedFrames, drops)
-		a.blindUntil = time.Now().UnixNano()
+		a.missedUntil = time.Now().UnixNano()
 	}
 }

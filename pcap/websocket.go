@@ -12,22 +12,22 @@ import (
 
 // wsStream takes the WebSocket framing off a flow. Its arrays are indexed by direction.
 type wsStream struct {
-	route
+	flowInfo
 	inner    stream
 	deframer [2]websocket.Deframer
-	// lost says that the next byte may not start a frame, and unproven that no frame has ended with
+	// unframed says that the next byte may not start a frame, and unproven that no frame has ended with
 	// a segment since then.
-	lost, unproven [2]bool
+	unframed, unconfirmed [2]bool
 	// held keeps both directions in order while the start of a frame is being settled.
 	held       queue
 	compressed bool
 }
 
 // upgrade starts the layer behind a handshake. The answer is zero if it was not captured.
-func upgrade(r route, at moment, offer, answer *websocket.Handshake) stream {
+func upgrade(r flowInfo, at moment, offer, answer *websocket.Handshake) stream {
 	r.carriers |= overWebSocket
-	r.announced = offer.NamesMQTT()
-	w := &wsStream{route: r, inner: &opening{route: r}}
+	r.offeredMQTT = offer.NamesMQTT()
+	w := &wsStream{flowInfo: r, inner: &classifier{flowInfo: r}}
 	fault := event{kind: faultEvent, from: r.client, at: at, fault: rules.WrongSubprotocol}
 	if offer.NamesStandard() {
 		if answer.Status == 0 || answer.NamesStandard() {
@@ -40,9 +40,9 @@ func upgrade(r route, at moment, offer, answer *websocket.Handshake) stream {
 }
 
 // joinWebSocket starts the layer in mid-stream.
-func joinWebSocket(r route) stream {
+func joinWebSocket(r flowInfo) stream {
 	r.carriers |= overWebSocket
-	return &wsStream{route: r, inner: &prospect{route: r}, lost: [2]bool{true, true}}
+	return &wsStream{flowInfo: r, inner: &detector{flowInfo: r}, unframed: [2]bool{true, true}}
 }
 
 func (w *wsStream) emit(e event) {
@@ -52,14 +52,14 @@ func (w *wsStream) emit(e event) {
 }
 
 func (w *wsStream) handle(e event) stream {
-	if a := w.flow.a; len(w.held.events) == 0 && !w.lost[e.from] {
+	if a := w.flow.a; len(w.held.events) == 0 && !w.unframed[e.from] {
 		w.apply(e)
 	} else {
 		w.held.push(a, e)
 		for decided := true; decided && len(w.held.events) > 0; {
-			decided = w.resume(e.kind == flushEvent || e.kind == closeEvent || w.held.full(a) || w.inner == nil)
+			decided = w.processHeld(e.kind == flushEvent || e.kind == closeEvent || w.held.full(a) || w.inner == nil)
 		}
-		w.held.keep()
+		w.held.copyBorrowed()
 	}
 	if w.inner == nil {
 		return w.held.replay(w.flow.a, nil)
@@ -67,16 +67,16 @@ func (w *wsStream) handle(e event) stream {
 	return w
 }
 
-// resume deals with the first held event, and reports whether it could.
-func (w *wsStream) resume(final bool) bool {
+// processHeld deals with the first held event, and reports whether it could.
+func (w *wsStream) processHeld(final bool) bool {
 	a, from := w.flow.a, w.held.events[0].from
-	if w.held.events[0].kind == dataEvent && w.lost[from] {
+	if w.held.events[0].kind == dataEvent && w.unframed[from] {
 		r, result := w.flow.join(&w.held, 0, from, final)
 		if result == yes {
 			result = w.flow.startsFrames(&r, from == w.client)
 		}
 		switch result {
-		case tooSoon:
+		case needMore:
 			return false
 		case no:
 			if skipped := w.held.pop(a); w.flow.mqtt != nil {
@@ -84,7 +84,7 @@ func (w *wsStream) resume(final bool) bool {
 			}
 			return true
 		case yes:
-			w.lost[from] = false
+			w.unframed[from] = false
 		}
 	}
 	w.apply(w.held.pop(a))
@@ -95,15 +95,15 @@ func (w *wsStream) apply(e event) {
 	switch {
 	case e.kind == dataEvent:
 		w.read(e)
-	case e.kind != gapEvent, !w.lost[e.from] && w.deframer[e.from].Skip(e.lost):
+	case e.kind != gapEvent, !w.unframed[e.from] && w.deframer[e.from].Skip(e.lost):
 		w.emit(e)
 	default:
-		w.lose(e)
+		w.loseFraming(e)
 	}
 }
 
-func (w *wsStream) lose(e event) {
-	w.deframer[e.from], w.lost[e.from], w.unproven[e.from] = websocket.Deframer{}, true, true
+func (w *wsStream) loseFraming(e event) {
+	w.deframer[e.from], w.unframed[e.from], w.unconfirmed[e.from] = websocket.Deframer{}, true, true
 	w.emit(e.gap(0))
 }
 
@@ -112,14 +112,14 @@ func (w *wsStream) read(e event) {
 	for data := e.data; len(data) > 0; {
 		n, piece, err := deframer.Next(data)
 		if err != nil {
-			if errors.Is(err, websocket.ErrExtension) && !w.compressed && !w.unproven[e.from] {
+			if errors.Is(err, websocket.ErrExtension) && !w.compressed && !w.unconfirmed[e.from] {
 				w.compressed = true
 				a.omit(compressedFlows, 1)
 			}
-			w.lose(e)
+			w.loseFraming(e)
 			return
 		}
-		if piece.Text() && !w.unproven[e.from] {
+		if piece.Text() && !w.unconfirmed[e.from] {
 			w.emit(event{kind: faultEvent, from: e.from, at: e.at, fault: rules.TextFrame})
 		}
 		if piece.Data() && len(piece.Wire) > 0 {
@@ -127,7 +127,7 @@ func (w *wsStream) read(e event) {
 		}
 		data = data[n:]
 	}
-	w.unproven[e.from] = w.unproven[e.from] && !deframer.AtBoundary()
+	w.unconfirmed[e.from] = w.unconfirmed[e.from] && !deframer.AtBoundary()
 }
 
 // framing is what a run comes to if it starts with a frame.
@@ -140,7 +140,7 @@ type framing struct {
 	long bool
 }
 
-func (f *flow) readFraming(r *run, masked bool) (found framing) {
+func (f *flow) readFraming(r *byteRun, masked bool) (found framing) {
 	const longFrame, enoughPayload, perFrame = 126, 4 << 10, 32
 	var deframer websocket.Deframer
 	var scratch []byte
@@ -163,7 +163,7 @@ func (f *flow) readFraming(r *run, masked bool) (found framing) {
 }
 
 // startsFrames reports whether a run starts with a frame of a flow that is known to be WebSocket.
-func (f *flow) startsFrames(r *run, masked bool) guess {
+func (f *flow) startsFrames(r *byteRun, masked bool) decision {
 	switch found := f.readFraming(r, masked); {
 	case !found.valid:
 		return no
@@ -175,7 +175,7 @@ func (f *flow) startsFrames(r *run, masked bool) guess {
 }
 
 // startsMQTTFrames reports whether a run of any flow starts with a binary frame that holds MQTT.
-func (f *flow) startsMQTTFrames(r *run) (masked bool, result guess) {
+func (f *flow) startsMQTTFrames(r *byteRun) (masked bool, result decision) {
 	masked = len(r.data) > 1 && r.data[1]&0x80 != 0
 	if ws.OpCode(r.data[0]&0x7f) != ws.OpBinary {
 		return false, no
@@ -186,14 +186,14 @@ func (f *flow) startsMQTTFrames(r *run) (masked bool, result guess) {
 	return false, no
 }
 
-func (f *framing) holdsMQTT(final bool) guess {
+func (f *framing) holdsMQTT(final bool) decision {
 	switch {
 	case len(f.payload) > 0:
-		s := seeker{startOnly: true, mayOpen: 1<<decode.Connect | 1<<decode.Connack}
-		_, result, _ := s.seek(&run{data: f.payload, ends: []int{len(f.payload)}, final: final})
+		s := boundarySeeker{startOnly: true, allowedFirst: 1<<decode.Connect | 1<<decode.Connack}
+		_, result, _ := s.seek(&byteRun{data: f.payload, ends: []int{len(f.payload)}, final: final})
 		return result
 	case final:
 		return no
 	}
-	return tooSoon
+	return needMore
 }

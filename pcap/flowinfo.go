@@ -27,8 +27,8 @@ type service struct {
 	carriers carriers
 }
 
-// route is what the layers so far have learnt about a flow.
-type route struct {
+// flowInfo is what the layers so far have learnt about a flow.
+type flowInfo struct {
 	flow *flow
 	// client is the direction in which the client sends, if hasRoles.
 	client   direction
@@ -38,15 +38,15 @@ type route struct {
 	// startGuessed says that there was no SYN, so that what looks like a start may lie inside a payload.
 	startGuessed bool
 	carriers     carriers
-	// announced says that a WebSocket handshake named MQTT.
-	announced bool
-	// relayed and subject come from a PROXY header.
-	relayed netip.AddrPort
-	subject string
+	// offeredMQTT says that a WebSocket handshake named MQTT.
+	offeredMQTT bool
+	// proxiedClient and subject come from a PROXY header.
+	proxiedClient netip.AddrPort
+	subject       string
 }
 
-// serves reports whether the receiver of a direction is taken for a broker before a byte is read.
-func (r *route) serves(from direction) bool {
+// goesToBroker reports whether the receiver of a direction is taken for a broker before a byte is read.
+func (r *flowInfo) goesToBroker(from direction) bool {
 	to := r.flow.path(from).Dst
 	if _, known := r.flow.a.brokers[service{to, r.carriers}]; known {
 		return true
@@ -65,11 +65,11 @@ func (a *Analyzer) mayServe(e dissect.Endpoint) bool {
 }
 
 // expectsMQTT reports whether the flow should be MQTT, whatever it turns out to hold.
-func (r *route) expectsMQTT() bool {
-	return r.announced || r.serves(r.client) || !r.hasRoles && r.serves(r.client^1)
+func (r *flowInfo) expectsMQTT() bool {
+	return r.offeredMQTT || r.goesToBroker(r.client) || !r.hasRoles && r.goesToBroker(r.client^1)
 }
 
-func (r *route) side(from direction) rules.Side {
+func (r *flowInfo) side(from direction) rules.Side {
 	if from == r.client {
 		return rules.Client
 	}

@@ -5,31 +5,31 @@ import "github.com/mqttwarden/mqttwarden/decode"
 // enoughChains in a row prove a boundary in a stream whose segments never start with a packet.
 const enoughChains = 4
 
-// search is how far a direction has got with finding its packet boundaries. A chain that starts in
+// resync is how far a direction has got with finding its packet boundaries. A chain that starts in
 // the middle of a segment may lie inside a payload or a WebSocket frame. So only its own packets go
 // to the engine, and what follows must pass the trial again.
-type search struct {
-	// vouched counts the bytes of the latest chain that are yet to go.
-	vouched int
+type resync struct {
+	// verifiedBytes counts the bytes of the latest chain that are yet to go.
+	verifiedBytes int
 	// chains counts those that have followed each other with nothing between.
 	chains int
 	// inSegment says that the next byte does not start a segment.
 	inSegment bool
 }
 
-func (m *mqttStream) loseFooting(from direction) { m.lost[from], m.search[from] = true, search{} }
+func (m *mqttStream) loseFraming(from direction) { m.unframed[from], m.resync[from] = true, resync{} }
 
-// resume deals with the first held event, or a part of it, and reports whether it could.
-func (m *mqttStream) resume(final bool) bool {
+// processHeld deals with the first held event, or a part of it, and reports whether it could.
+func (m *mqttStream) processHeld(final bool) bool {
 	a, e := m.flow.a, m.held.events[0]
-	if e.kind != dataEvent || !m.lost[e.from] {
+	if e.kind != dataEvent || !m.unframed[e.from] {
 		e = m.held.pop(a)
 		m.apply(&e)
 		return true
 	}
-	s := &m.search[e.from]
-	size, vouched := min(s.vouched, len(e.data)), s.vouched > 0
-	if !vouched {
+	s := &m.resync[e.from]
+	size, verified := min(s.verifiedBytes, len(e.data)), s.verifiedBytes > 0
+	if !verified {
 		var decided bool
 		if size, decided = m.seekBoundary(e.from, final); !decided || size == 0 {
 			return decided
@@ -40,24 +40,24 @@ func (m *mqttStream) resume(final bool) bool {
 	} else {
 		m.held.pop(a)
 	}
-	if !vouched {
-		m.passOver(e, uint64(size))
+	if !verified {
+		m.skip(e, uint64(size))
 		return true
 	}
-	s.vouched, e.data = s.vouched-size, e.data[:size]
+	s.verifiedBytes, e.data = s.verifiedBytes-size, e.data[:size]
 	m.apply(&e)
 	return true
 }
 
 // seekBoundary searches the first held event, and returns how many of its bytes precede a boundary.
 func (m *mqttStream) seekBoundary(from direction, final bool) (skip int, decided bool) {
-	s := &m.search[from]
-	seeker := seeker{trial: trial{version: m.inference.version}, sender: m.side(from), hasSender: !m.inference.rolesGuessed}
+	s := &m.resync[from]
+	seeker := boundarySeeker{packetTest: packetTest{version: m.inference.version}, sender: m.side(from), hasSender: !m.inference.rolesGuessed}
 	switch {
-	case from != m.client && !m.begun[from]:
-		seeker.mayOpen = 1 << decode.Connack
-	case from == m.client && (!m.begun[from] && !m.holed[from] || s.chains > 0 && !s.inSegment):
-		seeker.mayOpen = 1 << decode.Connect
+	case from != m.client && !m.hadData[from]:
+		seeker.allowedFirst = 1 << decode.Connack
+	case from == m.client && (!m.hadData[from] && !m.hadGap[from] || s.chains > 0 && !s.inSegment):
+		seeker.allowedFirst = 1 << decode.Connect
 	}
 	var offset int
 	var found evidence
@@ -66,7 +66,7 @@ func (m *mqttStream) seekBoundary(from direction, final bool) (skip int, decided
 		offset, result, found = m.flow.seek(&seeker, &r)
 	}
 	switch {
-	case result == tooSoon:
+	case result == needMore:
 		return 0, false
 	case result == no:
 		s.chains = 0
@@ -76,11 +76,11 @@ func (m *mqttStream) seekBoundary(from direction, final bool) (skip int, decided
 	}
 	s.chains++
 	// A broker's WebSocket frames are not masked, so that whole segments of them can pass for MQTT.
-	alone := from != m.client && m.lost[m.client] && !m.fromStart && s.chains == 1
+	alone := from != m.client && m.unframed[m.client] && !m.fromStart && s.chains == 1
 	if offset == 0 && !s.inSegment && !alone || s.chains >= enoughChains {
-		m.lost[from], *s = false, search{}
+		m.unframed[from], *s = false, resync{}
 	} else {
-		s.vouched = found.size
+		s.verifiedBytes = found.size
 	}
 	return offset, true
 }

@@ -24,35 +24,35 @@ type moment struct {
 type segment struct {
 	dissect.Segment
 	at moment
-	// doubtful says that its last bytes may not be the ones that were sent.
-	doubtful bool
+	// guessed says that its last bytes may not be the ones that were sent.
+	guessed bool
 }
 
-// window puts segments into causal order. A tap with a queue for each direction can record a reply
+// reorderWindow puts segments into causal order. A tap with a queue for each direction can record a reply
 // ahead of its request. Then the reply acknowledges bytes that have not shown up, and it waits, with
 // all later traffic behind it, until they do or patience ends. That keeps the order between
 // connections too, on which the verdict on a reconnect rests.
-type window struct {
-	head, tail *waiting
-	chains     map[dissect.Path]*chain
+type reorderWindow struct {
+	head, tail *waitingSegment
+	byPath     map[dissect.Path]*pathQueue
 	count      int
 	bytes      int
 }
 
-// chain lists the waiting segments of one path.
-type chain struct{ first, last *waiting }
+// pathQueue lists the waiting segments of one path.
+type pathQueue struct{ first, last *waitingSegment }
 
-type waiting struct {
+type waitingSegment struct {
 	segment
-	next, nextOnPath *waiting
+	next, nextOnPath *waitingSegment
 	// size is that of the data that was copied.
 	size int
-	// taken says that it was given to its flow ahead of its turn, and spent that nothing is left of it.
-	taken, spent bool
+	// pulled says that it was given to its flow ahead of its turn, and spent that nothing is left of it.
+	pulled, done bool
 }
 
-func (w *window) push(s *segment) {
-	entry := &waiting{segment: *s, size: len(s.Data)}
+func (w *reorderWindow) push(s *segment) {
+	entry := &waitingSegment{segment: *s, size: len(s.Data)}
 	entry.Data = bytes.Clone(s.Data)
 	if w.head == nil {
 		w.head = entry
@@ -60,42 +60,42 @@ func (w *window) push(s *segment) {
 		w.tail.next = entry
 	}
 	w.tail, w.count, w.bytes = entry, w.count+1, w.bytes+len(s.Data)
-	if c := w.chains[s.Path]; c != nil {
+	if c := w.byPath[s.Path]; c != nil {
 		c.last.nextOnPath, c.last = entry, entry
 	} else {
-		w.chains[s.Path] = &chain{entry, entry}
+		w.byPath[s.Path] = &pathQueue{entry, entry}
 	}
 }
 
-func (w *window) pop() {
+func (w *reorderWindow) pop() {
 	entry := w.head
 	w.head, w.count, w.bytes = entry.next, w.count-1, w.bytes-entry.size
 	if w.head == nil {
 		w.tail = nil
 	}
-	switch c := w.chains[entry.Path]; entry {
+	switch c := w.byPath[entry.Path]; entry {
 	case c.last:
-		delete(w.chains, entry.Path)
+		delete(w.byPath, entry.Path)
 	case c.first:
 		c.first = entry.nextOnPath
 	}
 }
 
 // first returns the earliest segment on a path that has not been taken, or else the last.
-func (w *window) first(p dissect.Path) *waiting {
-	c := w.chains[p]
+func (w *reorderWindow) first(p dissect.Path) *waitingSegment {
+	c := w.byPath[p]
 	if c == nil {
 		return nil
 	}
-	for c.first.taken && c.first != c.last {
+	for c.first.pulled && c.first != c.last {
 		c.first = c.first.nextOnPath
 	}
 	return c.first
 }
 
-// along yields the first waiting segments of a path.
-func (w *window) along(p dissect.Path) iter.Seq[*waiting] {
-	return func(yield func(*waiting) bool) {
+// onPath yields the first waiting segments of a path.
+func (w *reorderWindow) onPath(p dissect.Path) iter.Seq[*waitingSegment] {
+	return func(yield func(*waitingSegment) bool) {
 		entry := w.first(p)
 		for n := 0; entry != nil && n < maxScan && yield(entry); n++ {
 			entry = entry.nextOnPath
@@ -104,10 +104,10 @@ func (w *window) along(p dissect.Path) iter.Seq[*waiting] {
 }
 
 // earliest returns the lowest sequence number, at or shortly before seq, at which data waits on a path.
-func (w *window) earliest(p dissect.Path, seq uint32) uint32 {
+func (w *reorderWindow) earliest(p dissect.Path, seq uint32) uint32 {
 	lowest := seq
-	for entry := range w.along(p) {
-		if back := seq - entry.Seq; !entry.SYN && entry.Size() > 0 && back <= nearby && back > seq-lowest {
+	for entry := range w.onPath(p) {
+		if back := seq - entry.Seq; !entry.SYN && entry.Size() > 0 && back <= nearSeq && back > seq-lowest {
 			lowest = entry.Seq
 		}
 	}
@@ -132,13 +132,13 @@ func (a *Analyzer) offer(s *segment) {
 // overdue reports whether the first waiting segment must go now.
 func (a *Analyzer) overdue() bool {
 	w := &a.window
-	return a.now-w.head.at.time > a.patience.reorder || w.count > maxWindowSegments || w.bytes > maxWindowBytes
+	return a.now-w.head.at.time > a.timeouts.reorder || w.count > maxWindowSegments || w.bytes > maxWindowBytes
 }
 
 // drain admits the waiting segments, in order, as far as they can go, or all of them.
 func (a *Analyzer) drain(all bool) {
 	for w := &a.window; w.head != nil; w.pop() {
-		if !w.head.spent && !a.admit(&w.head.segment, all || a.overdue()) {
+		if !w.head.done && !a.admit(&w.head.segment, all || a.overdue()) {
 			return
 		}
 	}
@@ -150,38 +150,38 @@ func (a *Analyzer) admit(s *segment, now bool) bool {
 	f, from := a.flows.find(&s.Path)
 	switch f.relation(from, s) {
 	case stray:
-		a.housekeep(s.at.time)
+		a.runDue(s.at.time)
 		return true
 	case opens:
 		// With no SYN, only the segments that follow can show where the streams start. And the last
 		// of the connection that had the ports before may be recorded late.
 		replaces := f != nil && !f.closed && !f.ignored && f.stream != nil
-		if !now && (replaces || !s.SYN && !namesConnect(s.Data)) {
+		if !now && (replaces || !s.SYN && !startsWithConnect(s.Data)) {
 			return false
 		}
 		if replaces {
-			a.pull(f, from^1, s, f.half[from^1].nextSeq()+nearby, true)
+			a.pull(f, from^1, s, f.half[from^1].nextSeq()+nearSeq, true)
 		}
 		f = a.openFlow(f, from, s)
 	case belongs:
 	}
 	// A reset acknowledges nothing, so only its time shows what it may have overtaken.
-	if s.RST && f.skew > 0 && !f.over {
+	if s.RST && f.skew > 0 && !f.ended {
 		if !now && a.now-s.at.time <= 2*f.skew {
 			return false
 		}
-		a.pull(f, from^1, s, f.half[from^1].nextSeq()+nearby, true)
+		a.pull(f, from^1, s, f.half[from^1].nextSeq()+nearSeq, true)
 	}
-	if !now && !f.ignored && !a.measure(&f.half[from], s, false) {
+	if !now && !f.ignored && !a.resolveSize(&f.half[from], s, false) {
 		return false
 	}
-	if f.lacksOwn(from, s) {
+	if f.followsOneWayHole(from, s) {
 		a.pull(f, from, s, s.Seq, now)
 	}
-	if f.lacksPeers(from, s) {
+	if f.acksUnseenBytes(from, s) {
 		a.pull(f, from^1, s, s.Ack, now)
 	}
-	if lacksPeers := f.lacksPeers(from, s); lacksPeers || f.lacksOwn(from, s) {
+	if acksUnseen := f.acksUnseenBytes(from, s); acksUnseen || f.followsOneWayHole(from, s) {
 		if !now {
 			return false
 		}
@@ -189,44 +189,44 @@ func (a *Analyzer) admit(s *segment, now bool) bool {
 	}
 	f.receive(from, s)
 	a.flows.touch(f)
-	a.housekeep(s.at.time)
+	a.runDue(s.at.time)
 	return true
 }
 
 // pull gives a flow the waiting segments of one direction that precede a sequence number, on behalf
 // of a segment that needs them.
-func (a *Analyzer) pull(f *flow, from direction, behalf *segment, before uint32, now bool) {
+func (a *Analyzer) pull(f *flow, from direction, needer *segment, before uint32, now bool) {
 	along := f.path(from)
-	for entry, vain := a.window.first(along), 0; entry != nil && vain < maxScan; entry = entry.nextOnPath {
+	for entry, passed := a.window.first(along), 0; entry != nil && passed < maxScan; entry = entry.nextOnPath {
 		relation := f.relation(from, &entry.segment)
 		if relation == opens && entry.SYN {
 			return
 		}
 		// One byte, long after the ACK for it, is a keep-alive probe.
-		probes := entry.Size() == 1 && entry.at.time-behalf.at.time > a.patience.reorder
-		if entry.taken || probes || relation != belongs || int32(entry.Seq-before) >= 0 {
-			vain++
+		probes := entry.Size() == 1 && entry.at.time-needer.at.time > a.timeouts.reorder
+		if entry.pulled || probes || relation != belongs || int32(entry.Seq-before) >= 0 {
+			passed++
 			continue
 		}
 		early := entry.segment
-		early.at.time = min(early.at.time, behalf.at.time)
-		if along != behalf.Path && !a.precede(f, from, &early, behalf, now) {
+		early.at.time = min(early.at.time, needer.at.time)
+		if along != needer.Path && !a.pullAcked(f, from, &early, needer, now) {
 			return
 		}
-		f.skew = max(f.skew, entry.at.time-behalf.at.time)
-		entry.taken, entry.spent = true, early.Ack == entry.Ack || entry.SYN
+		f.skew = max(f.skew, entry.at.time-needer.at.time)
+		entry.pulled, entry.done = true, early.Ack == entry.Ack || entry.SYN
 		f.receive(from, &early)
 	}
 }
 
-// precede prepares a segment to go ahead of its peer's, and reports whether it can.
-func (a *Analyzer) precede(f *flow, from direction, early, behalf *segment, now bool) bool {
+// pullAcked prepares a segment to go ahead of its peer's, and reports whether it can.
+func (a *Analyzer) pullAcked(f *flow, from direction, early, needer *segment, now bool) bool {
 	// A late retransmission acknowledges what has yet to happen. That part waits for its own turn.
-	if early.ACK && f.relation(from^1, behalf) == belongs && int32(early.Ack-behalf.Seq) > 0 {
-		early.Ack = behalf.Seq
+	if early.ACK && f.relation(from^1, needer) == belongs && int32(early.Ack-needer.Seq) > 0 {
+		early.Ack = needer.Seq
 	}
-	if f.lacksPeers(from, early) {
-		a.pull(f, from^1, behalf, early.Ack, now)
+	if f.acksUnseenBytes(from, early) {
+		a.pull(f, from^1, needer, early.Ack, now)
 	}
-	return now || !f.lacksPeers(from, early)
+	return now || !f.acksUnseenBytes(from, early)
 }

@@ -24,32 +24,32 @@ var zeroBlock = make([]byte, 4096)
 func (m *mqttStream) feed(e *event) {
 	side, data := m.side(e.from), e.data
 	switch {
-	case side == rules.Client && !m.begun[e.from] && !m.fromStart:
+	case side == rules.Client && !m.hadData[e.from] && !m.fromStart:
 		m.startGuessed = decode.Type(data[0]>>4) == decode.Connect
 	case side == rules.Broker && m.startGuessed:
-		m.startGuessed = !isWhole(decode.Connack, data)
+		m.startGuessed = !startsWithWhole(decode.Connack, data)
 	}
 	for start, end := findZeros(data); start < end && !m.zeroed; start, end = findZeros(data) {
 		// Zeros in a payload are harmless. The last is left out, since the payload may end with it.
-		m.tellGuess(e.at, false)
+		m.updateGuessed(e.at, false)
 		m.conn.Inspect(side, m.moment(e.at), data[:start])
 		packets := m.conn.State().Packets
-		m.tellGuess(e.at, true)
+		m.updateGuessed(e.at, true)
 		m.conn.Inspect(side, m.moment(e.at), data[start:end-1])
 		m.zeroed, data = m.conn.State().Packets != packets, data[end-1:]
 	}
-	m.tellGuess(e.at, false)
+	m.updateGuessed(e.at, false)
 	m.conn.Inspect(side, m.moment(e.at), data)
 	// A CONNACK may also come in pieces, or behind an AUTH.
-	if side == rules.Broker && m.startGuessed && m.fromStart && !m.holed[e.from] {
+	if side == rules.Broker && m.startGuessed && m.fromStart && !m.hadGap[e.from] {
 		m.startGuessed = !m.conn.State().Accepted
 	}
 }
 
-// tellGuess brings the engine up to date on what is guessed. TLS proves each byte and its place.
-func (m *mqttStream) tellGuess(at moment, inZeros bool) {
+// updateGuessed brings the engine up to date on what is guessed. TLS proves each byte and its place.
+func (m *mqttStream) updateGuessed(at moment, inZeros bool) {
 	f := m.flow
-	guessed := inZeros || m.zeroed || m.startGuessed || f.doubtful || f.half[0].mayHaveProbed || f.half[1].mayHaveProbed
+	guessed := inZeros || m.zeroed || m.startGuessed || f.guessed || f.half[0].maybeProbe || f.half[1].maybeProbe
 	if guessed = guessed && m.carriers&overTLS == 0 || m.leg > 0; guessed == m.guessed {
 		return
 	}
@@ -75,26 +75,26 @@ func findZeros(data []byte) (start, end int) {
 	return 0, 0
 }
 
-// probes reports whether a piece that brings the next byte is taken for a keep-alive probe, which
+// isProbe reports whether a piece that brings the next byte is taken for a keep-alive probe, which
 // shows only where the capture lost the real byte. Most probes carry a zero. Any other byte that
 // comes alone after a silence is a guess, until more follows at once.
-func (f *flow) probes(h *half, p *piece) bool {
+func (f *flow) isProbe(h *half, p *piece) bool {
 	if p.start+int64(p.size()) <= h.next {
 		return false
 	}
 	idle := p.at.time-max(h.lastData, f.began) >= minProbeIdle
-	lone := p.start == h.next && p.mayProbe()
+	lone := p.start == h.next && p.looksLikeProbe()
 	if lone && (p.start < h.acked || idle && p.data[0] == 0) {
 		return true
 	}
-	f.doubtful = f.doubtful || h.mayHaveProbed && idle
-	h.mayHaveProbed, h.lastData = lone && idle, p.at.time
+	f.guessed = f.guessed || h.maybeProbe && idle
+	h.maybeProbe, h.lastData = lone && idle, p.at.time
 	return false
 }
 
-// measure finds where an offloaded segment ends if no earlier frame has shown its sender's trailer:
+// resolveSize finds where an offloaded segment ends if no earlier frame has shown its sender's trailer:
 // at the sender's next sequence number, or at the peer's ACK. It reports whether the end is known.
-func (a *Analyzer) measure(h *half, s *segment, now bool) bool {
+func (a *Analyzer) resolveSize(h *half, s *segment, now bool) bool {
 	if !h.tail.Unknown(&s.Segment) {
 		return true
 	}
@@ -104,10 +104,10 @@ func (a *Analyzer) measure(h *half, s *segment, now bool) bool {
 			size, sure = max(size, n), sure || fromSender || n == s.Size()
 		}
 	}
-	for entry := range a.window.along(s.Path) {
+	for entry := range a.window.onPath(s.Path) {
 		note(entry.Seq, true)
 	}
-	for entry := range a.window.along(s.Reverse()) {
+	for entry := range a.window.onPath(s.Reverse()) {
 		if entry.ACK {
 			note(entry.Ack, false)
 		}

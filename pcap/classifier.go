@@ -9,48 +9,48 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/wire/websocket"
 )
 
-// maxGreeting bounds what a server may say before its client, on a port not known for MQTT.
-const maxGreeting = 4 << 10
+// maxServerFirst bounds what a server may say before its client, on a port not known for MQTT.
+const maxServerFirst = 4 << 10
 
 // maxProxyHeaders bounds a chain of load balancers that each add one.
 const maxProxyHeaders = 4
 
-// opening finds out from the client's first bytes what a flow, or the inside of a layer, carries.
-type opening struct {
-	route
+// classifier finds out from the client's first bytes what a flow, or the inside of a layer, carries.
+type classifier struct {
+	flowInfo
 	held queue
 	// proxyHeaders counts those that were taken off, and flushed says that a flushEvent has come.
 	proxyHeaders int
 	flushed      bool
 }
 
-// guess is the result of a test on bytes of which more may come.
-type guess uint8
+// decision is the result of a test on bytes of which more may come.
+type decision uint8
 
 const (
-	no guess = iota
+	no decision = iota
 	yes
-	tooSoon
+	needMore
 )
 
-func (o *opening) handle(e event) stream {
+func (o *classifier) handle(e event) stream {
 	a := o.flow.a
 	o.held.push(a, e)
 	// A flush comes from a mere silence too, so only the close ends the wait for a first byte.
 	var next stream
 	final, decided := e.kind == closeEvent || o.held.full(a), false
-	if o.flushed = o.flushed || e.kind == flushEvent; final || o.flow.work > 0 {
+	if o.flushed = o.flushed || e.kind == flushEvent; final || o.flow.search > 0 {
 		o.flow.spend(o.held.size / 16)
 		next, decided = o.decide(final)
 	}
 	if !decided {
-		o.held.keep()
+		o.held.copyBorrowed()
 		return o
 	}
 	return o.held.replay(a, next)
 }
 
-func (o *opening) decide(final bool) (next stream, decided bool) {
+func (o *classifier) decide(final bool) (next stream, decided bool) {
 	if !o.hasRoles {
 		first := slices.IndexFunc(o.held.events, func(e event) bool { return e.kind == dataEvent || e.kind == gapEvent })
 		if first < 0 {
@@ -65,26 +65,26 @@ func (o *opening) decide(final bool) (next stream, decided bool) {
 	switch o.takeProxyHeader(&request) {
 	case yes:
 		return o.decide(final)
-	case tooSoon:
+	case needMore:
 		return nil, false
 	case no:
 	}
-	for _, try := range []func(request, reply *run) (stream, guess){o.tryTLS, o.tryHTTP, o.tryConnect} {
+	for _, try := range []func(request, reply *byteRun) (stream, decision){o.tryTLS, o.tryHTTP, o.tryConnect} {
 		if next, result := try(&request, &reply); result != no {
 			return next, result == yes
 		}
 	}
 	switch {
-	case !o.fromStart, request.broken, !request.ended && !reply.ended && o.mayStartCarrier(request.data):
+	case !o.fromStart, request.gapFollows, !request.ended && !reply.ended && o.mayStartCarrier(request.data):
 		return o.midStream(), true
 	case o.expectsMQTT():
-		return openMQTT(o.route, false), true
+		return openMQTT(o.flowInfo, false), true
 	}
-	return &prospect{route: o.route}, true
+	return &detector{flowInfo: o.flowInfo}, true
 }
 
 // mayStartCarrier reports whether more bytes could have made these an upgrade or a PROXY header.
-func (o *opening) mayStartCarrier(data []byte) bool {
+func (o *classifier) mayStartCarrier(data []byte) bool {
 	if _, size, err := websocket.ParseRequest(data); err == nil && size == 0 {
 		return o.carriers&overWebSocket == 0
 	}
@@ -92,35 +92,35 @@ func (o *opening) mayStartCarrier(data []byte) bool {
 	return o.carriers == 0 && err == nil && size == 0
 }
 
-func (o *opening) midStream() stream {
+func (o *classifier) midStream() stream {
 	o.fromStart = false
-	return &prospect{route: o.route}
+	return &detector{flowInfo: o.flowInfo}
 }
 
-func (o *opening) silentClient(request, reply *run, final bool) (next stream, decided bool) {
+func (o *classifier) silentClient(request, reply *byteRun, final bool) (next stream, decided bool) {
 	switch {
-	case request.broken:
+	case request.gapFollows:
 		return o.midStream(), true
-	case !final && len(reply.data) <= maxGreeting:
+	case !final && len(reply.data) <= maxServerFirst:
 		return nil, false
 	case len(reply.data) == 0:
 		return nil, true
 	case o.carriers&overTLS != 0:
 		return o.midStream(), true // The client's records may have stayed shut.
 	case o.expectsMQTT() && decode.Type(reply.data[0]>>4) == decode.Connack:
-		return openMQTT(o.route, false), true
+		return openMQTT(o.flowInfo, false), true
 	}
-	o.flow.a.countOther(o.route, reply.data)
+	o.flow.a.countOther(o.flowInfo, reply.data)
 	return nil, true
 }
 
-// begins notes that the flow has shown its first bytes, and so its roles.
-func (o *opening) begins() {
+// markStart notes that the flow has shown its first bytes, and so its roles.
+func (o *classifier) markStart() {
 	o.startGuessed = o.startGuessed || !o.fromStart
 	o.hasRoles, o.fromStart = true, true
 }
 
-func (o *opening) takeProxyHeader(request *run) guess {
+func (o *classifier) takeProxyHeader(request *byteRun) decision {
 	if o.carriers != 0 || o.proxyHeaders == maxProxyHeaders {
 		return no
 	}
@@ -129,30 +129,30 @@ func (o *opening) takeProxyHeader(request *run) guess {
 	case err != nil, size == 0 && request.final:
 		return no
 	case size == 0:
-		return tooSoon
+		return needMore
 	}
-	o.begins()
+	o.markStart()
 	o.proxyHeaders++
-	o.relayed, o.subject = header.Source, header.Subject()
+	o.proxiedClient, o.subject = header.Source, header.Subject()
 	o.held.consume(o.flow.a, o.client, size)
 	return yes
 }
 
-func (o *opening) tryTLS(request, _ *run) (stream, guess) {
+func (o *classifier) tryTLS(request, _ *byteRun) (stream, decision) {
 	data := request.data
 	switch {
 	case o.carriers != 0, data[0] != recordHandshake, len(data) > 1 && data[1] != 3:
 		return nil, no
 	case len(data) <= recordHeader && !request.final:
-		return nil, tooSoon
+		return nil, needMore
 	case len(data) == 1, !o.fromStart && (len(data) <= recordHeader || data[recordHeader] != clientHello):
 		return nil, no
 	}
-	o.begins()
-	return newTLS(o.route), yes
+	o.markStart()
+	return newTLS(o.flowInfo), yes
 }
 
-func (o *opening) tryHTTP(request, reply *run) (stream, guess) {
+func (o *classifier) tryHTTP(request, reply *byteRun) (stream, decision) {
 	if o.carriers&overWebSocket != 0 {
 		return nil, no
 	}
@@ -161,72 +161,72 @@ func (o *opening) tryHTTP(request, reply *run) (stream, guess) {
 	case err != nil, offerSize == 0 && request.final:
 		return nil, no
 	case offerSize == 0:
-		return nil, tooSoon
+		return nil, needMore
 	}
 	answer, answerSize, err := websocket.ParseResponse(reply.data)
 	if offer.Upgrade && err == nil && answerSize == 0 && !reply.final {
-		return nil, tooSoon
+		return nil, needMore
 	}
 	if unseen := answerSize == 0 && err == nil && !reply.ended; !offer.Upgrade || !answer.Upgrade && !unseen {
 		if o.fromStart && o.carriers == 0 && o.expectsMQTT() {
-			return openMQTT(o.route, false), yes
+			return openMQTT(o.flowInfo, false), yes
 		}
-		o.flow.a.countOther(o.route, request.data)
+		o.flow.a.countOther(o.flowInfo, request.data)
 		return nil, yes
 	}
 	if answerSize == 0 {
 		answerSize = len(reply.data)
 	}
-	o.begins()
+	o.markStart()
 	o.startGuessed = o.startGuessed && !answer.Upgrade
 	a, at := o.flow.a, o.held.events[0].at
 	o.held.consume(a, o.client, offerSize)
 	o.held.consume(a, o.client^1, answerSize)
-	return upgrade(o.route, at, &offer, &answer), yes
+	return upgrade(o.flowInfo, at, &offer, &answer), yes
 }
 
 // tryConnect knows a CONNECT on any port, also a faulty one: by its protocol name, by being
 // readable under another name, or by the CONNACK that answers it.
-func (o *opening) tryConnect(request, reply *run) (stream, guess) {
+func (o *classifier) tryConnect(request, reply *byteRun) (stream, decision) {
 	const longestStart = 13
 	data := request.data
 	if decode.Type(data[0]>>4) != decode.Connect {
 		return nil, no
 	}
-	found := namesConnect(data)
+	found := startsWithConnect(data)
 	if !found && o.fromStart {
 		name := bytes.ToUpper(afterLength(data)[:min(len(afterLength(data)), 6)])
 		found = o.expectsMQTT() || bytes.HasSuffix(name, []byte("MQTT")) || bytes.HasSuffix(name, []byte("MQIS")) ||
-			isWhole(decode.Connect, data) || isWhole(decode.Connack, reply.data)
+			startsWithWhole(decode.Connect, data) || startsWithWhole(decode.Connack, reply.data)
 	}
 	switch {
 	case found:
 		clientID, result := readClientID(data)
-		if result == tooSoon && !request.final && !o.flushed && len(reply.data) == 0 {
-			return nil, tooSoon
+		if result == needMore && !request.final && !o.flushed && len(reply.data) == 0 {
+			return nil, needMore
 		}
-		o.begins()
-		m := openMQTT(o.route, false)
-		if m.inference.stated(data); result == yes {
+		o.markStart()
+		m := openMQTT(o.flowInfo, false)
+		if m.inference.readConnectVersion(data); result == yes {
 			m.findLeg(clientID, o.held.events[0].at.time)
 		}
 		return m, yes
 	case len(data) < longestStart && !request.final:
-		return nil, tooSoon
-	case o.fromStart && !reply.final && len(reply.data) < maxGreeting && (len(reply.data) == 0 || decode.Type(reply.data[0]>>4) == decode.Connack):
-		return nil, tooSoon
+		return nil, needMore
+	case o.fromStart && !reply.final && len(reply.data) < maxServerFirst && (len(reply.data) == 0 || decode.Type(reply.data[0]>>4) == decode.Connack):
+		return nil, needMore
 	}
 	return nil, no
 }
 
 // readClientID reads the CONNECT that data starts with.
-func readClientID(data []byte) (string, guess) {
+func readClientID(data []byte) (string, decision) {
 	var decoder decode.Decoder
 	defer decoder.Reset()
 	var p decode.Packet
 	switch _, event := decoder.Next(data, &p); {
 	case event == decode.NeedMore:
-		return "", tooSoon
+		return "", needMore
 	case event != decode.Done || !p.Readable():
 		return "", no
 	}
@@ -245,8 +245,8 @@ func afterLength(packet []byte) []byte {
 	return after(packet, size)
 }
 
-// namesConnect reports whether data starts with a CONNECT that has a proper protocol name.
-func namesConnect(data []byte) bool {
+// startsWithConnect reports whether data starts with a CONNECT that has a proper protocol name.
+func startsWithConnect(data []byte) bool {
 	if len(data) == 0 || decode.Type(data[0]>>4) != decode.Connect {
 		return false
 	}
@@ -254,8 +254,8 @@ func namesConnect(data []byte) bool {
 	return bytes.HasPrefix(body, []byte("\x00\x04MQTT")) || bytes.HasPrefix(body, []byte("\x00\x06MQIsdp"))
 }
 
-// isWhole reports whether data starts with a readable packet of a type.
-func isWhole(kind decode.Type, data []byte) bool {
+// startsWithWhole reports whether data starts with a readable packet of a type.
+func startsWithWhole(kind decode.Type, data []byte) bool {
 	if len(data) == 0 || data[0] != byte(kind)<<4 {
 		return false
 	}

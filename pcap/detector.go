@@ -17,10 +17,10 @@ const (
 	maxRoleWait  = int64(2 * time.Second)
 )
 
-// prospect watches a flow that did not open with a CONNECT for signs of MQTT. One that was seen
+// detector watches a flow that did not open with a CONNECT for signs of MQTT. One that was seen
 // from its start must show them from its first byte.
-type prospect struct {
-	route
+type detector struct {
+	flowInfo
 	// held starts with the first event that had evidence. Those before examined have been looked at.
 	held     queue
 	examined int
@@ -28,14 +28,14 @@ type prospect struct {
 	// aligned says that some of the evidence starts with a segment.
 	aligned  bool
 	searched int
-	// passed counts the bytes of each direction that were let go, and gaps holds their sum as one event.
-	passed [2]uint64
-	gaps   [2]event
+	// dropped counts the bytes of each direction that were let go, and gaps holds their sum as one event.
+	dropped [2]uint64
+	gaps    [2]event
 	// sample is the start of the flow, to name its protocol by.
 	sample []byte
 }
 
-func (p *prospect) handle(e event) stream {
+func (p *detector) handle(e event) stream {
 	a := p.flow.a
 	if p.sample == nil && e.kind == dataEvent {
 		p.sample = bytes.Clone(e.data[:min(len(e.data), 8)])
@@ -47,11 +47,11 @@ func (p *prospect) handle(e event) stream {
 		if result == yes {
 			return p.held.replay(a, next)
 		}
-		if result == tooSoon {
+		if result == needMore {
 			break
 		}
 		if p.examined++; p.found == [2]evidence{} {
-			p.letGo()
+			p.dropExamined()
 		}
 		if p.ready(final) {
 			return p.held.replay(a, p.open())
@@ -62,35 +62,35 @@ func (p *prospect) handle(e event) stream {
 		return p.held.replay(a, nil)
 	}
 	if p.full() {
-		p.letGo()
+		p.dropExamined()
 	}
-	p.held.keep()
+	p.held.copyBorrowed()
 	return p
 }
 
 // full leaves half of the budget to the flows that are known to be MQTT.
-func (p *prospect) full() bool {
+func (p *detector) full() bool {
 	a := p.flow.a
 	return p.held.full(a) || a.held > a.options.Limits.HeldBytes/2
 }
 
-func (p *prospect) giveUp() {
+func (p *detector) giveUp() {
 	switch {
 	case p.mayBeMQTT():
 		p.flow.a.omit(unrecognisedFlows, 1)
 	case p.sample != nil:
-		p.flow.a.countOther(p.route, p.sample)
+		p.flow.a.countOther(p.flowInfo, p.sample)
 	}
 }
 
 // mayBeMQTT reports whether it would be wrong to call the flow other traffic, or empty.
-func (p *prospect) mayBeMQTT() bool {
-	hadData := p.sample != nil || p.announced || p.gaps[0].lost+p.gaps[1].lost > 0
+func (p *detector) mayBeMQTT() bool {
+	hadData := p.sample != nil || p.offeredMQTT || p.gaps[0].lost+p.gaps[1].lost > 0
 	return hadData && p.expectsMQTT() || p.aligned && p.found[0].named+p.found[1].named > 0
 }
 
 // examine looks at the next event. With yes it returns the layer that takes over, which may be none.
-func (p *prospect) examine(final bool) (stream, guess) {
+func (p *detector) examine(final bool) (stream, decision) {
 	e := &p.held.events[p.examined]
 	if e.kind != dataEvent {
 		return nil, no
@@ -111,14 +111,14 @@ func (p *prospect) examine(final bool) (stream, guess) {
 			return p.joinWebSocket(e.from, masked), yes
 		}
 	}
-	s := seeker{startOnly: p.fromStart || p.searched > maxSearched && !p.expectsMQTT(), mayOpen: 1 << decode.Connack, weighing: true}
-	if !fresh || p.passed[e.from] == 0 && p.gaps[e.from].kind != gapEvent {
-		s.mayOpen |= 1 << decode.Connect
+	s := boundarySeeker{startOnly: p.fromStart || p.searched > maxSearched && !p.expectsMQTT(), allowedFirst: 1 << decode.Connack, evidenceOnly: true}
+	if !fresh || p.dropped[e.from] == 0 && p.gaps[e.from].kind != gapEvent {
+		s.allowedFirst |= 1 << decode.Connect
 	}
 	offset, result, found := p.flow.seek(&s, &r)
 	switch {
-	case result == tooSoon, framed == tooSoon && (result == no || offset > 0):
-		return nil, tooSoon
+	case result == needMore, framed == needMore && (result == no || offset > 0):
+		return nil, needMore
 	case result == no && fresh && p.fromStart:
 		p.giveUp()
 		return nil, yes
@@ -134,16 +134,16 @@ func (p *prospect) examine(final bool) (stream, guess) {
 
 // ready reports whether the flow can go to the engine. With nothing but port numbers to tell the
 // roles by, it is worth waiting a little for a packet that only one side sends.
-func (p *prospect) ready(final bool) bool {
-	if p.found == [2]evidence{} || !p.convinced() && !p.expectsMQTT() {
+func (p *detector) ready(final bool) bool {
+	if p.found == [2]evidence{} || !p.enoughEvidence() && !p.expectsMQTT() {
 		return false
 	}
 	waited := p.held.events[len(p.held.events)-1].at.time - p.held.events[0].at.time
 	return p.hasRoles || p.inferRoles() || final && p.examined == len(p.held.events) || waited > maxRoleWait
 }
 
-// convinced reports whether the evidence is enough on a port that says nothing.
-func (p *prospect) convinced() bool {
+// enoughEvidence reports whether the evidence is enough on a port that says nothing.
+func (p *detector) enoughEvidence() bool {
 	one, other := &p.found[0], &p.found[1]
 	// Packets in the middle of segments, one way only, may be the cargo of some other protocol.
 	if !p.aligned && (one.packets == 0 || other.packets == 0) {
@@ -155,36 +155,36 @@ func (p *prospect) convinced() bool {
 	return one.has(decode.Pingreq) && other.has(decode.Pingresp) || other.has(decode.Pingreq) && one.has(decode.Pingresp)
 }
 
-// letGo drops the events that have been examined, and any evidence in them.
-func (p *prospect) letGo() {
+// dropExamined drops the events that have been examined, and any evidence in them.
+func (p *detector) dropExamined() {
 	for ; p.examined > 0; p.examined-- {
 		e := p.held.pop(p.flow.a)
-		if p.passed[e.from] += uint64(len(e.data)); e.kind == gapEvent {
+		if p.dropped[e.from] += uint64(len(e.data)); e.kind == gapEvent {
 			p.gaps[e.from] = e.gap(p.gaps[e.from].lost + e.lost)
 		}
 	}
 	p.found, p.aligned = [2]evidence{}, false
 }
 
-func (p *prospect) open() stream {
+func (p *detector) open() stream {
 	guessed := !p.hasRoles && !p.inferRoles()
-	m := openMQTT(p.route, !p.fromStart)
+	m := openMQTT(p.flowInfo, !p.fromStart)
 	m.inference.rolesGuessed = guessed
 	for from := range direction(2) {
 		if p.gaps[from].kind == gapEvent {
 			m.handle(p.gaps[from])
 		}
-		if p.passed[from] > 0 {
-			m.passOver(event{from: from, at: p.held.events[0].at}, p.passed[from])
+		if p.dropped[from] > 0 {
+			m.skip(event{from: from, at: p.held.events[0].at}, p.dropped[from])
 		}
 	}
 	return m
 }
 
 // inferRoles sets the client's direction, and reports whether more than the port numbers speak for it.
-func (p *prospect) inferRoles() bool {
+func (p *detector) inferRoles() bool {
 	for from := range direction(2) {
-		if p.serves(from) && !p.serves(from^1) {
+		if p.goesToBroker(from) && !p.goesToBroker(from^1) {
 			p.client = from
 			return true
 		}
@@ -203,9 +203,9 @@ func (p *prospect) inferRoles() bool {
 	return false
 }
 
-func (p *prospect) joinWebSocket(from direction, masked bool) stream {
+func (p *detector) joinWebSocket(from direction, masked bool) stream {
 	if p.client, p.hasRoles = from, true; !masked {
 		p.client ^= 1
 	}
-	return joinWebSocket(p.route)
+	return joinWebSocket(p.flowInfo)
 }
