@@ -93,7 +93,7 @@ func (f *Folder) Configure(config Config) {
 // Add reports whether a finding passes. If not, it is part of a later count. Findings come out of
 // order, since many are dated when a wait ran out: a late one joins the interval that is under way.
 func (f *Folder) Add(finding *rules.Finding) (pass bool) {
-	f.moveOn(finding.Time)
+	f.advanceTo(finding.Time)
 	e := f.entryFor(keyOf(finding))
 	e.active = true
 	if e.passed < f.config.First {
@@ -111,7 +111,7 @@ func (f *Folder) Add(finding *rules.Finding) (pass bool) {
 	return false
 }
 
-// Advance tells the time by a clock, and ends the intervals that are over.
+// Advance takes the wall clock's time, and ends the intervals that are over.
 func (f *Folder) Advance(now time.Time) {
 	// Findings go by the wall clock, so the monotonic reading is dropped.
 	if now = now.Round(0); f.now.Sub(now) > max(f.config.Interval, time.Minute) {
@@ -119,11 +119,11 @@ func (f *Folder) Advance(now time.Time) {
 		f.Flush()
 		f.now = now
 	}
-	f.moveOn(now)
+	f.advanceTo(now)
 }
 
-// moveOn never takes the time back.
-func (f *Folder) moveOn(now time.Time) {
+// advanceTo ends the intervals that are over by now. It ignores a time earlier than the latest seen.
+func (f *Folder) advanceTo(now time.Time) {
 	if now.After(f.now) {
 		f.now = now
 	}
@@ -176,8 +176,8 @@ func (f *Folder) report(e *entry) {
 	}
 }
 
-// keyOf keeps apart all that a filter or a total may go by. So a device's first kills pass whatever it
-// was flagged for, and a count of kills holds nothing else.
+// keyOf includes every field that a filter or a total may use. So a device's first kills pass even if
+// its flagged findings are being folded, and a count of kills holds only kills.
 func keyOf(finding *rules.Finding) key {
 	address := ""
 	if finding.ClientID == "" {

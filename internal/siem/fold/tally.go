@@ -18,7 +18,7 @@ const maxAddresses = 32
 
 // tally counts the like findings of one device in one interval.
 type tally struct {
-	// sample is the first of them, in our JSON: that takes half the memory, and pins nothing.
+	// sample is the first of them, in our JSON: that takes half the memory, and keeps no other memory alive.
 	sample        []byte
 	count         int64
 	first, last   time.Time
@@ -66,7 +66,7 @@ func (t *tally) event() *format.Event {
 	if err != nil {
 		e = &format.Event{Finding: rules.Finding{Message: err.Error()}}
 	}
-	// With the count in it, a longer capture's larger count is not dropped as a repeat.
+	// The ID covers the count, or a receiver would drop the larger count from a longer capture as a repeat.
 	id := digest(e.ID, fmt.Sprint(t.count))
 	e.ID = hex.EncodeToString(id[:])
 	e.Kind, e.Count = format.Folded, t.count

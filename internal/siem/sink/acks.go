@@ -21,10 +21,10 @@ const (
 
 // ackChannel is where a receiver acknowledges requests some time after it has accepted them.
 type ackChannel interface {
-	// acknowledged says which of the requests are stored. It says so only once for each.
+	// acknowledged returns which of the requests are stored. The receiver reports each only once.
 	acknowledged(ctx context.Context, ids []uint64) (map[uint64]bool, error)
-	// retire makes later requests use another channel, as this one holds an ack that nobody will fetch.
-	retire()
+	// abandon makes later requests use a new channel. Acks that are never fetched would fill this one.
+	abandon()
 }
 
 // receipt names a request that was accepted, and is not delivered until it is acknowledged.
@@ -40,68 +40,68 @@ type unacked struct {
 	// tries counts the earlier times that its events were accepted.
 	tries int
 	due   time.Time
-	// void says that the receiver has given the id to a later request, as it does after a restart.
-	void bool
+	// idReused says that the receiver has given the id to a later request, as it does after a restart.
+	idReused bool
 }
 
-// delivery is a batch, or a loss notice, from its first attempt until all of it is settled.
+// delivery is a batch, or a loss notice, from its first attempt until each event is delivered or refused.
 type delivery struct {
 	batch
-	// announces is the count of a loss notice, which has no batch.
-	announces int64
+	// lossCount is the count of a loss notice, which has no batch.
+	lossCount int64
 	unacked   []*unacked
-	// settled counts the batch's events that are delivered or refused.
-	settled int64
+	// done counts the batch's events that are delivered or refused.
+	done int64
 	// sending says that some of its events are still to be accepted.
 	sending bool
 }
 
-// begin puts a delivery behind the others that are under way.
-func (c *courier) begin(d *delivery) *delivery {
-	c.underWay = append(c.underWay, d)
+// begin appends a delivery to those in flight.
+func (s *sender) begin(d *delivery) *delivery {
+	s.inFlight = append(s.inFlight, d)
 	return d
 }
 
-func (c *courier) batchesUnderWay() (batches []batch, full bool) {
+func (s *sender) batchesInFlight() (batches []batch, full bool) {
 	var bytes int64
-	for _, d := range c.underWay {
+	for _, d := range s.inFlight {
 		batches, bytes = append(batches, d.batch), bytes+d.bytes
 	}
 	return batches, len(batches) >= maxUnackedBatches || bytes >= maxUnackedBytes
 }
 
-func (c *courier) settle(d *delivery, delivered, refused int) {
-	if d.announces == 0 {
-		d.settled += int64(delivered + refused)
-		c.delivered.Add(uint64(delivered))
-		c.partial.Add(int64(delivered + refused))
+func (s *sender) countDone(d *delivery, delivered, refused int) {
+	if d.lossCount == 0 {
+		d.done += int64(delivered + refused)
+		s.delivered.Add(uint64(delivered))
+		s.doneInFlight.Add(int64(delivered + refused))
 	}
 }
 
-// finishSettled takes batches off the backlog, in order, since the spool has one cursor.
-func (c *courier) finishSettled() {
-	for len(c.underWay) > 0 && !c.underWay[0].sending && len(c.underWay[0].unacked) == 0 {
-		d := c.underWay[0]
-		c.underWay = slices.Delete(c.underWay, 0, 1)
-		c.partial.Add(-d.settled)
-		if err := c.backlog.finish(d.batch); err != nil {
-			c.log(zerolog.WarnLevel).Err(err).Msg("cannot update the spool; a restart may repeat findings")
+// commitDone takes batches off the backlog, in order, since the spool has one cursor.
+func (s *sender) commitDone() {
+	for len(s.inFlight) > 0 && !s.inFlight[0].sending && len(s.inFlight[0].unacked) == 0 {
+		d := s.inFlight[0]
+		s.inFlight = slices.Delete(s.inFlight, 0, 1)
+		s.doneInFlight.Add(-d.done)
+		if err := s.backlog.commit(d.batch); err != nil {
+			s.log(zerolog.WarnLevel).Err(err).Msg("cannot update the spool; a restart may repeat findings")
 		}
 	}
 }
 
-// giveBack returns to the backlog all that is under way.
-func (c *courier) giveBack() {
-	for _, d := range slices.Backward(c.underWay) {
-		c.backlog.putBack(d.batch)
+// requeueInFlight returns the batches in flight to the backlog, and marks unacknowledged loss notices as unsent.
+func (s *sender) requeueInFlight() {
+	for _, d := range slices.Backward(s.inFlight) {
+		s.backlog.requeue(d.batch)
 		if len(d.unacked) > 0 {
-			c.losses.announced(-d.announces)
+			s.losses.markAnnounced(-d.lossCount)
 		}
 	}
 }
 
-func (c *courier) allUnacked(yield func(*delivery, *unacked) bool) {
-	for _, d := range c.underWay {
+func (s *sender) allUnacked(yield func(*delivery, *unacked) bool) {
+	for _, d := range s.inFlight {
 		for _, u := range d.unacked {
 			if !yield(d, u) {
 				return
@@ -110,71 +110,71 @@ func (c *courier) allUnacked(yield func(*delivery, *unacked) bool) {
 	}
 }
 
-func (c *courier) awaitAck(d *delivery, r *receipt, tries int) {
-	for _, u := range c.allUnacked {
-		u.void = u.void || u.channel == r.channel && u.id == r.id
+func (s *sender) expectAck(d *delivery, r *receipt, tries int) {
+	for _, u := range s.allUnacked {
+		u.idReused = u.idReused || u.channel == r.channel && u.id == r.id
 	}
-	wait := c.inUse.AckTimeout << min(tries, maxAckDoublings)
+	wait := s.inUse.AckTimeout << min(tries, maxAckDoublings)
 	d.unacked = append(d.unacked, &unacked{receipt: *r, tries: tries, due: time.Now().Add(wait)})
-	if c.nextPoll.IsZero() {
-		c.pollSoon()
+	if s.nextPoll.IsZero() {
+		s.pollSoon()
 	}
 }
 
-func (c *courier) pollSoon() {
-	c.pollPause = c.options.Patience / 60
-	c.nextPoll = time.Now().Add(c.pollPause)
+func (s *sender) pollSoon() {
+	s.pollInterval = s.options.DownTimeout / 60
+	s.nextPoll = time.Now().Add(s.pollInterval)
 }
 
 // pollTimer is nil while no acknowledgement is awaited.
-func (c *courier) pollTimer() <-chan time.Time {
-	if c.nextPoll.IsZero() {
+func (s *sender) pollTimer() <-chan time.Time {
+	if s.nextPoll.IsZero() {
 		return nil
 	}
-	return time.After(time.Until(c.nextPoll))
+	return time.After(time.Until(s.nextPoll))
 }
 
 // poll asks for the acknowledgements if that is due, and reports whether it got any.
-func (c *courier) poll(ctx context.Context) (progress bool) {
-	if c.nextPoll.IsZero() || time.Now().Before(c.nextPoll) {
+func (s *sender) poll(ctx context.Context) (progress bool) {
+	if s.nextPoll.IsZero() || time.Now().Before(s.nextPoll) {
 		return false
 	}
-	c.polled = time.Now()
+	s.polledAt = time.Now()
 	asked := map[ackChannel][]uint64{}
-	for _, u := range c.allUnacked {
-		if !u.void {
+	for _, u := range s.allUnacked {
+		if !u.idReused {
 			asked[u.channel] = append(asked[u.channel], u.id)
 		}
 	}
 	for channel, ids := range asked {
-		stored, err := c.inUse.askAcks(ctx, channel, ids)
+		stored, err := s.inUse.fetchAcks(ctx, channel, ids)
 		if err != nil && ctx.Err() == nil {
-			c.noteFailure(err)
+			s.noteFailure(err)
 			break
 		}
-		progress = c.takeAcks(channel, stored) || progress
+		progress = s.applyAcks(channel, stored) || progress
 	}
 	if progress {
-		c.noteProgress(true)
-		c.finishSettled()
-		c.pollSoon()
+		s.noteProgress(true)
+		s.commitDone()
+		s.pollSoon()
 	} else {
-		c.pollPause = min(c.pollPause*3/2, c.options.Patience/3)
-		c.nextPoll = time.Now().Add(c.pollPause)
+		s.pollInterval = min(s.pollInterval*3/2, s.options.DownTimeout/3)
+		s.nextPoll = time.Now().Add(s.pollInterval)
 	}
-	if !slices.ContainsFunc(c.underWay, func(d *delivery) bool { return len(d.unacked) > 0 }) {
-		c.nextPoll = time.Time{}
+	if !slices.ContainsFunc(s.inFlight, func(d *delivery) bool { return len(d.unacked) > 0 }) {
+		s.nextPoll = time.Time{}
 	}
 	return progress
 }
 
-func (c *courier) takeAcks(channel ackChannel, stored map[uint64]bool) (some bool) {
-	for _, d := range c.underWay {
+func (s *sender) applyAcks(channel ackChannel, stored map[uint64]bool) (some bool) {
+	for _, d := range s.inFlight {
 		d.unacked = slices.DeleteFunc(d.unacked, func(u *unacked) bool {
-			acked := u.channel == channel && stored[u.id] && !u.void
+			acked := u.channel == channel && stored[u.id] && !u.idReused
 			if acked {
 				some = true
-				c.settle(d, len(u.events), 0)
+				s.countDone(d, len(u.events), 0)
 			}
 			return acked
 		})
@@ -182,38 +182,38 @@ func (c *courier) takeAcks(channel ackChannel, stored map[uint64]bool) (some boo
 	return some
 }
 
-func (c *courier) retireOverdue() {
-	for _, u := range c.allUnacked {
-		if !u.due.After(c.polled) {
-			u.channel.retire()
+func (s *sender) abandonOverdueChannels() {
+	for _, u := range s.allUnacked {
+		if !u.due.After(s.polledAt) {
+			u.channel.abandon()
 		}
 	}
 }
 
 // resendOverdue sends one request again that a poll has found overdue, and reports whether there was any.
-func (c *courier) resendOverdue(ctx context.Context) bool {
-	for d, u := range c.allUnacked {
-		if u.due.After(c.polled) {
+func (s *sender) resendOverdue(ctx context.Context) bool {
+	for d, u := range s.allUnacked {
+		if u.due.After(s.polledAt) {
 			continue
 		}
-		c.noteFailure(fmt.Errorf("the receiver accepted %s and sent no acknowledgement in time; if it is slow, raise ack_timeout from %s",
-			countEvents(int64(len(u.events))), c.inUse.AckTimeout))
-		u.channel.retire()
+		s.noteFailure(fmt.Errorf("the receiver accepted %s and sent no acknowledgement in time; if it is slow, raise ack_timeout from %s",
+			countEvents(int64(len(u.events))), s.inUse.AckTimeout))
+		u.channel.abandon()
 		d.unacked = slices.DeleteFunc(d.unacked, func(other *unacked) bool { return other == u })
-		if !c.insist(ctx, d, u.events, u.tries+1) {
-			c.losses.announced(-d.announces)
+		if !s.sendUntilDone(ctx, d, u.events, u.tries+1) {
+			s.losses.markAnnounced(-d.lossCount)
 		}
 		return true
 	}
 	return false
 }
 
-func (e *endpoint) askAcks(ctx context.Context, channel ackChannel, ids []uint64) (map[uint64]bool, error) {
+func (e *endpoint) fetchAcks(ctx context.Context, channel ackChannel, ids []uint64) (map[uint64]bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, e.Timeout)
 	defer cancel()
 	stored, err := channel.acknowledged(ctx, ids)
 	if err != nil {
-		return nil, fmt.Errorf("asking for acknowledgements: %w", e.explain(err))
+		return nil, fmt.Errorf("asking for acknowledgements: %w", e.addHint(err))
 	}
 	return stored, nil
 }

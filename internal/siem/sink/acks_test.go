@@ -108,7 +108,7 @@ func (c *ackingCollector) awaitAccepted(t *testing.T, events int) {
 func (c *ackingCollector) options(t *testing.T, batch int, ackTimeout time.Duration) Options {
 	config := hecConfig(t, c.receiver)
 	config.Batch, config.AckTimeout = batch, ackTimeout
-	return Options{Sinks: []Config{config}, Patience: 600 * time.Millisecond}
+	return Options{Sinks: []Config{config}, DownTimeout: 600 * time.Millisecond}
 }
 
 func TestPollingKeepsAChannelFromFilling(t *testing.T) {
@@ -148,7 +148,7 @@ func TestTheSpoolKeepsWhatIsNotAcknowledged(t *testing.T) {
 	offer(set, 1, 50)
 	await(t, "all behind the lost request", func() bool { return set.Stats()[0].Delivered == 49 })
 	assert.EqualValues(t, 1, set.Stats()[0].Queued)
-	require.ErrorContains(t, abandon(set), "1 kept in the spool, 0 lost")
+	require.ErrorContains(t, closeNow(set), "1 kept in the spool, 0 lost")
 	require.NoError(t, drain(t, open(t, options)))
 	assert.Equal(t, ids(0, 50), c.distinctIDs())
 }
@@ -210,7 +210,7 @@ func TestALossNoticeAwaitsItsAckToo(t *testing.T) {
 	dropped := int(set.Stats()[0].Dropped)
 	c.down.Store(false)
 	c.awaitAccepted(t, 50-dropped+1)
-	require.Error(t, abandon(set))
+	require.Error(t, closeNow(set))
 	c.locked(func() { c.stalled = false })
 	require.NoError(t, drain(t, open(t, options)))
 	assert.Len(t, c.ids(), 50-dropped)

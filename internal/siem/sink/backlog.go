@@ -10,8 +10,8 @@ import (
 // batchBytes keeps a request under the limits that receivers have by default.
 const batchBytes = 400 << 10
 
-// killShare keeps one part in so many of a queue or a spool for kills.
-const killShare = 8
+// killReserveDivisor reserves the last eighth of a queue or a spool for kills.
+const killReserveDivisor = 8
 
 // record is an event on its way into a backlog.
 type record struct {
@@ -50,20 +50,20 @@ func (b *backlog) setLimits(memory, disk Size) {
 	b.maxMemory, b.maxDisk = int64(memory), int64(disk)
 }
 
-func weigh(records [][]byte) (bytes int64) {
+func recordBytes(records [][]byte) (bytes int64) {
 	for _, record := range records {
 		bytes += int64(len(record) + spool.Overhead)
 	}
 	return bytes
 }
 
-// push adds a record, or says what is full.
+// push adds a record, or returns why there is no room.
 func (b *backlog) push(r record) (full string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	bytes, maxMemory, maxDisk := b.bytes+int64(len(r.line)+spool.Overhead), b.maxMemory, b.maxDisk
 	if !r.kill {
-		maxMemory, maxDisk = maxMemory-maxMemory/killShare, maxDisk-maxDisk/killShare
+		maxMemory, maxDisk = maxMemory-maxMemory/killReserveDivisor, maxDisk-maxDisk/killReserveDivisor
 	}
 	switch {
 	case b.lenLocked() == 0:
@@ -93,7 +93,7 @@ func (b *backlog) changed() <-chan struct{} {
 func (b *backlog) release(records [][]byte) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.count, b.bytes = b.count-int64(len(records)), b.bytes-weigh(records)
+	b.count, b.bytes = b.count-int64(len(records)), b.bytes-recordBytes(records)
 	if b.progress != nil {
 		close(b.progress)
 		b.progress = nil
@@ -122,8 +122,8 @@ func (b *backlog) empty() bool {
 	return inMemory+onDisk == 0
 }
 
-// store moves the records in memory to the spool.
-func (b *backlog) store() error {
+// moveToSpool moves the records in memory to the spool.
+func (b *backlog) moveToSpool() error {
 	b.mu.Lock()
 	records := b.memory
 	b.memory = nil
@@ -141,8 +141,8 @@ func (b *backlog) store() error {
 	return err
 }
 
-// take returns the oldest events behind the batches held. They still count until the batch is given
-// to finish, which must be in the order of taking.
+// take returns the oldest events after the batches that the caller holds. They stay in the backlog
+// until commit, which must get the batches in the order that they were taken.
 func (b *backlog) take(limit int, held []batch) (batch, error) {
 	if b.disk != nil {
 		var read []spool.Batch
@@ -152,7 +152,7 @@ func (b *backlog) take(limit int, held []batch) (batch, error) {
 			}
 		}
 		if stored, err := b.disk.Peek(limit, batchBytes, read...); err != nil || stored.Len() > 0 {
-			return batch{stored, true, weigh(stored.Records)}, err
+			return batch{stored, true, recordBytes(stored.Records)}, err
 		}
 	}
 	b.mu.Lock()
@@ -167,11 +167,11 @@ func (b *backlog) take(limit int, held []batch) (batch, error) {
 	records := slices.Clone(b.memory[:count])
 	clear(b.memory[:count])
 	b.memory = b.memory[count:]
-	return batch{Batch: spool.Batch{Records: records}, bytes: weigh(records)}, nil
+	return batch{Batch: spool.Batch{Records: records}, bytes: recordBytes(records)}, nil
 }
 
-// finish removes a batch that was delivered.
-func (b *backlog) finish(done batch) error {
+// commit removes a batch that was delivered.
+func (b *backlog) commit(done batch) error {
 	if !done.fromDisk {
 		b.release(done.Records)
 		return nil
@@ -180,11 +180,11 @@ func (b *backlog) finish(done batch) error {
 	return b.disk.Commit(done.Batch)
 }
 
-// putBack returns a batch that was not delivered.
-func (b *backlog) putBack(undone batch) {
-	if !undone.fromDisk {
+// requeue returns a batch that was not delivered.
+func (b *backlog) requeue(undelivered batch) {
+	if !undelivered.fromDisk {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		b.memory = slices.Concat(undone.Records, b.memory)
+		b.memory = slices.Concat(undelivered.Records, b.memory)
 	}
 }

@@ -27,8 +27,8 @@ var indexFaults = []string{"index_closed_exception", "invalid_index_name_excepti
 type bulkTransport struct {
 	*httpClient
 	index *url.URL
-	// mapped says that the index needs no creating.
-	mapped bool
+	// indexReady says that the index needs no creating.
+	indexReady bool
 }
 
 type bulkItem struct {
@@ -44,23 +44,23 @@ func openBulk(t *target) (transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &bulkTransport{httpClient: client, index: t.indexURL(), mapped: !enabled(t.CreateIndex)}, nil
+	return &bulkTransport{httpClient: client, index: t.indexURL(), indexReady: !enabled(t.CreateIndex)}, nil
 }
 
 // indexURL takes the index from its key, or else from the end of the path.
 func (t *target) indexURL() *url.URL {
-	path := strings.Trim(strings.TrimSuffix(strings.TrimRight(t.where.Path, "/"), "/_bulk"), "/")
+	path := strings.Trim(strings.TrimSuffix(strings.TrimRight(t.address.Path, "/"), "/_bulk"), "/")
 	if t.Index != "" || path == "" {
 		path = strings.TrimPrefix(path+"/"+cmp.Or(t.Index, "mqttwarden"), "/")
 	}
-	return &url.URL{Scheme: t.where.Scheme, Host: t.where.Host, Path: "/" + path}
+	return &url.URL{Scheme: t.address.Scheme, Host: t.address.Host, Path: "/" + path}
 }
 
 func (b *bulkTransport) send(ctx context.Context, events []*format.Event) attempt {
 	if err := b.createIndex(ctx); err != nil {
 		return failed(events, err)
 	}
-	return inPieces(events, func(events []*format.Event) attempt {
+	return postOrSplit(events, func(events []*format.Event) attempt {
 		var body []byte
 		for _, event := range events {
 			// With "create" and the finding's id, a repeat is refused and not stored twice.
@@ -69,30 +69,30 @@ func (b *bulkTransport) send(ctx context.Context, events []*format.Event) attemp
 		}
 		answer, err := b.request(ctx, http.MethodPost, b.index.JoinPath("_bulk"), "application/x-ndjson", body)
 		if err != nil {
-			// The receiver may come back empty.
-			b.mapped = !enabled(b.CreateIndex)
+			// The receiver may restart without the index.
+			b.indexReady = !enabled(b.CreateIndex)
 			return failed(events, err)
 		}
-		return b.sort(events, answer)
+		return b.parseItems(events, answer)
 	})
 }
 
-// createIndex does what it can. The index may exist, be a data stream, or not be ours to create.
+// createIndex fails only on a temporary error. The index may exist, be a data stream, or not be ours to create.
 func (b *bulkTransport) createIndex(ctx context.Context) error {
-	if b.mapped {
+	if b.indexReady {
 		return nil
 	}
 	_, err := b.request(ctx, http.MethodPut, b.index, "application/json", indexMapping)
-	notNow := []int{0, http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout}
-	if err != nil && slices.Contains(notNow, statusOf(err)) {
+	temporary := []int{0, http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout}
+	if err != nil && slices.Contains(temporary, statusOf(err)) {
 		return err
 	}
-	b.mapped = true
+	b.indexReady = true
 	return nil
 }
 
-// sort reads the fate of each event, since items fail one by one under a status of 200.
-func (b *bulkTransport) sort(events []*format.Event, body []byte) (a attempt) {
+// parseItems reads the result of each event, since items fail one by one under a status of 200.
+func (b *bulkTransport) parseItems(events []*format.Event, body []byte) (a attempt) {
 	var answer struct {
 		Errors *bool                 `json:"errors"`
 		Items  []map[string]bulkItem `json:"items"`
@@ -110,7 +110,7 @@ func (b *bulkTransport) sort(events []*format.Event, body []byte) (a attempt) {
 		case item.Status == http.StatusBadRequest && !slices.Contains(indexFaults, item.Error.Type):
 			a.refused, a.refusal = append(a.refused, event), cmp.Or(a.refusal, b.itemError(item))
 		default:
-			a.again, a.err = append(a.again, event), cmp.Or(a.err, b.itemError(item))
+			a.retry, a.err = append(a.retry, event), cmp.Or(a.err, b.itemError(item))
 		}
 	}
 	return a

@@ -9,62 +9,62 @@ import (
 
 var errOutOfTime = errors.New("the receiver had not taken them when the time to stop ran out")
 
-// stopGrace bounds each wait for a goroutine that a hung disk or a pipe may hold for ever.
-const stopGrace = 400 * time.Millisecond
+// stopTimeout bounds each wait for a goroutine, which a hung disk or an unread pipe may block for ever.
+const stopTimeout = 400 * time.Millisecond
 
-func (s *sink) awaitDelivery() {
+func (s *sink) awaitSender() {
 	select {
-	case <-s.delivering:
-	case <-time.After(stopGrace):
+	case <-s.senderDone:
+	case <-time.After(stopTimeout):
 	}
 }
 
-// close delivers what it can until ctx ends or the receiver is hopeless, and stores the rest.
+// close delivers what it can until ctx ends or the receiver has been down too long, and spools the rest.
 func (s *sink) close(ctx context.Context) error {
 	close(s.draining)
-	s.retryNow.raise()
+	s.retryNow.notify()
 	for waiting := true; waiting; {
 		select {
-		case <-s.delivering:
+		case <-s.senderDone:
 			waiting = false
 		case <-ctx.Done():
 			waiting = false
-		case <-time.After(s.options.Patience / 20):
-			waiting = !s.hopeless()
+		case <-time.After(s.options.DownTimeout / 20):
+			waiting = !s.downTooLong()
 		}
 	}
 	s.stop()
 	if s.backlog.disk == nil {
-		s.awaitDelivery()
+		s.awaitSender()
 	} else {
 		s.awaitSpool()
 	}
 	s.logLosses()
-	return s.shortfall()
+	return s.undelivered()
 }
 
 func (s *sink) awaitSpool() {
 	stored := make(chan struct{})
 	go func() {
 		defer close(stored)
-		s.storing.Wait()
+		s.spooling.Wait()
 		s.sync()
 	}()
 	select {
 	case <-stored:
-	case <-time.After(3 * stopGrace):
+	case <-time.After(3 * stopTimeout):
 	}
 }
 
-// shortfall returns an *undeliveredError, or nil if all was delivered.
-func (s *sink) shortfall() error {
+// undelivered returns an *undeliveredError, or nil if all was delivered.
+func (s *sink) undelivered() error {
 	inMemory, onDisk, _ := s.backlog.usage()
 	if onDisk > 0 {
-		onDisk -= s.partial.Load()
+		onDisk -= s.doneInFlight.Load()
 	} else {
-		inMemory -= s.partial.Load()
+		inMemory -= s.doneInFlight.Load()
 	}
-	e := &undeliveredError{Sink: s.endpoint.Load().title, Spooled: onDisk, Lost: inMemory + s.losses.total()}
+	e := &undeliveredError{Sink: s.endpoint.Load().displayName, Spooled: onDisk, Lost: inMemory + s.losses.total()}
 	if e.Spooled+e.Lost == 0 {
 		return nil
 	}

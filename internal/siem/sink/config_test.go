@@ -27,7 +27,7 @@ func TestURLs(t *testing.T) {
 	} {
 		resolved, err := resolve(Config{URL: url})
 		require.NoError(t, err, url)
-		assert.Equal(t, want, [2]string{resolved.title, resolved.where.String()}, url)
+		assert.Equal(t, want, [2]string{resolved.displayName, resolved.address.String()}, url)
 	}
 }
 
@@ -119,21 +119,21 @@ func TestCheckLeavesNoTrace(t *testing.T) {
 	assert.NoDirExists(t, folder+"/spool")
 }
 
-func TestWhichSinkInheritsABacklog(t *testing.T) {
+func TestWhichSinkTakesOverABacklog(t *testing.T) {
 	for name, test := range map[string]struct {
 		before, after []string
 		want          []int
 	}{
-		"reordered":              {[]string{"http://a", "http://b"}, []string{"http://b", "http://a"}, []int{1, 0}},
-		"names swapped":          {[]string{"http://a?name=x", "http://b?name=y"}, []string{"http://a?name=y", "http://b?name=x"}, []int{0, 1}},
-		"moved under its name":   {[]string{"http://a?name=x"}, []string{"http://b?name=x"}, []int{0}},
-		"replaced":               {[]string{"http://a"}, []string{"http://b"}, []int{-1}},
-		"another path":           {[]string{"http://a/one"}, []string{"http://a/two"}, []int{-1}},
-		"claimed by its title":   {[]string{"http://a/one"}, []string{"http://b?name=http://a"}, []int{0}},
-		"another format":         {[]string{"http://a"}, []string{"http://a?format=ecs"}, []int{0}},
-		"one URL, two filters":   {[]string{"http://a?min_severity=high", "http://a"}, []string{"http://a", "http://a?min_severity=high"}, []int{1, 0}},
-		"one URL, two accounts":  {[]string{"http://a?token_env=A", "http://a?token_env=B"}, []string{"http://a?token_env=B&format=cef", "http://a?token_env=A&format=cef"}, []int{1, 0}},
-		"one URL, no way to say": {[]string{"http://a?token_env=A", "http://a?token_env=B"}, []string{"http://a?token_env=C"}, []int{-1}},
+		"reordered":                   {[]string{"http://a", "http://b"}, []string{"http://b", "http://a"}, []int{1, 0}},
+		"names swapped":               {[]string{"http://a?name=x", "http://b?name=y"}, []string{"http://a?name=y", "http://b?name=x"}, []int{0, 1}},
+		"moved under its name":        {[]string{"http://a?name=x"}, []string{"http://b?name=x"}, []int{0}},
+		"replaced":                    {[]string{"http://a"}, []string{"http://b"}, []int{-1}},
+		"another path":                {[]string{"http://a/one"}, []string{"http://a/two"}, []int{-1}},
+		"claimed by its default name": {[]string{"http://a/one"}, []string{"http://b?name=http://a"}, []int{0}},
+		"another format":              {[]string{"http://a"}, []string{"http://a?format=ecs"}, []int{0}},
+		"one URL, two filters":        {[]string{"http://a?min_severity=high", "http://a"}, []string{"http://a", "http://a?min_severity=high"}, []int{1, 0}},
+		"one URL, two accounts":       {[]string{"http://a?token_env=A", "http://a?token_env=B"}, []string{"http://a?token_env=B&format=cef", "http://a?token_env=A&format=cef"}, []int{1, 0}},
+		"one URL, no way to say":      {[]string{"http://a?token_env=A", "http://a?token_env=B"}, []string{"http://a?token_env=C"}, []int{-1}},
 	} {
 		identities := func(urls []string) (list []identity) {
 			targets, err := resolveAll(sinks(urls...), &Options{})
@@ -143,11 +143,11 @@ func TestWhichSinkInheritsABacklog(t *testing.T) {
 			}
 			return list
 		}
-		assert.Equal(t, test.want, inherit(identities(test.after), identities(test.before)), name)
+		assert.Equal(t, test.want, matchBacklogs(identities(test.after), identities(test.before)), name)
 	}
 }
 
-func TestNoSlipInAURLShowsItsQueryOrPassword(t *testing.T) {
+func TestNoTypoInAURLShowsItsQueryOrPassword(t *testing.T) {
 	tails := []string{"?SECRET", "?SECRET=", "?SECRET==x", "?format=SECRET", "?rules=second-connect,SECRET", "?timeout=SECRET", "?batch=SECRET",
 		"?fold=SECRET", "?queue=SECRET", "?min_severity=SECRET", "?framing=SECRET", "?facility=SECRET", "?cert=config.go&key=SECRET", "?a=%zzSECRET"}
 	for _, mark := range []string{"?", "&", ";", "#", ",", " "} {
@@ -168,7 +168,7 @@ func TestNoSlipInAURLShowsItsQueryOrPassword(t *testing.T) {
 			err := Check(Options{Sinks: []Config{config}})
 			said := fmt.Sprint(err, hint.Of(err))
 			if resolved, err := resolve(config); err == nil {
-				said += resolved.title
+				said += resolved.displayName
 			}
 			assert.NotRegexp(t, "SECRET|12345", said, config.URL)
 		}

@@ -14,7 +14,7 @@ import (
 )
 
 // readSecret returns the secret in a file or a variable, or "" if neither is named. Its errors
-// repeat neither name, since a common slip is to give the secret itself there.
+// repeat neither name, since a common mistake is to give the secret itself there.
 func readSecret(what, file, variable string) (string, error) {
 	var secret, source string
 	switch {
@@ -56,7 +56,7 @@ func (t *target) tlsConfig() (*tls.Config, error) {
 		if err != nil {
 			if slices.Contains(t.fromQuery, t.Key) {
 				// In a query, "key" may have been meant for the receiver.
-				err = reworded{err, strings.ReplaceAll(err.Error(), t.Key, hiddenMark)}
+				err = redactedError{err, strings.ReplaceAll(err.Error(), t.Key, hiddenMark)}
 			}
 			return nil, fmt.Errorf("cert and key: %w", err)
 		}

@@ -27,7 +27,7 @@ type fileTransport struct {
 
 func openFile(t *target) (transport, error) {
 	f := &fileTransport{target: t}
-	if info, err := os.Stat(t.where.Path); err == nil && info.Mode()&fs.ModeNamedPipe != 0 {
+	if info, err := os.Stat(t.address.Path); err == nil && info.Mode()&fs.ModeNamedPipe != 0 {
 		// Opening it waits for a reader, which only the sink's own goroutine may do.
 		return f, nil
 	}
@@ -38,7 +38,7 @@ func openFile(t *target) (transport, error) {
 }
 
 func (f *fileTransport) open() error {
-	file, err := os.OpenFile(f.where.Path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640)
+	file, err := os.OpenFile(f.address.Path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640)
 	if err != nil {
 		return err
 	}
@@ -47,18 +47,18 @@ func (f *fileTransport) open() error {
 		return errors.Join(err, file.Close())
 	}
 	f.file, f.size, f.regular = file, info.Size(), info.Mode().IsRegular()
-	if link, err := os.Lstat(f.where.Path); err == nil && !link.Mode().IsRegular() {
+	if link, err := os.Lstat(f.address.Path); err == nil && !link.Mode().IsRegular() {
 		// Rotating a link, such as /dev/stdout, would rename the link.
 		f.regular = false
 	}
 	return nil
 }
 
-// ready opens the file if need be, also if it was moved or deleted under us.
-func (f *fileTransport) ready() error {
+// ensureOpen opens the file if need be, also if it was moved or deleted under us.
+func (f *fileTransport) ensureOpen() error {
 	if f.file != nil {
 		held, _ := f.file.Stat()
-		if named, err := os.Stat(f.where.Path); err == nil && held != nil && os.SameFile(held, named) {
+		if named, err := os.Stat(f.address.Path); err == nil && held != nil && os.SameFile(held, named) {
 			f.size = held.Size()
 			return nil
 		}
@@ -67,14 +67,14 @@ func (f *fileTransport) ready() error {
 	if err := f.open(); err != nil {
 		return err
 	}
-	if f.regular && f.size > 0 && endsInScrap(f.where.Path, f.size) {
+	if f.regular && f.size > 0 && lacksFinalNewline(f.address.Path, f.size) {
 		return f.write([]byte("\n"))
 	}
 	return nil
 }
 
-// endsInScrap reports whether a crash left the last line unfinished.
-func endsInScrap(path string, size int64) bool {
+// lacksFinalNewline reports whether a crash left the last line unfinished.
+func lacksFinalNewline(path string, size int64) bool {
 	file, err := os.Open(path)
 	if err != nil {
 		return false
@@ -86,7 +86,7 @@ func endsInScrap(path string, size int64) bool {
 }
 
 func (f *fileTransport) send(_ context.Context, events []*format.Event) attempt {
-	if err := f.ready(); err != nil {
+	if err := f.ensureOpen(); err != nil {
 		return failed(events, err)
 	}
 	var lines []byte
@@ -100,10 +100,10 @@ func (f *fileTransport) send(_ context.Context, events []*format.Event) attempt 
 			if err := f.write(lines[:before]); err != nil {
 				return failed(events, err)
 			}
-			return attempt{again: events[i:]}
+			return attempt{retry: events[i:]}
 		}
 		if f.size > 0 {
-			return attempt{again: events, err: f.rotate()}
+			return attempt{retry: events, err: f.rotate()}
 		}
 	}
 	return failed(events, f.write(lines))
@@ -128,7 +128,7 @@ func (f *fileTransport) write(lines []byte) error {
 
 func (f *fileTransport) rotate() error {
 	f.close()
-	numbered := func(n int) string { return fmt.Sprintf("%s.%d", f.where.Path, n) }
+	numbered := func(n int) string { return fmt.Sprintf("%s.%d", f.address.Path, n) }
 	// Only the files up to the first free number move, so a rotation that is retried deletes no more.
 	last := 1
 	for ; last < cmp.Or(f.Keep, defaultKeep); last++ {
@@ -141,7 +141,7 @@ func (f *fileTransport) rotate() error {
 			return err
 		}
 	}
-	return os.Rename(f.where.Path, numbered(1))
+	return os.Rename(f.address.Path, numbered(1))
 }
 
 func (f *fileTransport) close() {

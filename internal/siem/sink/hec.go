@@ -51,11 +51,11 @@ func openHEC(t *target) (transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A load balancer's cookie takes the poll to the collector that took the request.
+	// A load balancer's cookie routes each poll to the collector that accepted the request.
 	if client.client.Jar, err = cookiejar.New(nil); err != nil {
 		return nil, err
 	}
-	collector := t.where
+	collector := t.address
 	if strings.Trim(collector.Path, "/") == "" {
 		collector.Path = "/services/collector/event"
 	}
@@ -63,18 +63,18 @@ func openHEC(t *target) (transport, error) {
 }
 
 func (h *hecTransport) send(ctx context.Context, events []*format.Event) attempt {
-	if h.channel.retired {
+	if h.channel.abandoned {
 		h.channel = newHECChannel(h.httpClient, h.collector)
 	}
-	return inPieces(events, func(events []*format.Event) attempt {
+	return postOrSplit(events, func(events []*format.Event) attempt {
 		body, err := h.body(events)
 		if err == nil {
 			body, err = h.channel.request(ctx, http.MethodPost, h.collector, "application/json", body)
 		}
 		if err != nil {
 			if status := statusOf(err); status == 0 || status == http.StatusBadGateway || status == http.StatusGatewayTimeout {
-				// It may have been accepted, under an id that we never learn.
-				h.channel.retire()
+				// The request may have been accepted, and its ack would stay in the channel unfetched.
+				h.channel.abandon()
 			}
 			return hecFailure(events, err)
 		}
@@ -97,7 +97,7 @@ func hecFailure(events []*format.Event, err error) attempt {
 	}
 	// The answer numbers the bad event, but not always from the same base. Halving the request
 	// repeats a few events, where trusting the number could drop the wrong one.
-	return failed(events, fmt.Errorf("%w: %w", errRefused, err))
+	return failed(events, fmt.Errorf("%w: %w", errBadEvent, err))
 }
 
 func (h *hecTransport) body(events []*format.Event) ([]byte, error) {

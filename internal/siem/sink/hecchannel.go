@@ -14,8 +14,8 @@ import (
 // request that names none, and keeps each acknowledgement in the channel until it is fetched.
 type hecChannel struct {
 	httpClient
-	acks    *url.URL
-	retired bool
+	acks      *url.URL
+	abandoned bool
 }
 
 func newHECChannel(client *httpClient, collector *url.URL) *hecChannel {
@@ -51,4 +51,4 @@ func (c *hecChannel) acknowledged(ctx context.Context, ids []uint64) (map[uint64
 	return answer.Acks, nil
 }
 
-func (c *hecChannel) retire() { c.retired = true }
+func (c *hecChannel) abandon() { c.abandoned = true }

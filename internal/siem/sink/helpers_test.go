@@ -49,12 +49,12 @@ func offer(set *Set, from, to int) {
 // open starts a set that retries quickly.
 func open(t *testing.T, options Options) *Set {
 	t.Helper()
-	if options.Patience == 0 {
-		options.Patience = 3 * time.Second
+	if options.DownTimeout == 0 {
+		options.DownTimeout = 3 * time.Second
 	}
 	set, err := Open(options)
 	require.NoError(t, err)
-	t.Cleanup(func() { _ = abandon(set) })
+	t.Cleanup(func() { _ = closeNow(set) })
 	return set
 }
 
@@ -65,8 +65,8 @@ func sinks(urls ...string) (configs []Config) {
 	return configs
 }
 
-// abandon closes a set with no time to deliver.
-func abandon(set *Set) error {
+// closeNow closes a set with no time to deliver.
+func closeNow(set *Set) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
 	return set.Close(ctx)

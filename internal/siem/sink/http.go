@@ -81,7 +81,7 @@ func (c *httpClient) authorize(scheme string) error {
 	return cmp.Or(tokenErr, passwordErr)
 }
 
-// quote makes a receiver's words fit for the log.
+// quote redacts, shortens and escapes a receiver's text for the log.
 func (c *httpClient) quote(text string) string {
 	return fmt.Sprintf("%.*q", quotedBytes, strings.TrimSpace(c.redact(text)))
 }
@@ -105,8 +105,8 @@ func statusOf(err error) int {
 }
 
 // request returns the body of a successful answer.
-func (c *httpClient) request(ctx context.Context, method string, where *url.URL, contentType string, body []byte) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, method, where.String(), bytes.NewReader(body))
+func (c *httpClient) request(ctx context.Context, method string, address *url.URL, contentType string, body []byte) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, method, address.String(), bytes.NewReader(body))
 	if err != nil {
 		return nil, c.withoutURL(err)
 	}
@@ -132,7 +132,7 @@ func (c *httpClient) withoutURL(err error) error {
 		err = wrapper.Err
 	}
 	if text := c.redact(err.Error()); text != err.Error() {
-		return reworded{err, text}
+		return redactedError{err, text}
 	}
 	if errors.Is(err, io.EOF) {
 		return errors.New("the receiver closed the connection with no answer; check whether the port wants https")
@@ -165,21 +165,21 @@ func retryAfter(value string) time.Duration {
 	return 0
 }
 
-// errRefused marks a request that failed for an event in it, with no word on which.
-var errRefused = errors.New("refused")
+// errBadEvent marks a request that was refused because of one event, which the answer does not identify.
+var errBadEvent = errors.New("refused")
 
-// inPieces posts the events, or as many of the first as the receiver takes. It halves a request
+// postOrSplit posts the events, or as many of the first as the receiver takes. It halves a request
 // that is too large or holds a bad event, until the event at fault stands alone.
-func inPieces(events []*format.Event, post func([]*format.Event) attempt) attempt {
+func postOrSplit(events []*format.Event, post func([]*format.Event) attempt) attempt {
 	for size := len(events); ; size /= 2 {
 		a := post(events[:size:size])
-		if statusOf(a.err) == http.StatusRequestEntityTooLarge || errors.Is(a.err, errRefused) {
+		if statusOf(a.err) == http.StatusRequestEntityTooLarge || errors.Is(a.err, errBadEvent) {
 			if size > 1 {
 				continue
 			}
 			a = attempt{refused: events[:1], refusal: a.err}
 		}
-		a.again = slices.Concat(a.again, events[size:])
+		a.retry = slices.Concat(a.retry, events[size:])
 		return a
 	}
 }

@@ -94,7 +94,7 @@ func TestHTTPSinksOutlastEveryFailure(t *testing.T) {
 	for i := range configs {
 		configs[i].Timeout = 500 * time.Millisecond
 	}
-	set := open(t, Options{Sinks: configs, Patience: 600 * time.Millisecond})
+	set := open(t, Options{Sinks: configs, DownTimeout: 600 * time.Millisecond})
 	offer(set, 0, 50)
 	require.NoError(t, drain(t, set))
 	for _, r := range []*receiver{hec, webhook, bulk} {
@@ -159,7 +159,7 @@ func TestBulkItemsFailOneByOne(t *testing.T) {
 func TestAReceiverThatRefusesAllLosesNothing(t *testing.T) {
 	t.Parallel()
 	r := newWebhook(t, slices.Repeat([]int{400}, 12)...)
-	set := open(t, Options{Sinks: sinks(r.URL + "?batch=1"), Patience: 300 * time.Millisecond})
+	set := open(t, Options{Sinks: sinks(r.URL + "?batch=1"), DownTimeout: 300 * time.Millisecond})
 	offer(set, 0, 5)
 	require.NoError(t, drain(t, set))
 	assert.Equal(t, ids(0, 5), r.ids())
@@ -177,7 +177,7 @@ func TestARefusedNoticeHoldsNoFindingBack(t *testing.T) {
 		acceptArray(t)(in, w, r, body)
 	})
 	r.down.Store(true)
-	set := open(t, Options{Sinks: sinks(r.URL + "?queue=4KiB"), Patience: 300 * time.Millisecond})
+	set := open(t, Options{Sinks: sinks(r.URL + "?queue=4KiB"), DownTimeout: 300 * time.Millisecond})
 	offer(set, 0, 50)
 	r.down.Store(false)
 	await(t, "an empty queue", func() bool { return refusals.Load() > 0 && set.Stats()[0].QueuedBytes == 0 })
@@ -240,7 +240,7 @@ func TestSecretsStayOutOfLogsErrorsAndTheSpool(t *testing.T) {
 	}})
 	offer(set, 0, 1)
 	await(t, "six warnings", func() bool { return strings.Count(logged.String(), "cannot deliver") == 6 })
-	err := abandon(set)
+	err := closeNow(set)
 	require.Error(t, err)
 	assert.Equal(t, 5, strings.Count(err.Error(), "HTTP 403"))
 	said := fmt.Sprint(err, logged.String(), set.Stats(), readTree(t, folder))

@@ -24,11 +24,11 @@ type identity struct {
 }
 
 func (t *target) identity() identity {
-	where := t.where.String()
+	address := t.address.String()
 	if t.is("file") {
-		where, _ = filepath.Abs(t.where.Path)
+		address, _ = filepath.Abs(t.address.Path)
 	} else if t.is("bulk") {
-		where = t.indexURL().String()
+		address = t.indexURL().String()
 	}
 	index := ""
 	if t.is("hec") {
@@ -36,8 +36,8 @@ func (t *target) identity() identity {
 	}
 	protocol, _, _ := strings.Cut(t.traits, " ")
 	return identity{
-		Name: t.title, named: t.Name != "",
-		Destination: fingerprint(protocol, t.is("udp"), where, index),
+		Name: t.displayName, named: t.Name != "",
+		Destination: fingerprint(protocol, t.is("udp"), address, index),
 		Account:     fingerprint(t.TokenFile, t.TokenEnv, t.Username, t.Headers, t.Cert),
 		Selection: fingerprint(t.Format, t.MinSeverity, slices.Sorted(slices.Values(t.Rules)),
 			slices.Sorted(slices.Values(t.ExcludeRules)), enabled(t.Fold)),
@@ -62,41 +62,41 @@ func parseLabel(label []byte, folder string) (id identity) {
 	return id
 }
 
-// likenesses are the ways in which a sink can be the heir of a backlog, surest first.
-var likenesses = []func(sink, owner identity) bool{
-	func(s, o identity) bool { return s.sameAs(o) && s.Name == o.Name },
-	identity.sameAs,
+// matchers are the ways to match a sink to the owner of a backlog, surest first.
+var matchers = []func(sink, owner identity) bool{
+	func(s, o identity) bool { return s.sameSettings(o) && s.Name == o.Name },
+	identity.sameSettings,
 	func(s, o identity) bool { return s.Destination == o.Destination && s.Account == o.Account },
 	func(s, o identity) bool { return s.Destination == o.Destination && s.named && s.Name == o.Name },
 	func(s, o identity) bool { return s.Destination == o.Destination },
 	func(s, o identity) bool { return s.named && s.Name == o.Name },
 }
 
-func (id identity) sameAs(other identity) bool {
+func (id identity) sameSettings(other identity) bool {
 	return id.Destination == other.Destination && id.Account == other.Account && id.Selection == other.Selection
 }
 
-// inherit returns, for each sink, the index of the owner whose backlog it takes over, or -1. A
-// sink's place in the list plays no part, and where a likeness fits two ways it decides nothing.
-func inherit(sinks, owners []identity) []int {
-	heirs := slices.Repeat([]int{-1}, len(sinks))
-	for _, alike := range likenesses {
+// matchBacklogs returns, for each sink, the index of the owner whose backlog it takes over, or -1. A
+// sink's place in the list plays no part, and a matcher that fits more than one pair is passed over.
+func matchBacklogs(sinks, owners []identity) []int {
+	assignments := slices.Repeat([]int{-1}, len(sinks))
+	for _, matches := range matchers {
 		var pairs [][2]int
-		sinkFits, ownerFits := map[int]int{}, map[int]int{}
+		sinkMatches, ownerMatches := map[int]int{}, map[int]int{}
 		for s, sink := range sinks {
 			for o, owner := range owners {
-				if heirs[s] < 0 && !slices.Contains(heirs, o) && alike(sink, owner) {
+				if assignments[s] < 0 && !slices.Contains(assignments, o) && matches(sink, owner) {
 					pairs = append(pairs, [2]int{s, o})
-					sinkFits[s]++
-					ownerFits[o]++
+					sinkMatches[s]++
+					ownerMatches[o]++
 				}
 			}
 		}
 		for _, pair := range pairs {
-			if sinkFits[pair[0]] == 1 && ownerFits[pair[1]] == 1 {
-				heirs[pair[0]] = pair[1]
+			if sinkMatches[pair[0]] == 1 && ownerMatches[pair[1]] == 1 {
+				assignments[pair[0]] = pair[1]
 			}
 		}
 	}
-	return heirs
+	return assignments
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-// reportInterval spaces the log lines and the notices about a trouble that goes on.
+// reportInterval spaces the log lines and the notices about a lasting failure.
 const reportInterval = 10 * time.Second
 
 // losses counts the events that a sink dropped.
@@ -22,11 +22,11 @@ type losses struct {
 	mu                         sync.Mutex
 	all, unlogged, unannounced int64
 	cause                      string
-	logged                     time.Time
+	loggedAt                   time.Time
 }
 
-// lose counts dropped events, to be logged and announced.
-func (s *sink) lose(count int, cause string) {
+// countDropped counts dropped events, to be logged and announced.
+func (s *sink) countDropped(count int, cause string) {
 	if count == 0 {
 		return
 	}
@@ -36,13 +36,13 @@ func (s *sink) lose(count int, cause string) {
 	l.unlogged += int64(count)
 	l.unannounced += int64(count)
 	l.cause = cause
-	due := time.Since(l.logged) >= reportInterval
+	due := time.Since(l.loggedAt) >= reportInterval
 	l.mu.Unlock()
 	if due {
 		s.logLosses()
 	}
-	s.toStore.raise()
-	s.toDeliver.raise()
+	s.toSpool.notify()
+	s.toDeliver.notify()
 }
 
 func (s *sink) logLosses() {
@@ -50,7 +50,7 @@ func (s *sink) logLosses() {
 	l.mu.Lock()
 	count, all, cause := l.unlogged, l.all, l.cause
 	if count > 0 {
-		l.unlogged, l.logged = 0, time.Now()
+		l.unlogged, l.loggedAt = 0, time.Now()
 	}
 	l.mu.Unlock()
 	if count > 0 {
@@ -79,7 +79,7 @@ func (l *losses) lastCause() error {
 	return errors.New(l.cause)
 }
 
-func (l *losses) announced(count int64) {
+func (l *losses) markAnnounced(count int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.unannounced -= count

@@ -23,8 +23,8 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
 )
 
-// javaPatience allows for a JVM on a loaded machine.
-const javaPatience = 5 * time.Minute
+// javaTimeout allows for a JVM on a loaded machine.
+const javaTimeout = 5 * time.Minute
 
 type openSearch struct {
 	*testing.T
@@ -65,7 +65,7 @@ func (o openSearch) start() {
 	}
 	process := testbed.StartCommand(o, cmd)
 	o.Cleanup(process.Kill)
-	require.Eventually(o, func() bool { return process.Exited() || strings.Contains(process.Output(), "] started") }, javaPatience, 100*time.Millisecond)
+	require.Eventually(o, func() bool { return process.Exited() || strings.Contains(process.Output(), "] started") }, javaTimeout, 100*time.Millisecond)
 	require.False(o, process.Exited())
 }
 
@@ -129,7 +129,7 @@ func TestOpenSearch(t *testing.T) {
 		require.Eventually(t, func() bool {
 			segments, _ := filepath.Glob(filepath.Join(folder, "*", "*.log"))
 			return len(segments) == 0
-		}, javaPatience, 100*time.Millisecond, "an empty spool")
+		}, javaTimeout, 100*time.Millisecond, "an empty spool")
 		assert.Equal(t, total, o.count("crash", map[string]any{"rule.id": "second-connect", "source.ip": "127.0.0.1", "event.dataset": "mqttwarden.finding"}))
 		assert.Equal(t, 50, o.count("crash", map[string]any{"device.id": "dev1999"}))
 		assert.Empty(t, proxy.Finish())
@@ -139,7 +139,7 @@ func TestOpenSearch(t *testing.T) {
 
 func testQueries(t *testing.T, o openSearch) {
 	url := "opensearch+http://" + o.addr + "?timeout=2m&index="
-	set := open(t, Options{Patience: javaPatience, Sinks: sinks(url+"ecs", url+"ocsf&format=ocsf", url+"json&format=json")})
+	set := open(t, Options{DownTimeout: javaTimeout, Sinks: sinks(url+"ecs", url+"ocsf&format=ocsf", url+"json&format=json")})
 	// A name that looks like a date, and a detail whose type varies, must not spoil the index for the rest.
 	for n, name := range []string{"2024-01-01", "dev\n\x00\xff\"", strings.Repeat("x", 65535), "v6", "2024-01-01"} {
 		f := finding(n % 4)

@@ -31,7 +31,7 @@ func Check(options Options) error {
 	for _, t := range targets {
 		if !t.is("file") {
 			_, err = t.open(t)
-		} else if _, err = os.Stat(filepath.Dir(t.where.Path) + "/."); err != nil {
+		} else if _, err = os.Stat(filepath.Dir(t.address.Path) + "/."); err != nil {
 			err = fmt.Errorf("its folder is missing: %w", err)
 		}
 		if err != nil {
@@ -57,7 +57,7 @@ func Probe(ctx context.Context, options Options) ([]Result, error) {
 			event.Message = "This is a test event from mqttwarden test-sink. No device is at fault."
 			err := t.probe(ctx, event)
 			results[i] = Result{
-				Sink: t.title, Format: t.Format, EventID: event.ID, Err: err,
+				Sink: t.displayName, Format: t.Format, EventID: event.ID, Err: err,
 				Confirmed: err == nil && !t.is("syslog"), Took: time.Since(event.Time),
 			}
 		})
@@ -78,7 +78,7 @@ func (t *target) probe(ctx context.Context, event *format.Event) error {
 		if a.receipt != nil {
 			return e.awaitAck(ctx, a.receipt)
 		}
-		if err := cmp.Or(a.err, a.refusal); err != nil || len(a.again) == 0 {
+		if err := cmp.Or(a.err, a.refusal); err != nil || len(a.retry) == 0 {
 			return err
 		}
 	}
@@ -91,7 +91,7 @@ func (e *endpoint) awaitAck(ctx context.Context, r *receipt) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		if stored, err := e.askAcks(ctx, r.channel, []uint64{r.id}); err != nil || stored[r.id] {
+		if stored, err := e.fetchAcks(ctx, r.channel, []uint64{r.id}); err != nil || stored[r.id] {
 			return err
 		}
 		if time.Now().After(due) {

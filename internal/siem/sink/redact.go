@@ -10,48 +10,48 @@ import (
 
 const (
 	hiddenMark = "[hidden]"
-	// Shorter text is struck only together with its key: alone it would garble every message.
+	// Shorter text is hidden only together with its key: alone it would garble every message.
 	shortestHiddenWord = 4
 )
 
 var (
 	// Percent, JSON and HTML escapes all leave a run of letters and digits as it is.
-	words = regexp.MustCompile(`[0-9A-Za-z]+`)
+	alphanumericRuns = regexp.MustCompile(`[0-9A-Za-z]+`)
 	// These find a query and credentials in any URL, such as the one that a login page leads to.
 	urlQuery       = regexp.MustCompile(`\?[^\s"'<>?]\S*`)
 	urlCredentials = regexp.MustCompile(`(:\\?/\\?/)[^\s/@]+@`)
 )
 
-// redactor strikes secrets from all that an error repeats, since receivers echo requests.
+// redactor hides secrets in the text of errors, since receivers echo requests.
 type redactor struct{ secrets []string }
 
-// hideExactly strikes each text, as it is and as Go or a URL would write it.
+// hideExactly hides each text, as it is and as Go or a URL would write it.
 func (r *redactor) hideExactly(texts ...string) {
 	for _, text := range texts {
 		if quoted := strconv.Quote(text); text != "" {
 			r.secrets = append(r.secrets, text, quoted[1:len(quoted)-1], url.QueryEscape(text))
 		}
 	}
-	// The longest first, so that no part of a secret hides the whole from the search.
+	// Longest first, or replacing a part of a secret would leave the rest of it visible.
 	slices.SortFunc(r.secrets, func(a, b string) int { return len(b) - len(a) })
 }
 
-// hideSecret also strikes its words, which show through any escaping.
+// hideSecret also hides its alphanumeric runs, which survive any escaping.
 func (r *redactor) hideSecret(secret string) {
 	r.hideExactly(secret)
-	r.hideFrom(shortestHiddenWord, words.FindAllString(secret, -1)...)
+	r.hideIfAtLeast(shortestHiddenWord, alphanumericRuns.FindAllString(secret, -1)...)
 }
 
-// hideIfLong strikes each text that is long enough to be a secret.
-func (r *redactor) hideIfLong(texts ...string) { r.hideFrom(8, texts...) }
+// hideIfLong hides each text that is long enough to be a secret.
+func (r *redactor) hideIfLong(texts ...string) { r.hideIfAtLeast(8, texts...) }
 
-func (r *redactor) hideFrom(size int, texts ...string) {
+func (r *redactor) hideIfAtLeast(size int, texts ...string) {
 	r.hideExactly(slices.DeleteFunc(texts, func(text string) bool { return len(text) < size })...)
 }
 
 func (r *redactor) hideQuery(query string) {
 	for pair := range strings.SplitSeq(query, "&") {
-		r.hideFrom(shortestHiddenWord, pair)
+		r.hideIfAtLeast(shortestHiddenWord, pair)
 		// With no value the key is the secret, maybe in Base64.
 		if _, value, _ := strings.Cut(pair, "="); strings.Trim(value, "=") != "" {
 			pair = value
@@ -75,12 +75,12 @@ func (r *redactor) redact(text string) string {
 	return urlCredentials.ReplaceAllString(text, "${1}"+hiddenMark+"@")
 }
 
-// reworded is an error under another text. It still answers errors.Is and errors.As.
-type reworded struct {
+// redactedError replaces the text of an error. It still answers errors.Is and errors.As.
+type redactedError struct {
 	error
 	text string
 }
 
-func (e reworded) Error() string { return e.text }
+func (e redactedError) Error() string { return e.text }
 
-func (e reworded) Unwrap() error { return e.error }
+func (e redactedError) Unwrap() error { return e.error }

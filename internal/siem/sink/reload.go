@@ -12,8 +12,8 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/siem/spool"
 )
 
-// retireTime is how long a sink that a reload removes may go on delivering.
-const retireTime = time.Second
+// removalTimeout is how long a sink that a reload removes may go on delivering.
+const removalTimeout = time.Second
 
 // Reload replaces the sinks, and reads their secrets and certificates again. On an error nothing
 // changes. Undelivered findings follow their destination, or failing that the name of their sink.
@@ -30,14 +30,14 @@ func (s *Set) Reload(configs []Config, folding fold.Config) error {
 	if err != nil {
 		return err
 	}
-	homes, err := s.findHomes(endpoints)
+	assignments, err := s.assignBacklogs(endpoints)
 	if err != nil {
 		return err
 	}
 	old := *s.sinks.Load()
-	sinks := s.install(endpoints, homes, folding)
-	s.retire(slices.DeleteFunc(slices.Clone(old), func(each *sink) bool { return slices.Contains(sinks, each) }))
-	s.reviewUnclaimed()
+	sinks := s.install(endpoints, assignments, folding)
+	s.closeRemoved(slices.DeleteFunc(slices.Clone(old), func(each *sink) bool { return slices.Contains(sinks, each) }))
+	s.pruneUnclaimed()
 	return nil
 }
 
@@ -57,7 +57,7 @@ func openEndpoints(configs []Config, options *Options) ([]*endpoint, error) {
 	return endpoints, nil
 }
 
-// resolveAll checks the configs together, and gives each sink a title of its own.
+// resolveAll checks the configs together, and makes their display names unique.
 func resolveAll(configs []Config, options *Options) ([]*target, error) {
 	var targets []*target
 	for _, config := range configs {
@@ -66,19 +66,19 @@ func resolveAll(configs []Config, options *Options) ([]*target, error) {
 			return nil, err
 		}
 		t.encoder, t.host = format.Encoder{Format: t.Format, Version: options.Version}, options.Sensor
-		if err := t.differsFrom(targets); err != nil {
+		if err := t.checkUnique(targets); err != nil {
 			return nil, t.wrap(err)
 		}
-		taken := func(other *target) bool { return other.title == t.title }
-		for n, base := 2, t.title; slices.ContainsFunc(targets, taken); n++ {
-			t.title = fmt.Sprintf("%s#%d", base, n)
+		taken := func(other *target) bool { return other.displayName == t.displayName }
+		for n, base := 2, t.displayName; slices.ContainsFunc(targets, taken); n++ {
+			t.displayName = fmt.Sprintf("%s#%d", base, n)
 		}
 		targets = append(targets, t)
 	}
 	return targets, nil
 }
 
-func (t *target) differsFrom(others []*target) error {
+func (t *target) checkUnique(others []*target) error {
 	id := t.identity()
 	for _, other := range others {
 		switch otherID := other.identity(); {
@@ -86,85 +86,85 @@ func (t *target) differsFrom(others []*target) error {
 			return errors.New("another sink has this name")
 		case t.is("file") && id.Destination == otherID.Destination:
 			return errors.New("another sink writes this file")
-		case id.sameAs(otherID):
+		case id.sameSettings(otherID):
 			return errors.New("it is listed twice")
 		}
 	}
 	return nil
 }
 
-// home is where an endpoint's backlog lives: in a running sink, in a queue of the spool, or nowhere yet.
-type home struct {
+// assignment is the backlog that an endpoint takes over: a running sink's, a queue of the spool, or neither.
+type assignment struct {
 	sink *sink
 	disk *spool.Queue
 }
 
-// findHomes does all of a reload that can fail on disk.
-func (s *Set) findHomes(endpoints []*endpoint) ([]home, error) {
-	var known []home
+// assignBacklogs finds or creates each endpoint's backlog. No later step of a reload can fail.
+func (s *Set) assignBacklogs(endpoints []*endpoint) ([]assignment, error) {
+	var known []assignment
 	var owners, wanted []identity
 	for _, running := range *s.sinks.Load() {
-		known, owners = append(known, home{running, running.backlog.disk}), append(owners, running.endpoint.Load().identity())
+		known, owners = append(known, assignment{running, running.backlog.disk}), append(owners, running.endpoint.Load().identity())
 	}
 	for _, disk := range s.unclaimed {
-		known, owners = append(known, home{disk: disk}), append(owners, parseLabel(disk.Label(), disk.Path()))
+		known, owners = append(known, assignment{disk: disk}), append(owners, parseLabel(disk.Label(), disk.Path()))
 	}
 	for _, e := range endpoints {
 		wanted = append(wanted, e.identity())
 	}
-	homes := make([]home, len(endpoints))
-	for i, owner := range inherit(wanted, owners) {
+	assignments := make([]assignment, len(endpoints))
+	for i, owner := range matchBacklogs(wanted, owners) {
 		if owner >= 0 {
-			homes[i] = known[owner]
+			assignments[i] = known[owner]
 		} else if s.spool != nil {
 			disk, err := s.spool.Create()
 			if err != nil {
 				return nil, err
 			}
-			homes[i].disk, s.unclaimed = disk, append(s.unclaimed, disk)
+			assignments[i].disk, s.unclaimed = disk, append(s.unclaimed, disk)
 		}
 	}
-	for i, h := range homes {
-		if h.disk != nil {
-			if err := h.disk.SetLabel(wanted[i].label()); err != nil {
+	for i, a := range assignments {
+		if a.disk != nil {
+			if err := a.disk.SetLabel(wanted[i].label()); err != nil {
 				return nil, err
 			}
 		}
 	}
-	return homes, nil
+	return assignments, nil
 }
 
-// install puts the endpoints to work, between two findings.
-func (s *Set) install(endpoints []*endpoint, homes []home, folding fold.Config) []*sink {
+// install starts the new sinks, and swaps all endpoints in under the lock that orders the findings.
+func (s *Set) install(endpoints []*endpoint, assignments []assignment, folding fold.Config) []*sink {
 	sinks := make([]*sink, len(endpoints))
-	for i, h := range homes {
-		if sinks[i] = h.sink; h.sink == nil {
-			sinks[i] = startSink(endpoints[i], h.disk, s.options)
-			s.unclaimed = slices.DeleteFunc(s.unclaimed, func(disk *spool.Queue) bool { return disk == h.disk })
+	for i, a := range assignments {
+		if sinks[i] = a.sink; a.sink == nil {
+			sinks[i] = startSink(endpoints[i], a.disk, s.options)
+			s.unclaimed = slices.DeleteFunc(s.unclaimed, func(disk *spool.Queue) bool { return disk == a.disk })
 		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.give = (*sink).offer
+	s.enqueue = (*sink).offer
 	s.folder.Configure(folding)
-	if !s.servesAsBefore(sinks, endpoints) {
-		// The counts so far are owed to the sinks as they were.
+	if !s.sameSelection(sinks, endpoints) {
+		// The open counts belong to the old sinks and their filters.
 		s.folder.Flush()
 	}
 	for i, each := range sinks {
 		each.endpoint.Store(endpoints[i])
 		each.backlog.setLimits(endpoints[i].Queue, s.options.SpoolSize/Size(len(sinks)))
-		if homes[i].sink != nil {
-			each.retryNow.raise()
-			each.toDeliver.raise()
+		if assignments[i].sink != nil {
+			each.retryNow.notify()
+			each.toDeliver.notify()
 		}
 	}
 	s.sinks.Store(&sinks)
 	return sinks
 }
 
-// servesAsBefore reports whether the same sinks will get the same findings.
-func (s *Set) servesAsBefore(sinks []*sink, endpoints []*endpoint) bool {
+// sameSelection reports whether the same sinks will get the same findings.
+func (s *Set) sameSelection(sinks []*sink, endpoints []*endpoint) bool {
 	old := *s.sinks.Load()
 	for i, each := range sinks {
 		if !slices.Contains(old, each) || each.endpoint.Load().identity().Selection != endpoints[i].identity().Selection {
@@ -174,8 +174,8 @@ func (s *Set) servesAsBefore(sinks []*sink, endpoints []*endpoint) bool {
 	return len(sinks) == len(old)
 }
 
-func (s *Set) retire(sinks []*sink) {
-	ctx, cancel := context.WithTimeout(context.Background(), retireTime)
+func (s *Set) closeRemoved(sinks []*sink) {
+	ctx, cancel := context.WithTimeout(context.Background(), removalTimeout)
 	defer cancel()
 	if err := closeAll(ctx, sinks); err != nil {
 		s.options.Log.Error().Err(err).Msg("a sink was removed with findings undelivered")
@@ -187,8 +187,8 @@ func (s *Set) retire(sinks []*sink) {
 	}
 }
 
-// reviewUnclaimed deletes the empty queues that no sink serves, and warns of the others.
-func (s *Set) reviewUnclaimed() {
+// pruneUnclaimed deletes the empty queues that no sink serves, and warns of the others.
+func (s *Set) pruneUnclaimed() {
 	s.unclaimed = slices.DeleteFunc(s.unclaimed, func(disk *spool.Queue) bool {
 		if disk.Len() == 0 && disk.Lost() == 0 {
 			return disk.Remove() == nil

@@ -25,8 +25,8 @@ import (
 
 // The defaults of Options.
 const (
-	defaultSpoolSize Size = 1 << 30
-	defaultPatience       = 15 * time.Second
+	defaultSpoolSize   Size = 1 << 30
+	defaultDownTimeout      = 15 * time.Second
 )
 
 // Options configures a Set.
@@ -36,9 +36,9 @@ type Options struct {
 	// SpoolDir keeps undelivered findings on disk. The sinks share SpoolSize equally.
 	SpoolDir  string
 	SpoolSize Size
-	// Patience is how long a receiver may fail before Send and Close stop waiting for it. The pause
+	// DownTimeout is how long a receiver may fail before Send and Close stop waiting for it. The pause
 	// between attempts grows to about a third of it.
-	Patience time.Duration
+	DownTimeout time.Duration
 	// Version is the program's. Sensor names this node, and defaults to the host's name.
 	Version, Sensor string
 	// Log must not block in a proxy.
@@ -50,7 +50,7 @@ func (o Options) withDefaults() *Options {
 		o.Sensor, _ = os.Hostname()
 	}
 	o.SpoolSize = cmp.Or(o.SpoolSize, defaultSpoolSize)
-	o.Patience = cmp.Or(o.Patience, defaultPatience)
+	o.DownTimeout = cmp.Or(o.DownTimeout, defaultDownTimeout)
 	o.Version = cmp.Or(o.Version, "dev")
 	return &o
 }
@@ -70,13 +70,13 @@ type Set struct {
 	// mu orders the findings. It is never held across I/O, except while Send waits for room.
 	mu     sync.Mutex
 	folder *fold.Folder
-	// give is how the call under way hands on findings, and the counts that the folder emits meanwhile.
-	give enqueue
+	// enqueue drops or waits, as the current caller wants. The folder's callback uses it for counts.
+	enqueue enqueueFunc
 	// rendered is reused, so that a record can be a copy with no spare capacity.
 	rendered []byte
-	// clock ends the folder's intervals by the wall clock, from the first Offer on.
-	clock  *time.Timer
-	closed bool
+	// foldTimer ends the folder's intervals by the wall clock, from the first Offer on.
+	foldTimer *time.Timer
+	closed    bool
 }
 
 // Open starts the sinks. A receiver need not be up, but every file and secret must be readable.
@@ -106,32 +106,32 @@ func (s *Set) Offer(finding rules.Finding) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.clock == nil {
-		s.clock = time.AfterFunc(tickInterval, s.tick)
+	if s.foldTimer == nil {
+		s.foldTimer = time.AfterFunc(tickInterval, s.tick)
 	}
 	s.add(&finding, (*sink).offer)
 }
 
 // Send queues a finding from a capture, and waits for room unless ctx has ended or the receiver
-// has outlasted our Patience. Folding follows the findings' own time.
+// has been down for DownTimeout. Folding follows the findings' own time.
 func (s *Set) Send(ctx context.Context, finding rules.Finding) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.add(&finding, waiting(ctx))
+	s.add(&finding, waitForRoom(ctx))
 }
 
-// enqueue is a way to give a record to a sink.
-type enqueue func(to *sink, r record)
+// enqueueFunc gives a record to a sink, and decides what happens if there is no room.
+type enqueueFunc func(to *sink, r record)
 
-func waiting(ctx context.Context) enqueue {
+func waitForRoom(ctx context.Context) enqueueFunc {
 	return func(to *sink, r record) { to.send(ctx, r) }
 }
 
-func (s *Set) add(finding *rules.Finding, give enqueue) {
+func (s *Set) add(finding *rules.Finding, enqueue enqueueFunc) {
 	if s.closed || len(*s.sinks.Load()) == 0 {
 		return
 	}
-	s.give = give
+	s.enqueue = enqueue
 	passes := s.folder.Add(finding)
 	var r record
 	for _, to := range *s.sinks.Load() {
@@ -143,7 +143,7 @@ func (s *Set) add(finding *rules.Finding, give enqueue) {
 			if r.line == nil {
 				r = s.render(format.NewEvent(finding))
 			}
-			give(to, r)
+			enqueue(to, r)
 		}
 	}
 }
@@ -152,7 +152,7 @@ func (s *Set) dispatchCount(count *format.Event) {
 	r := s.render(count)
 	for _, to := range *s.sinks.Load() {
 		if e := to.endpoint.Load(); enabled(e.Fold) && e.wants(&count.Finding) {
-			s.give(to, r)
+			s.enqueue(to, r)
 		}
 	}
 }
@@ -168,9 +168,9 @@ func (s *Set) tick() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.closed {
-		s.give = (*sink).offer
+		s.enqueue = (*sink).offer
 		s.folder.Advance(time.Now())
-		s.clock.Reset(tickInterval)
+		s.foldTimer.Reset(tickInterval)
 	}
 }
 
@@ -178,7 +178,7 @@ func (s *Set) tick() {
 func (s *Set) Reopen() {
 	for _, each := range *s.sinks.Load() {
 		each.reopen.Store(true)
-		each.toDeliver.raise()
+		each.toDeliver.notify()
 	}
 }
 
@@ -190,9 +190,9 @@ func (s *Set) Stats() (stats []Stats) {
 	return stats
 }
 
-// Close sends the last counts, and waits until each sink has delivered all or outlasted our
-// Patience, or ctx ends; stopping then takes 1.2s more at most. Its error names each sink
-// that fell short.
+// Close sends the last counts, and waits until each sink has delivered all or been down for
+// DownTimeout, or ctx ends; stopping then takes 1.2s more at most. Its error names each sink
+// that left events undelivered.
 func (s *Set) Close(ctx context.Context) error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
@@ -202,10 +202,10 @@ func (s *Set) Close(ctx context.Context) error {
 		return nil
 	}
 	s.closed = true
-	if s.clock != nil {
-		s.clock.Stop()
+	if s.foldTimer != nil {
+		s.foldTimer.Stop()
 	}
-	s.give = waiting(ctx)
+	s.enqueue = waitForRoom(ctx)
 	s.folder.Flush()
 	s.mu.Unlock()
 

@@ -37,9 +37,9 @@ func readTree(t *testing.T, folder string) (content string) {
 
 func undelivered(t *testing.T, err error) *undeliveredError {
 	t.Helper()
-	shortfall, ok := errors.AsType[*undeliveredError](err)
+	missed, ok := errors.AsType[*undeliveredError](err)
 	require.True(t, ok, "got %v", err)
-	return shortfall
+	return missed
 }
 
 func TestAStalledSinkStallsNothingElse(t *testing.T) {
@@ -80,7 +80,7 @@ func TestSendWaitsForRoom(t *testing.T) {
 	t.Parallel()
 	for _, folder := range []string{"", t.TempDir()} {
 		r := newWebhook(t, 500)
-		set := open(t, Options{Sinks: sinks(r.URL + "?queue=4KiB"), SpoolDir: folder, SpoolSize: 16 << 10, Patience: 30 * time.Second})
+		set := open(t, Options{Sinks: sinks(r.URL + "?queue=4KiB"), SpoolDir: folder, SpoolSize: 16 << 10, DownTimeout: 30 * time.Second})
 		for n := range 300 {
 			set.Send(t.Context(), finding(n))
 		}
@@ -91,7 +91,7 @@ func TestSendWaitsForRoom(t *testing.T) {
 
 func TestSendAndCloseGiveUpOnADeadReceiver(t *testing.T) {
 	t.Parallel()
-	set := open(t, Options{Sinks: sinks(downWebhook(t).URL + "?queue=4KiB&name=siem"), Patience: 100 * time.Millisecond})
+	set := open(t, Options{Sinks: sinks(downWebhook(t).URL + "?queue=4KiB&name=siem"), DownTimeout: 100 * time.Millisecond})
 	for n := range 100 {
 		set.Send(t.Context(), finding(n))
 	}
@@ -100,14 +100,14 @@ func TestSendAndCloseGiveUpOnADeadReceiver(t *testing.T) {
 
 func TestFilters(t *testing.T) {
 	t.Parallel()
-	grave, only, except := newWebhook(t), newWebhook(t), newWebhook(t)
-	set := open(t, Options{Sinks: sinks(grave.URL+"?min_severity=high", only.URL+"?rules=resend-new-id", except.URL+"?exclude_rules=resend-new-id")})
+	severe, only, except := newWebhook(t), newWebhook(t), newWebhook(t)
+	set := open(t, Options{Sinks: sinks(severe.URL+"?min_severity=high", only.URL+"?rules=resend-new-id", except.URL+"?exclude_rules=resend-new-id")})
 	minor := finding(1)
 	minor.Severity, minor.Rule = rules.Medium, "resend-new-id"
 	set.Offer(finding(0))
 	set.Offer(minor)
 	require.NoError(t, drain(t, set))
-	assert.Equal(t, [][]string{ids(0, 1), ids(1, 2), ids(0, 1)}, [][]string{grave.ids(), only.ids(), except.ids()})
+	assert.Equal(t, [][]string{ids(0, 1), ids(1, 2), ids(0, 1)}, [][]string{severe.ids(), only.ids(), except.ids()})
 }
 
 func loop(set *Set, from, to int) {
@@ -159,7 +159,7 @@ func TestARemovedSinkFindsItsSpoolAgain(t *testing.T) {
 	t.Parallel()
 	var logged logBuffer
 	r, other := downWebhook(t), newWebhook(t)
-	set := open(t, Options{Sinks: sinks(r.URL), SpoolDir: t.TempDir(), Log: zerolog.New(&logged), Patience: 200 * time.Millisecond})
+	set := open(t, Options{Sinks: sinks(r.URL), SpoolDir: t.TempDir(), Log: zerolog.New(&logged), DownTimeout: 200 * time.Millisecond})
 	offer(set, 0, 10)
 	require.NoError(t, set.Reload(sinks(other.URL), fold.Config{}))
 	assert.Contains(t, logged.String(), "a sink that is not configured")
@@ -173,24 +173,24 @@ func TestARemovedSinkFindsItsSpoolAgain(t *testing.T) {
 
 func TestTheSpoolFollowsRenamedAndReorderedSinks(t *testing.T) {
 	t.Parallel()
-	all, grave, folder := downWebhook(t), downWebhook(t), t.TempDir()
-	set := open(t, Options{SpoolDir: folder, Sinks: sinks(all.URL+"?name=a", grave.URL+"?name=b&min_severity=critical")})
+	all, severe, folder := downWebhook(t), downWebhook(t), t.TempDir()
+	set := open(t, Options{SpoolDir: folder, Sinks: sinks(all.URL+"?name=a", severe.URL+"?name=b&min_severity=critical")})
 	critical := finding(10)
 	critical.Severity = rules.Critical
 	offer(set, 0, 10)
 	set.Offer(critical)
 	_, err := Open(Options{SpoolDir: folder})
 	require.ErrorIs(t, err, spool.ErrLocked)
-	shortfall := undelivered(t, abandon(set))
-	assert.Equal(t, [2]int64{11, 0}, [2]int64{shortfall.Spooled, shortfall.Lost})
+	missed := undelivered(t, closeNow(set))
+	assert.Equal(t, [2]int64{11, 0}, [2]int64{missed.Spooled, missed.Lost})
 
 	all.down.Store(false)
-	grave.down.Store(false)
+	severe.down.Store(false)
 	for range 2 {
-		require.NoError(t, drain(t, open(t, Options{SpoolDir: folder, Sinks: sinks(grave.URL+"?name=a", all.URL+"?name=b")})))
+		require.NoError(t, drain(t, open(t, Options{SpoolDir: folder, Sinks: sinks(severe.URL+"?name=a", all.URL+"?name=b")})))
 		assert.Subset(t, all.ids(), ids(0, 11))
-		assert.Subset(t, ids(10, 11), grave.ids())
-		assert.NotEmpty(t, grave.ids())
+		assert.Subset(t, ids(10, 11), severe.ids())
+		assert.NotEmpty(t, severe.ids())
 	}
 	assert.NotContains(t, readTree(t, folder), "dev1", "nothing delivered stays on disk")
 }
@@ -200,7 +200,7 @@ func TestDropsAreAnnouncedAfterARestart(t *testing.T) {
 	folder := t.TempDir()
 	set := open(t, Options{SpoolDir: folder, SpoolSize: 4 << 10, Sinks: sinks(downWebhook(t).URL + "?name=siem")})
 	offer(set, 0, 50)
-	lost := undelivered(t, abandon(set)).Lost
+	lost := undelivered(t, closeNow(set)).Lost
 	require.Positive(t, lost)
 	r := newWebhook(t)
 	require.NoError(t, drain(t, open(t, Options{SpoolDir: folder, Sinks: sinks(r.URL + "?name=siem")})))

@@ -24,10 +24,10 @@ type Stats struct {
 	Delivered, Folded, Retries, Dropped uint64
 }
 
-// signal wakes a goroutine. Raising it never blocks.
+// signal wakes a goroutine. Notifying never blocks.
 type signal chan struct{}
 
-func (s signal) raise() {
+func (s signal) notify() {
 	select {
 	case s <- struct{}{}:
 	default:
@@ -46,17 +46,17 @@ type sink struct {
 	// outage is nil while the receiver takes what it is sent.
 	outage atomic.Pointer[outage]
 	reopen atomic.Bool
-	// partial counts what has been delivered of the batches under way.
-	partial atomic.Int64
+	// doneInFlight counts the events that are delivered or refused, but whose batch is still in the backlog.
+	doneInFlight atomic.Int64
 
-	// toDeliver and toStore tell of new events, and retryNow ends a pause.
-	toDeliver, toStore, retryNow signal
+	// toDeliver and toSpool signal new events, and retryNow cuts short the wait before a retry.
+	toDeliver, toSpool, retryNow signal
 	// draining is closed to say that no more events will come.
 	draining chan struct{}
 	stop     context.CancelFunc
-	// delivering ends with the goroutine that delivers, and storing with those that serve the spool.
-	delivering chan struct{}
-	storing    sync.WaitGroup
+	// senderDone is closed when the sender returns. spooling waits for the goroutines that write the spool.
+	senderDone chan struct{}
+	spooling   sync.WaitGroup
 }
 
 // outage is a run of failed attempts.
@@ -69,8 +69,8 @@ func startSink(e *endpoint, disk *spool.Queue, options *Options) *sink {
 	ctx, stop := context.WithCancel(context.Background())
 	s := &sink{
 		options: options, backlog: backlog{disk: disk}, stop: stop,
-		toDeliver: make(signal, 1), toStore: make(signal, 1), retryNow: make(signal, 1),
-		draining: make(chan struct{}), delivering: make(chan struct{}),
+		toDeliver: make(signal, 1), toSpool: make(signal, 1), retryNow: make(signal, 1),
+		draining: make(chan struct{}), senderDone: make(chan struct{}),
 	}
 	s.endpoint.Store(e)
 	if disk != nil {
@@ -78,22 +78,22 @@ func startSink(e *endpoint, disk *spool.Queue, options *Options) *sink {
 		if disk.Len() > 0 {
 			s.log(zerolog.InfoLevel).Int64("events", disk.Len()).Msg("delivering what the spool holds")
 		}
-		s.storing.Go(func() { s.store(ctx) })
-		s.storing.Go(func() { s.syncEverySecond(ctx) })
+		s.spooling.Go(func() { s.writeSpool(ctx) })
+		s.spooling.Go(func() { s.syncEverySecond(ctx) })
 	}
-	go s.deliver(ctx)
+	go newSender(s).run(ctx)
 	return s
 }
 
 func (s *sink) log(level zerolog.Level) *zerolog.Event {
-	return s.options.Log.WithLevel(level).Str("sink", s.endpoint.Load().title)
+	return s.options.Log.WithLevel(level).Str("sink", s.endpoint.Load().displayName)
 }
 
-// push adds an event, or says what is full.
+// push adds an event, or returns why there is no room.
 func (s *sink) push(r record) (full string) {
 	if full = s.backlog.push(r); full == "" {
-		s.toStore.raise()
-		s.toDeliver.raise()
+		s.toSpool.notify()
+		s.toDeliver.notify()
 	}
 	return full
 }
@@ -101,11 +101,11 @@ func (s *sink) push(r record) (full string) {
 // offer adds an event, or drops it.
 func (s *sink) offer(r record) {
 	if full := s.push(r); full != "" {
-		s.lose(1, full)
+		s.countDropped(1, full)
 	}
 }
 
-// send waits for room, for as long as there is hope of any.
+// send waits for room. It drops the event if ctx ends or the receiver has been down too long.
 func (s *sink) send(ctx context.Context, r record) {
 	for {
 		changed := s.backlog.changed()
@@ -113,29 +113,29 @@ func (s *sink) send(ctx context.Context, r record) {
 		if full == "" {
 			return
 		}
-		if ctx.Err() != nil || s.hopeless() {
-			s.lose(1, full)
+		if ctx.Err() != nil || s.downTooLong() {
+			s.countDropped(1, full)
 			return
 		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
-		case <-time.After(s.options.Patience / 20):
+		case <-time.After(s.options.DownTimeout / 20):
 		}
 	}
 }
 
-// hopeless reports whether the receiver has failed for longer than anyone should wait for it.
-func (s *sink) hopeless() bool {
+// downTooLong reports whether every attempt has failed for Options.DownTimeout.
+func (s *sink) downTooLong() bool {
 	outage := s.outage.Load()
-	return outage != nil && time.Since(outage.since) >= s.options.Patience
+	return outage != nil && time.Since(outage.since) >= s.options.DownTimeout
 }
 
 func (s *sink) stats() Stats {
 	inMemory, onDisk, bytes := s.backlog.usage()
 	return Stats{
-		Name: s.endpoint.Load().title, Up: s.outage.Load() == nil,
-		Queued: uint64(max(inMemory+onDisk-s.partial.Load(), 0)), QueuedBytes: uint64(bytes),
+		Name: s.endpoint.Load().displayName, Up: s.outage.Load() == nil,
+		Queued: uint64(max(inMemory+onDisk-s.doneInFlight.Load(), 0)), QueuedBytes: uint64(bytes),
 		Delivered: s.delivered.Load(), Folded: s.folded.Load(), Retries: s.retries.Load(), Dropped: uint64(s.losses.total()),
 	}
 }

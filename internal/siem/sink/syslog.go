@@ -16,20 +16,20 @@ import (
 
 const (
 	// A receiver cuts a longer message, and over TCP rsyslog reads the tail as a second event.
-	streamMessage    Size = 8000
-	datagramMessage  Size = 2048
-	minSyslogMessage Size = 1024
-	maxDatagram      Size = 65000
+	defaultStreamMessage   Size = 8000
+	defaultDatagramMessage Size = 2048
+	minSyslogMessage       Size = 1024
+	maxDatagram            Size = 65000
 
-	// streamPiece is small enough for a slow receiver to take within the timeout, and bounds what a
+	// maxStreamWrite is small enough for a slow receiver to take within the timeout, and bounds what a
 	// broken connection repeats.
-	streamPiece = 64 << 10
+	maxStreamWrite = 64 << 10
 	// datagramBurst is what a receiver's socket buffer of the usual size holds with room to spare.
 	datagramBurst = 32
 	// datagramPause paces the bursts, and lets a "port unreachable" come back.
 	datagramPause = 10 * time.Millisecond
 
-	// maxHostBytes keeps the header within what minSyslogMessage leaves beside format.MinLimit.
+	// maxHostBytes keeps the header within minSyslogMessage less format.MinLimit.
 	maxHostBytes = 48
 )
 
@@ -44,7 +44,7 @@ var (
 type syslogTransport struct {
 	*target
 	tls  *tls.Config
-	link *link
+	conn *syslogConn
 }
 
 func openSyslog(t *target) (transport, error) {
@@ -56,22 +56,22 @@ func openSyslog(t *target) (transport, error) {
 }
 
 func (s *syslogTransport) send(ctx context.Context, events []*format.Event) attempt {
-	if s.link != nil && s.link.broken() {
+	if s.conn != nil && s.conn.broken() {
 		s.close()
 	}
 	var err error
-	if s.link == nil {
-		s.link, err = dialLink(ctx, s.target, s.tls)
+	if s.conn == nil {
+		s.conn, err = dialSyslog(ctx, s.target, s.tls)
 	}
 	if err != nil {
 		return failed(events, err)
 	}
 	frames, later := s.frames(events)
-	if err := s.link.write(ctx, frames); err != nil {
+	if err := s.conn.write(ctx, frames); err != nil {
 		s.close()
 		return failed(events, err)
 	}
-	return attempt{again: later}
+	return attempt{retry: later}
 }
 
 // frames returns what to write: a datagram for each event, or one piece of a stream and the
@@ -79,15 +79,15 @@ func (s *syslogTransport) send(ctx context.Context, events []*format.Event) atte
 func (s *syslogTransport) frames(events []*format.Event) (frames [][]byte, later []*format.Event) {
 	if s.is("udp") {
 		for _, event := range events {
-			frames = append(frames, s.message(event, cmp.Or(s.MaxMessage, datagramMessage)))
+			frames = append(frames, s.message(event, cmp.Or(s.MaxMessage, defaultDatagramMessage)))
 		}
 		return frames, nil
 	}
 	// RFC 5425 demands the count. Over plain TCP more receivers take lines, and ours hold no line break.
 	counted := s.Framing == "octet-counting" || (s.Framing == "" && s.is("tls"))
 	var stream []byte
-	for later = events; len(later) > 0 && len(stream) < streamPiece; later = later[1:] {
-		if message := s.message(later[0], cmp.Or(s.MaxMessage, streamMessage)); counted {
+	for later = events; len(later) > 0 && len(stream) < maxStreamWrite; later = later[1:] {
+		if message := s.message(later[0], cmp.Or(s.MaxMessage, defaultStreamMessage)); counted {
 			stream = fmt.Appendf(stream, "%d %s", len(message), message)
 		} else {
 			stream = fmt.Appendf(stream, "%s\n", message)
@@ -117,8 +117,8 @@ func headerWord(text string) string {
 }
 
 func (s *syslogTransport) close() {
-	if s.link != nil {
-		s.link.close()
-		s.link = nil
+	if s.conn != nil {
+		s.conn.close()
+		s.conn = nil
 	}
 }

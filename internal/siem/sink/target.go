@@ -73,11 +73,11 @@ const schemeList = "file, syslog+udp, syslog+tcp, syslog+tls, splunk+https, elas
 type target struct {
 	Config
 	kind
-	// where is the URL without our keys. A file has only its Path.
-	where url.URL
-	// title is the Name, or else what can be shown of the URL.
-	title   string
-	encoder format.Encoder
+	// address is the URL without our keys. A file has only its Path.
+	address url.URL
+	// displayName is the Name, or else what can be shown of the URL.
+	displayName string
+	encoder     format.Encoder
 	// host names this machine to the receiver.
 	host string
 	// fromQuery holds the values that the query gave our keys.
@@ -92,9 +92,9 @@ func resolve(config Config) (*target, error) {
 	if err == nil {
 		err = t.check()
 	}
-	t.title = cmp.Or(t.Name, t.title)
+	t.displayName = cmp.Or(t.Name, t.displayName)
 	if err != nil {
-		return nil, t.wrap(t.withoutQuery(err))
+		return nil, t.wrap(t.redactQuery(err))
 	}
 	if t.is("bulk") {
 		t.Format = cmp.Or(t.Format, format.ECS)
@@ -113,29 +113,29 @@ func resolve(config Config) (*target, error) {
 }
 
 func (t *target) wrap(err error) error {
-	if t.title == "" {
+	if t.displayName == "" {
 		return err
 	}
-	return fmt.Errorf("sink %s: %w", t.title, err)
+	return fmt.Errorf("sink %s: %w", t.displayName, err)
 }
 
-// withoutQuery strikes the query's values where an error quotes them: a slip may put a secret there.
-func (t *target) withoutQuery(err error) error {
+// redactQuery hides the query's values where an error quotes them: a typo may put a secret there.
+func (t *target) redactQuery(err error) error {
 	text := err.Error()
 	for _, value := range t.fromQuery {
 		for _, item := range append([]string{value}, strings.Split(value, ",")...) {
 			text = strings.ReplaceAll(text, strconv.Quote(item), hiddenMark)
 		}
 	}
-	return reworded{err, text}
+	return redactedError{err, text}
 }
 
 var (
-	// misplacedQuery finds a key and its value behind another mark than the one that belongs there.
+	// misplacedQuery finds key=value after a separator, in text that should hold no such pair.
 	misplacedQuery = regexp.MustCompile(`[?&;#,\s][\w.-]+=`)
 	// misplacedPassword finds the credentials of a URL that was given the scheme of a file.
 	misplacedPassword = regexp.MustCompile(`^(//|[\w+]+://)[^/]*:[^@]*@`)
-	// plainHost leaves out the marks that package url allows in a name, and a query is made of.
+	// plainHost excludes the punctuation that package url allows in a host, since it suggests a mistyped query.
 	plainHost = regexp.MustCompile(`^[^&;=,!$'()*+"<>]+$`)
 
 	errMisplacedQuery = errors.New("the URL's query must start with ?, and have & between its keys")
@@ -159,8 +159,8 @@ func (t *target) parseURL() error {
 		if misplacedPassword.MatchString(rest) {
 			return errCredentials
 		}
-		t.where.Path = filePath(rest)
-		if t.title = "file:" + t.where.Path; t.where.Path == "" {
+		t.address.Path = filePath(rest)
+		if t.displayName = "file:" + t.address.Path; t.address.Path == "" {
 			return errors.New("the URL names no file: write file:///var/log/findings.json")
 		}
 	} else if err := t.parseRemote(scheme, rest); err != nil {
@@ -170,33 +170,33 @@ func (t *target) parseURL() error {
 }
 
 func (t *target) parseRemote(scheme, rest string) error {
-	where, err := url.Parse(scheme + ":" + rest)
-	if err != nil || !plainHost.MatchString(where.Hostname()) {
+	address, err := url.Parse(scheme + ":" + rest)
+	if err != nil || !plainHost.MatchString(address.Hostname()) {
 		return fmt.Errorf("the URL is malformed: write %s://HOST:PORT", scheme)
 	}
 	// A password with a slash in it parses as a port and a path, so the host is not safe to show yet.
-	if where.User != nil || (strings.Contains(rest, "@") && !t.is("webhook")) {
+	if address.User != nil || (strings.Contains(rest, "@") && !t.is("webhook")) {
 		return errCredentials
 	}
-	t.title = scheme + "://" + where.Host
+	t.displayName = scheme + "://" + address.Host
 	ahead, _, _ := strings.Cut(t.URL, "=")
-	if strings.Contains(rest+ahead, "@") && net.ParseIP(where.Hostname()) == nil {
+	if strings.Contains(rest+ahead, "@") && net.ParseIP(address.Hostname()) == nil {
 		// The port may be the digits that a password starts with.
-		t.title = scheme + "://" + where.Hostname()
+		t.displayName = scheme + "://" + address.Hostname()
 	}
-	if port, err := strconv.ParseUint(cmp.Or(where.Port(), "1"), 10, 16); err != nil || port == 0 {
+	if port, err := strconv.ParseUint(cmp.Or(address.Port(), "1"), 10, 16); err != nil || port == 0 {
 		return errors.New("the port must be from 1 to 65535")
 	}
 	if t.is("syslog") {
-		if strings.Trim(where.Path, "/") != "" {
+		if strings.Trim(address.Path, "/") != "" {
 			return errors.New("a syslog URL has no path")
 		}
-		t.where.Host = net.JoinHostPort(where.Hostname(), cmp.Or(where.Port(), t.port))
+		t.address.Host = net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), t.port))
 		return nil
 	}
-	t.where = url.URL{Scheme: "http", Host: where.Host, Path: where.Path, RawPath: where.RawPath}
+	t.address = url.URL{Scheme: "http", Host: address.Host, Path: address.Path, RawPath: address.RawPath}
 	if t.is("tls") {
-		t.where.Scheme = "https"
+		t.address.Scheme = "https"
 	}
 	return nil
 }
@@ -215,7 +215,7 @@ func filePath(rest string) string {
 
 // applyQuery sets the keys that a query names. Any others stay in the URL of a webhook.
 func (t *target) applyQuery(query string) error {
-	var theirs []string
+	var passedOn []string
 	for pair := range strings.SplitSeq(query, "&") {
 		key, value, hasValue := strings.Cut(pair, "=")
 		key = strings.ReplaceAll(key, "-", "_")
@@ -229,7 +229,7 @@ func (t *target) applyQuery(query string) error {
 				return fmt.Errorf("%s: %w", key, err)
 			}
 		case t.is("webhook"):
-			theirs = append(theirs, pair)
+			passedOn = append(passedOn, pair)
 		case key == "token" || key == "password":
 			return fmt.Errorf("the URL must hold no secret: set %s_file or %[1]s_env", key)
 		case !hasValue:
@@ -238,7 +238,7 @@ func (t *target) applyQuery(query string) error {
 			return t.unknownKey(key)
 		}
 	}
-	t.where.RawQuery = strings.Join(theirs, "&")
+	t.address.RawQuery = strings.Join(passedOn, "&")
 	return nil
 }
 

@@ -24,11 +24,11 @@ type transport interface {
 
 // attempt is what became of a batch. The events that it does not list were delivered.
 type attempt struct {
-	// again holds the events to send once more: after a pause if there is an err, else at once.
-	again []*format.Event
+	// retry holds the events to send once more: after a pause if there is an err, else at once.
+	retry []*format.Event
 	err   error
-	// pause is the least wait that the receiver asked for.
-	pause time.Duration
+	// retryAfter is the least wait that the receiver asked for.
+	retryAfter time.Duration
 	// refused holds the events that the receiver will never take, and refusal says why of the first.
 	refused []*format.Event
 	refusal error
@@ -36,14 +36,14 @@ type attempt struct {
 	receipt *receipt
 }
 
-// failed is the attempt that delivered all of the events if err is nil, and otherwise none.
+// failed returns an attempt that retries all of the events, or a successful one if err is nil.
 func failed(events []*format.Event, err error) attempt {
 	if err == nil {
 		return attempt{}
 	}
-	a := attempt{again: events, err: err}
+	a := attempt{retry: events, err: err}
 	if status, ok := errors.AsType[*statusError](err); ok {
-		a.pause = status.retryAfter
+		a.retryAfter = status.retryAfter
 	}
 	return a
 }
@@ -60,13 +60,13 @@ func (e *endpoint) try(ctx context.Context, events []*format.Event) attempt {
 	defer cancel()
 	a := e.transport.send(ctx, events)
 	if a.err != nil {
-		a.err = e.explain(a.err)
+		a.err = e.addHint(a.err)
 	}
 	return a
 }
 
-// explain adds the next step to the errors that have a usual one.
-func (e *endpoint) explain(err error) error {
+// addHint appends the usual remedy to a common error.
+func (e *endpoint) addHint(err error) error {
 	switch {
 	case errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded):
 		return fmt.Errorf("no answer within %s: %w", e.Timeout, err)

@@ -11,7 +11,7 @@ import (
 
 var webhookFramings = []string{"array", "newline", "single"}
 
-// webhookTransport posts events to any URL, and takes a status of 2xx as their receipt.
+// webhookTransport posts events to any URL, and takes a status of 2xx as their delivery.
 type webhookTransport struct{ *httpClient }
 
 func openWebhook(t *target) (transport, error) {
@@ -20,33 +20,33 @@ func openWebhook(t *target) (transport, error) {
 		return nil, err
 	}
 	// Many services put their secret in the path or the query.
-	client.hideIfLong(strings.Split(t.where.EscapedPath(), "/")...)
-	client.hideIfLong(strings.FieldsFunc(t.where.Path, func(r rune) bool { return strings.ContainsRune("/?&;=", r) })...)
-	client.hideQuery(t.where.RawQuery)
+	client.hideIfLong(strings.Split(t.address.EscapedPath(), "/")...)
+	client.hideIfLong(strings.FieldsFunc(t.address.Path, func(r rune) bool { return strings.ContainsRune("/?&;=", r) })...)
+	client.hideQuery(t.address.RawQuery)
 	// A query behind a mistyped "?" has become a part of the path.
-	if at := misplacedQuery.FindStringIndex(t.where.Path); at != nil {
-		client.hideQuery(t.where.Path[at[0]+1:])
+	if at := misplacedQuery.FindStringIndex(t.address.Path); at != nil {
+		client.hideQuery(t.address.Path[at[0]+1:])
 	}
 	return &webhookTransport{client}, nil
 }
 
 func (w *webhookTransport) send(ctx context.Context, events []*format.Event) attempt {
-	return inPieces(events, func(events []*format.Event) attempt {
+	return postOrSplit(events, func(events []*format.Event) attempt {
 		var later []*format.Event
 		if w.Framing == "single" {
 			later = events[1:]
 		}
 		contentType, body := w.body(events[:len(events)-len(later)])
-		_, err := w.request(ctx, http.MethodPost, &w.where, contentType, body)
+		_, err := w.request(ctx, http.MethodPost, &w.address, contentType, body)
 		switch status := statusOf(err); {
 		case err == nil:
-			return attempt{again: later}
+			return attempt{retry: later}
 		case status != http.StatusBadRequest && status != http.StatusUnprocessableEntity:
 			return failed(events, err)
 		case w.Framing == "single":
-			return attempt{again: later, refused: events[:1], refusal: err}
+			return attempt{retry: later, refused: events[:1], refusal: err}
 		default:
-			return failed(events, fmt.Errorf("%w: %w", errRefused, err))
+			return failed(events, fmt.Errorf("%w: %w", errBadEvent, err))
 		}
 	})
 }

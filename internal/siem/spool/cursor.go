@@ -14,7 +14,7 @@ type cursor struct {
 	segment, offset, lost int64
 }
 
-// loadCursor gives the zero cursor for a missing or damaged one, which repeats records and loses none.
+// loadCursor returns the zero cursor for a missing or damaged one, which repeats records and loses none.
 func loadCursor(folder string) (c cursor) {
 	line, _ := os.ReadFile(filepath.Join(folder, cursorName))
 	record, intact := parseRecord(line)

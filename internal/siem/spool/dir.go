@@ -91,7 +91,7 @@ func (d *Dir) Create() (*Queue, error) {
 	}
 	queue, err := openQueue(path)
 	if err == nil {
-		// The cursor takes its block now, so that it can still be written on a full disk.
+		// The cursor's disk block is allocated now, so that it can still be written on a full disk.
 		err = queue.saveCursor()
 	}
 	if err != nil {

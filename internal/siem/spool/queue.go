@@ -26,7 +26,7 @@ type segment struct {
 	records int
 }
 
-// Queue is a line of records on disk. One goroutine may append while another reads.
+// Queue is a sequence of records on disk. One goroutine may append while another reads.
 type Queue struct {
 	path string
 	// records and size are atomic, so that asking for them never waits for the disk.
@@ -63,7 +63,7 @@ func openQueue(path string) (*Queue, error) {
 	return q, nil
 }
 
-// load takes up a segment of an earlier run, or removes it if it was delivered.
+// load adds a segment of an earlier run, or removes it if it was delivered.
 func (q *Queue) load(number int64) error {
 	path := q.segmentPath(number)
 	info, err := os.Stat(path)
@@ -110,7 +110,7 @@ func (q *Queue) Label() []byte {
 	return q.label
 }
 
-// SetLabel stores a note on whom the records are for.
+// SetLabel stores a description of the sink that the records are for.
 func (q *Queue) SetLabel(label []byte) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -151,7 +151,7 @@ func (q *Queue) write(lines []byte, count int) error {
 	}
 	path := q.segmentPath(s.number)
 	if err := writeAt(path, lines, s.size); err != nil {
-		// The segment may be gone or end in a scrap, so the next try starts another.
+		// The segment may be gone or end in a partial record, so the next try starts another.
 		q.writable = false
 		return err
 	}
@@ -196,7 +196,7 @@ type Batch struct {
 // Len counts the records, damaged ones too.
 func (b *Batch) Len() int { return len(b.Records) + b.Damaged }
 
-// Peek returns the oldest records behind the batches that the caller holds and has not committed: up
+// Peek returns the oldest records after the batches that the caller holds and has not committed: up
 // to maxRecords, and no more once they reach maxBytes.
 func (q *Queue) Peek(maxRecords, maxBytes int, held ...Batch) (Batch, error) {
 	q.mu.Lock()
@@ -215,7 +215,7 @@ func (q *Queue) Peek(maxRecords, maxBytes int, held ...Batch) (Batch, error) {
 	return Batch{}, nil
 }
 
-// read takes a segment whose records are counted from start.
+// read returns a batch from the offset start. s.records must count only the records from there on.
 func (q *Queue) read(s segment, start int64, maxRecords, maxBytes int) (Batch, error) {
 	batch := Batch{segment: s.number, end: start}
 	wantsMore := func() bool {

@@ -7,12 +7,12 @@ import (
 	"github.com/rs/zerolog"
 )
 
-// store moves events to the spool as they come, and once more after the end of ctx.
-func (s *sink) store(ctx context.Context) {
+// writeSpool moves events to the spool as they come, and once more after the end of ctx.
+func (s *sink) writeSpool(ctx context.Context) {
 	var failure error
 	for stopped := false; !stopped; {
-		// A failing disk is tried at leisure, since each try copies the queue.
-		wake := s.toStore
+		// A failing disk is retried once a second and not for each event, since each try copies the queue.
+		wake := s.toSpool
 		if failure != nil {
 			wake = nil
 		}
@@ -20,20 +20,20 @@ func (s *sink) store(ctx context.Context) {
 		case <-wake:
 		case <-time.After(time.Second):
 		case <-ctx.Done():
-			s.awaitDelivery()
+			s.awaitSender()
 			stopped = true
 		}
-		err := s.backlog.store()
+		err := s.backlog.moveToSpool()
 		if err != nil && failure == nil {
 			s.log(zerolog.ErrorLevel).Err(err).Msg("cannot write to the spool; findings wait in memory")
 		}
 		failure = err
 		s.saveLosses(stopped)
-		s.toDeliver.raise()
+		s.toDeliver.notify()
 	}
 }
 
-// saveLosses stores the count still to be announced. At the end, that includes what stays in memory.
+// saveLosses stores the count still to be announced. At the exit, events still in memory count as lost.
 func (s *sink) saveLosses(final bool) {
 	count := s.losses.pending()
 	if final {
