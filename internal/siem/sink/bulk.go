@@ -14,6 +14,16 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/siem/format"
 )
 
+var bulkScheme = scheme{
+	protocol:      bulkProtocol,
+	keys:          []string{"token_file", "token_env", "username", "password_file", "password_env", "headers", "index", "create_index"},
+	defaultFormat: format.ECS,
+	parseAddress:  parseHTTPAddress,
+	check:         checkBulk,
+	destination:   func(t *target) (address, index string) { return t.indexURL().String(), "" },
+	open:          openBulk,
+}
+
 // indexMapping types the fields of all three JSON formats. Left to guess, an index would take a
 // first client identifier of "2024-01-01" for a date, and refuse every other one after it.
 //
@@ -37,6 +47,13 @@ type bulkItem struct {
 		Type   string `json:"type"`
 		Reason string `json:"reason"`
 	} `json:"error"`
+}
+
+func checkBulk(t *target) error {
+	if !t.Format.IsJSON() {
+		return fmt.Errorf("an index takes JSON documents: use format ecs, ocsf or json, not %s", t.Format)
+	}
+	return nil
 }
 
 func openBulk(t *target) (transport, error) {

@@ -11,8 +11,8 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-// Config describes one sink. Only the URL is required, and its query can set any other key. A key
-// tagged `for` belongs to those kinds of sink alone.
+// Config describes one sink. Only the URL is required, and its query can set any other key. Its
+// scheme says which keys apply.
 type Config struct {
 	// URL picks the kind of sink by its scheme. It may hold a secret: print Stats.Name instead.
 	URL string `yaml:"url"`
@@ -32,34 +32,34 @@ type Config struct {
 	Batch   int           `yaml:"batch"`
 	Timeout time.Duration `yaml:"timeout"`
 
-	CA         string `yaml:"ca" for:"tls"`
-	Cert       string `yaml:"cert" for:"tls"`
-	Key        string `yaml:"key" for:"tls"`
-	ServerName string `yaml:"server_name" for:"tls"`
+	CA         string `yaml:"ca"`
+	Cert       string `yaml:"cert"`
+	Key        string `yaml:"key"`
+	ServerName string `yaml:"server_name"`
 
-	TokenFile    string `yaml:"token_file" for:"http"`
-	TokenEnv     string `yaml:"token_env" for:"http"`
-	Username     string `yaml:"username" for:"bulk webhook"`
-	PasswordFile string `yaml:"password_file" for:"bulk webhook"`
-	PasswordEnv  string `yaml:"password_env" for:"bulk webhook"`
+	TokenFile    string `yaml:"token_file"`
+	TokenEnv     string `yaml:"token_env"`
+	Username     string `yaml:"username"`
+	PasswordFile string `yaml:"password_file"`
+	PasswordEnv  string `yaml:"password_env"`
 	// TokenHeader carries a webhook's token as it is, instead of "Authorization: Bearer".
-	TokenHeader string            `yaml:"token_header" for:"webhook"`
-	Headers     map[string]string `yaml:"headers" for:"http"`
+	TokenHeader string            `yaml:"token_header"`
+	Headers     map[string]string `yaml:"headers"`
 
-	MaxSize Size `yaml:"max_size" for:"file"`
+	MaxSize Size `yaml:"max_size"`
 	// Keep is how many rotated files stay.
-	Keep int `yaml:"keep" for:"file"`
+	Keep int `yaml:"keep"`
 
-	Framing    string `yaml:"framing" for:"stream webhook"`
-	Facility   string `yaml:"facility" for:"syslog"`
-	MaxMessage Size   `yaml:"max_message" for:"syslog"`
+	Framing    string `yaml:"framing"`
+	Facility   string `yaml:"facility"`
+	MaxMessage Size   `yaml:"max_message"`
 
-	Index      string `yaml:"index" for:"hec bulk"`
-	Sourcetype string `yaml:"sourcetype" for:"hec"`
+	Index      string `yaml:"index"`
+	Sourcetype string `yaml:"sourcetype"`
 	// AckTimeout is how long an accepted request may go unacknowledged before it is sent again.
-	AckTimeout time.Duration `yaml:"ack_timeout" for:"hec"`
+	AckTimeout time.Duration `yaml:"ack_timeout"`
 	// CreateIndex is on unless it is set to false.
-	CreateIndex *bool `yaml:"create_index" for:"bulk"`
+	CreateIndex *bool `yaml:"create_index"`
 }
 
 // Validate checks the settings without opening anything. Its error holds no secret.
@@ -71,7 +71,7 @@ func (c Config) Validate() error {
 // IsNetwork reports whether the settings are valid, and name a receiver that is not a file.
 func (c Config) IsNetwork() bool {
 	t, err := resolve(c)
-	return err == nil && !t.is("file")
+	return err == nil && t.scheme.protocol != fileProtocol
 }
 
 // Variables returns the names of those that hold the sink's secrets.
@@ -101,16 +101,10 @@ func (t *target) check() error {
 		return errors.New("batch, timeout, ack_timeout, queue, max_size and keep must not be negative")
 	case t.Queue != 0 && t.Queue < minQueue:
 		return fmt.Errorf("queue is a size in bytes, and must be %s or more", minQueue)
-	case t.MaxMessage != 0 && t.MaxMessage < minSyslogMessage:
-		return fmt.Errorf("max_message must be %d or more", minSyslogMessage)
-	case t.is("udp") && t.MaxMessage > maxDatagram:
-		return fmt.Errorf("max_message must be %d or less over UDP", maxDatagram)
-	case t.is("bulk") && !t.Format.IsJSON():
-		return fmt.Errorf("an index takes JSON documents: use format ecs, ocsf or json, not %s", t.Format)
-	case t.is("webhook"):
-		return checkChoice("framing", t.Framing, webhookFramings)
+	case t.scheme.check != nil:
+		return t.scheme.check(t)
 	default:
-		return errors.Join(checkChoice("framing", t.Framing, syslogFramings), checkChoice("facility", t.Facility, facilities))
+		return nil
 	}
 }
 
@@ -125,7 +119,7 @@ func (t *target) checkCredentials() error {
 		return errors.New("set a token or a password, not both")
 	case hasPassword != (t.Username != ""):
 		return errors.New("username goes together with password_file or password_env")
-	case !hasToken && (t.is("hec") || t.TokenHeader != ""):
+	case !hasToken && (t.scheme.protocol == hecProtocol || t.TokenHeader != ""):
 		return errors.New("a token is needed: set token_file or token_env")
 	case (t.Cert == "") != (t.Key == ""):
 		return errors.New("cert and key go together")

@@ -6,7 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/url"
 	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
 
 	"github.com/mqttwarden/mqttwarden/internal/siem/format"
 )
@@ -15,6 +19,45 @@ const (
 	defaultMaxSize Size = 100 << 20
 	defaultKeep         = 5
 )
+
+var fileScheme = scheme{
+	protocol:     fileProtocol,
+	keys:         []string{"max_size", "keep"},
+	parseAddress: parseFileAddress,
+	destination:  fileDestination,
+	open:         openFile,
+}
+
+// misplacedPassword finds the credentials of a URL that was given the scheme of a file.
+var misplacedPassword = regexp.MustCompile(`^(//|[\w+]+://)[^/]*:[^@]*@`)
+
+func parseFileAddress(t *target, _, rest string) error {
+	if misplacedPassword.MatchString(rest) {
+		return errCredentials
+	}
+	t.address.Path = filePath(rest)
+	if t.displayName = "file:" + t.address.Path; t.address.Path == "" {
+		return errors.New("the URL names no file: write file:///var/log/findings.json")
+	}
+	return nil
+}
+
+// filePath reads file:///absolute, file:relative, file://relative and file:///C:/windows.
+func filePath(rest string) string {
+	path := strings.TrimPrefix(rest, "//")
+	if unescaped, err := url.PathUnescape(path); err == nil {
+		path = unescaped
+	}
+	if len(path) > 2 && path[0] == '/' && path[2] == ':' {
+		return path[1:]
+	}
+	return path
+}
+
+func fileDestination(t *target) (address, index string) {
+	path, _ := filepath.Abs(t.address.Path)
+	return path, ""
+}
 
 // fileTransport appends lines to a file, and rotates it to NAME.1, NAME.2 and so on.
 type fileTransport struct {

@@ -13,9 +13,19 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/mqttwarden/mqttwarden/internal/siem/format"
 )
+
+var hecScheme = scheme{
+	protocol:          hecProtocol,
+	keys:              []string{"token_file", "token_env", "headers", "index", "sourcetype", "ack_timeout"},
+	defaultAckTimeout: time.Minute,
+	parseAddress:      parseHTTPAddress,
+	destination:       func(t *target) (address, index string) { return t.address.String(), t.Index },
+	open:              openHEC,
+}
 
 var (
 	// hecStored lists the codes of success, two of which warn of a filling queue.

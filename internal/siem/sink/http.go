@@ -27,6 +27,18 @@ const (
 	quotedBytes = 300
 )
 
+func parseHTTPAddress(t *target, name, rest string) error {
+	address, err := t.parseRemote(name, rest)
+	if err != nil {
+		return err
+	}
+	t.address = url.URL{Scheme: "http", Host: address.Host, Path: address.Path, RawPath: address.RawPath}
+	if t.scheme.tls {
+		t.address.Scheme = "https"
+	}
+	return nil
+}
+
 // httpClient is what the three HTTP sinks share.
 type httpClient struct {
 	*target
@@ -35,8 +47,8 @@ type httpClient struct {
 	redactor
 }
 
-// newHTTPClient sends a token as "Authorization: SCHEME TOKEN".
-func newHTTPClient(t *target, scheme string) (*httpClient, error) {
+// newHTTPClient sends a token as "Authorization: AUTHSCHEME TOKEN".
+func newHTTPClient(t *target, authScheme string) (*httpClient, error) {
 	config, err := t.tlsConfig()
 	if err != nil {
 		return nil, err
@@ -51,7 +63,7 @@ func newHTTPClient(t *target, scheme string) (*httpClient, error) {
 		c.header.Set(name, value)
 		c.hideIfLong(value)
 	}
-	if err := c.authorize(scheme); err != nil {
+	if err := c.authorize(authScheme); err != nil {
 		return nil, err
 	}
 	for name, values := range c.header {
@@ -62,7 +74,7 @@ func newHTTPClient(t *target, scheme string) (*httpClient, error) {
 	return c, nil
 }
 
-func (c *httpClient) authorize(scheme string) error {
+func (c *httpClient) authorize(authScheme string) error {
 	token, tokenErr := readSecret("token", c.TokenFile, c.TokenEnv)
 	password, passwordErr := readSecret("password", c.PasswordFile, c.PasswordEnv)
 	switch {
@@ -75,7 +87,7 @@ func (c *httpClient) authorize(scheme string) error {
 		c.header.Set(c.TokenHeader, token)
 		c.hideExactly(token)
 	case token != "":
-		c.header.Set("Authorization", scheme+" "+token)
+		c.header.Set("Authorization", authScheme+" "+token)
 		c.hideExactly(token)
 	}
 	return cmp.Or(tokenErr, passwordErr)

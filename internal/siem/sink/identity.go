@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strings"
 )
 
 // identity says whom a backlog is for, so that it finds its sink after a reload or a restart. It is
@@ -24,20 +23,13 @@ type identity struct {
 }
 
 func (t *target) identity() identity {
-	address := t.address.String()
-	if t.is("file") {
-		address, _ = filepath.Abs(t.address.Path)
-	} else if t.is("bulk") {
-		address = t.indexURL().String()
+	address, index := t.address.String(), ""
+	if t.scheme.destination != nil {
+		address, index = t.scheme.destination(t)
 	}
-	index := ""
-	if t.is("hec") {
-		index = t.Index
-	}
-	protocol, _, _ := strings.Cut(t.traits, " ")
 	return identity{
 		Name: t.displayName, named: t.Name != "",
-		Destination: fingerprint(protocol, t.is("udp"), address, index),
+		Destination: fingerprint(t.scheme.protocol, t.scheme.udp, address, index),
 		Account:     fingerprint(t.TokenFile, t.TokenEnv, t.Username, t.Headers, t.Cert),
 		Selection: fingerprint(t.Format, t.MinSeverity, slices.Sorted(slices.Values(t.Rules)),
 			slices.Sorted(slices.Values(t.ExcludeRules)), enabled(t.Fold)),

@@ -29,8 +29,8 @@ type Result struct {
 func Check(options Options) error {
 	targets, err := resolveAll(options.Sinks, options.withDefaults())
 	for _, t := range targets {
-		if !t.is("file") {
-			_, err = t.open(t)
+		if t.scheme.protocol != fileProtocol {
+			_, err = t.scheme.open(t)
 		} else if _, err = os.Stat(filepath.Dir(t.address.Path) + "/."); err != nil {
 			err = fmt.Errorf("its folder is missing: %w", err)
 		}
@@ -58,7 +58,7 @@ func Probe(ctx context.Context, options Options) ([]Result, error) {
 			err := t.probe(ctx, event)
 			results[i] = Result{
 				Sink: t.displayName, Format: t.Format, EventID: event.ID, Err: err,
-				Confirmed: err == nil && !t.is("syslog"), Took: time.Since(event.Time),
+				Confirmed: err == nil && t.scheme.protocol != syslogProtocol, Took: time.Since(event.Time),
 			}
 		})
 	}
@@ -67,7 +67,7 @@ func Probe(ctx context.Context, options Options) ([]Result, error) {
 }
 
 func (t *target) probe(ctx context.Context, event *format.Event) error {
-	transport, err := t.open(t)
+	transport, err := t.scheme.open(t)
 	if err != nil {
 		return err
 	}

@@ -48,7 +48,7 @@ func openEndpoints(configs []Config, options *Options) ([]*endpoint, error) {
 	}
 	endpoints := make([]*endpoint, len(targets))
 	for i, t := range targets {
-		transport, err := t.open(t)
+		transport, err := t.scheme.open(t)
 		if err != nil {
 			return nil, t.wrap(err)
 		}
@@ -84,7 +84,7 @@ func (t *target) checkUnique(others []*target) error {
 		switch otherID := other.identity(); {
 		case t.Name != "" && t.Name == other.Name:
 			return errors.New("another sink has this name")
-		case t.is("file") && id.Destination == otherID.Destination:
+		case t.scheme.protocol == fileProtocol && id.Destination == otherID.Destination:
 			return errors.New("another sink writes this file")
 		case id.sameSettings(otherID):
 			return errors.New("it is listed twice")

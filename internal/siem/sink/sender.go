@@ -102,7 +102,7 @@ func parseRecords(records [][]byte) []*format.Event {
 
 // applyReload closes the transport if a reload has replaced the endpoint, or its file is to be reopened.
 func (s *sender) applyReload() {
-	reopen := s.reopen.Swap(false) && s.inUse.is("file")
+	reopen := s.reopen.Swap(false) && s.inUse.scheme.protocol == fileProtocol
 	if current := s.endpoint.Load(); current != s.inUse || reopen {
 		s.inUse.transport.close()
 		s.inUse = current

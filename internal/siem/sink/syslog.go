@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -40,6 +42,52 @@ var (
 		"local0 local1 local2 local3 local4 local5 local6 local7")
 )
 
+var (
+	syslogUDPScheme = scheme{
+		protocol:     syslogProtocol,
+		udp:          true,
+		keys:         []string{"facility", "max_message"},
+		defaultBatch: datagramBurst,
+		parseAddress: parseSyslogAddress,
+		check:        checkSyslog,
+		open:         openSyslog,
+	}
+	syslogTCPScheme = scheme{
+		protocol:     syslogProtocol,
+		keys:         []string{"facility", "max_message", "framing"},
+		parseAddress: parseSyslogAddress,
+		check:        checkSyslog,
+		open:         openSyslog,
+	}
+)
+
+func parseSyslogAddress(t *target, name, rest string) error {
+	address, err := t.parseRemote(name, rest)
+	if err != nil {
+		return err
+	}
+	if strings.Trim(address.Path, "/") != "" {
+		return errors.New("a syslog URL has no path")
+	}
+	defaultPort := "514"
+	if t.scheme.tls {
+		defaultPort = "6514"
+	}
+	t.address.Host = net.JoinHostPort(address.Hostname(), cmp.Or(address.Port(), defaultPort))
+	return nil
+}
+
+func checkSyslog(t *target) error {
+	switch {
+	case t.MaxMessage != 0 && t.MaxMessage < minSyslogMessage:
+		return fmt.Errorf("max_message must be %d or more", minSyslogMessage)
+	case t.scheme.udp && t.MaxMessage > maxDatagram:
+		return fmt.Errorf("max_message must be %d or less over UDP", maxDatagram)
+	default:
+		return errors.Join(checkChoice("framing", t.Framing, syslogFramings), checkChoice("facility", t.Facility, facilities))
+	}
+}
+
 // syslogTransport sends RFC 5424 messages.
 type syslogTransport struct {
 	*target
@@ -48,7 +96,7 @@ type syslogTransport struct {
 }
 
 func openSyslog(t *target) (transport, error) {
-	if !t.is("tls") {
+	if !t.scheme.tls {
 		return &syslogTransport{target: t}, nil
 	}
 	config, err := t.tlsConfig()
@@ -77,14 +125,14 @@ func (s *syslogTransport) send(ctx context.Context, events []*format.Event) atte
 // frames returns what to write: a datagram for each event, or one piece of a stream and the
 // events that are left for the next.
 func (s *syslogTransport) frames(events []*format.Event) (frames [][]byte, later []*format.Event) {
-	if s.is("udp") {
+	if s.scheme.udp {
 		for _, event := range events {
 			frames = append(frames, s.message(event, cmp.Or(s.MaxMessage, defaultDatagramMessage)))
 		}
 		return frames, nil
 	}
 	// RFC 5425 demands the count. Over plain TCP more receivers take lines, and ours hold no line break.
-	counted := s.Framing == "octet-counting" || (s.Framing == "" && s.is("tls"))
+	counted := s.Framing == "octet-counting" || (s.Framing == "" && s.scheme.tls)
 	var stream []byte
 	for later = events; len(later) > 0 && len(stream) < maxStreamWrite; later = later[1:] {
 		if message := s.message(later[0], cmp.Or(s.MaxMessage, defaultStreamMessage)); counted {

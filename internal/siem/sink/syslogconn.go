@@ -30,7 +30,7 @@ type syslogConn struct {
 
 func dialSyslog(ctx context.Context, t *target, config *tls.Config) (*syslogConn, error) {
 	network := "tcp"
-	if t.is("udp") {
+	if t.scheme.udp {
 		network = "udp"
 	}
 	socket, err := new(net.Dialer).DialContext(ctx, network, t.address.Host)

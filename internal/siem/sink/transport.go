@@ -70,7 +70,7 @@ func (e *endpoint) addHint(err error) error {
 	switch {
 	case errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded):
 		return fmt.Errorf("no answer within %s: %w", e.Timeout, err)
-	case errors.Is(err, syscall.ECONNREFUSED) && e.is("syslog"):
+	case errors.Is(err, syscall.ECONNREFUSED) && e.scheme.protocol == syslogProtocol:
 		return fmt.Errorf("%w; check that the receiver listens on this port, and for this protocol", err)
 	case errors.As(err, new(x509.UnknownAuthorityError)):
 		return fmt.Errorf("%w; set ca to the receiver's CA certificate", err)

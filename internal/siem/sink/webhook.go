@@ -9,6 +9,14 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/siem/format"
 )
 
+var webhookScheme = scheme{
+	protocol:     webhookProtocol,
+	keys:         []string{"token_file", "token_env", "token_header", "username", "password_file", "password_env", "headers", "framing"},
+	parseAddress: parseHTTPAddress,
+	check:        func(t *target) error { return checkChoice("framing", t.Framing, webhookFramings) },
+	open:         openWebhook,
+}
+
 var webhookFramings = []string{"array", "newline", "single"}
 
 // webhookTransport posts events to any URL, and takes a status of 2xx as their delivery.
