@@ -43,11 +43,10 @@ func analyzeRow(t testbed.T, s settings) []line {
 	return []line{{
 		work:  fmt.Sprintf("`analyze` on %.0f MB of small messages; tshark takes %.1f s", float64(s.captureBytes)/1e6, theirs),
 		cells: [3]string{fmt.Sprintf("%.2f s", median(ours))},
-		ratio: fmt.Sprintf("%.0f × as fast", speed), target: verdict("at least 50", speed >= 50),
+		ratio: fmt.Sprintf("%.0f × as fast", speed),
 	}, {
-		work:   fmt.Sprintf("Its peak memory; tshark takes %d MiB", theirPeak/mib),
-		cells:  [3]string{fmt.Sprintf("%d MiB", ourPeak/mib)},
-		target: verdict("at most 64 MiB", ourPeak <= 64*mib),
+		work:  fmt.Sprintf("Its peak memory; tshark takes %d MiB", theirPeak/mib),
+		cells: [3]string{fmt.Sprintf("%d MiB", ourPeak/mib)},
 	}}
 }
 

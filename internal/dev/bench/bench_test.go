@@ -11,8 +11,6 @@ func TestRatioIsTakenWithinEachRound(t *testing.T) {
 	// The noisy second round spoils the ratio of the medians, which is 2, and not that of each round.
 	ratio := ratios([]float64{1, 10, 4}, []float64{1, 10, 2})
 	assert.Equal(t, "1.00 (1.00–2.00)", spread(ratio))
-	assert.Equal(t, "at most 1: met", atMost(1, median(ratio)))
-	assert.Equal(t, "at most 0.75: **missed**", atMost(0.75, median(ratio)))
 }
 
 func TestUnknownRowIsRefusedByName(t *testing.T) {

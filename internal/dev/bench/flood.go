@@ -27,7 +27,6 @@ const (
 	// bystanders are the well-behaved devices. Each sends one message in every bystanderPeriod.
 	bystanders      = 20
 	bystanderPeriod = 20 * time.Millisecond
-	floodTarget     = 50 * time.Millisecond
 )
 
 // floodRow measures the round trips of well-behaved devices that share a core with one flooding client.
@@ -39,9 +38,8 @@ func floodRow(t testbed.T, s settings) (lines []line) {
 		trips, sent := f.measure(t, s, length)
 		p99 := quantile(trips, 0.99)
 		lines = append(lines, line{
-			work:   fmt.Sprintf("Round trip, p99, beside a flood of %s (%.0f MB/s)", f.title, float64(sent)/1e6/length.Seconds()),
-			cells:  [3]string{fmt.Sprintf("%.1f ms", p99.Seconds()*1000)},
-			target: verdict(fmt.Sprintf("under %d ms", floodTarget.Milliseconds()), p99 < floodTarget),
+			work:  fmt.Sprintf("Round trip, p99, beside a flood of %s (%.0f MB/s)", f.title, float64(sent)/1e6/length.Seconds()),
+			cells: [3]string{fmt.Sprintf("%.1f ms", p99.Seconds()*1000)},
 		})
 	}
 	return lines

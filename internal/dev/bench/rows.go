@@ -23,11 +23,11 @@ var (
 )
 
 var rows = []row{
-	{"small", cpuRow("200 connections, one 64-byte message in flight on each", 1.0, small)},
-	{"pipelined", cpuRow("50 connections, 32 in flight on each", 1.15, pipelined)},
-	{"large", cpuRow("4 connections, 64 KiB messages", 0.75, workload{connections: 4, window: 1, payload: 64 << 10})},
-	{"churn", cpuRow("Connect, publish once, disconnect", 1.2, workload{connections: 16, window: 1, payload: 64, churn: true})},
-	{"tls", cpuRow("The first row over TLS", 1.2, workload{connections: 200, window: 1, payload: 64, tls: true})},
+	{"small", cpuRow("200 connections, one 64-byte message in flight on each", small)},
+	{"pipelined", cpuRow("50 connections, 32 in flight on each", pipelined)},
+	{"large", cpuRow("4 connections, 64 KiB messages", workload{connections: 4, window: 1, payload: 64 << 10})},
+	{"churn", cpuRow("Connect, publish once, disconnect", workload{connections: 16, window: 1, payload: 64, churn: true})},
+	{"tls", cpuRow("The first row over TLS", workload{connections: 200, window: 1, payload: 64, tls: true})},
 	{"latency", latencyRow},
 	{"idle", idleRow},
 	{"idle-tls", idleTLSRow},
@@ -49,12 +49,12 @@ func defaultRows() (names []string) {
 }
 
 // cpuRow compares the CPU time for each message with HAProxy's.
-func cpuRow(title string, limit float64, work workload) func(testbed.T, settings) []line {
+func cpuRow(title string, work workload) func(testbed.T, settings) []line {
 	return func(t testbed.T, s settings) []line {
 		lanes := newLanes(t, s, work)
 		s.alternate(lanes)
 		ratio := ratios(lanes[warden].costs, lanes[haproxy].costs)
-		l := line{work: title, ratio: spread(ratio), target: atMost(limit, median(ratio))}
+		l := line{work: title, ratio: spread(ratio)}
 		for i, lane := range lanes {
 			l.cells[i] = microseconds(median(lane.costs))
 		}
@@ -78,7 +78,7 @@ func flatRow(title string, easy, hard workload) func(testbed.T, settings) []line
 }
 
 func flatLine(title string, hard, easy *lane) line {
-	return line{work: title, cells: [3]string{against(hard, easy)}, ratio: spread(ratios(hard.costs, easy.costs)), target: "flat"}
+	return line{work: title, cells: [3]string{against(hard, easy)}, ratio: spread(ratios(hard.costs, easy.costs))}
 }
 
 func against(hard, easy *lane) string {
@@ -103,21 +103,21 @@ func latencyRow(t testbed.T, s settings) []line {
 }
 
 func idleRow(t testbed.T, s settings) []line {
-	l, ratio := idleMemory(t, s, s.idleConnections, false)
-	l.work, l.target = fmt.Sprintf("Resident memory for each of %d idle connections", s.idleConnections), atMost(0.5, ratio)
+	l := idleMemory(t, s, s.idleConnections, false)
+	l.work = fmt.Sprintf("Resident memory for each of %d idle connections", s.idleConnections)
 	return []line{l}
 }
 
 // idleTLSRow has fewer connections, since each costs a handshake and far more memory.
 func idleTLSRow(t testbed.T, s settings) []line {
 	connections := 1 + (s.idleConnections-1)/4
-	l, _ := idleMemory(t, s, connections, true)
+	l := idleMemory(t, s, connections, true)
 	l.work = fmt.Sprintf("Resident memory for each of %d idle TLS connections", connections)
 	return []line{l}
 }
 
 // idleMemory compares the growth of resident memory, with no wait for a garbage collection.
-func idleMemory(t testbed.T, s settings, connections int, tls bool) (l line, ratio float64) {
+func idleMemory(t testbed.T, s settings, connections int, tls bool) (l line) {
 	var each [3]float64
 	for _, p := range programs {
 		// The first connections pay for pages of code and pools, which do not grow with the rest.
@@ -132,9 +132,8 @@ func idleMemory(t testbed.T, s settings, connections int, tls bool) (l line, rat
 		each[p] = float64(after-before) / float64(connections)
 		l.cells[p] = fmt.Sprintf("%.2f kB", each[p]/1000)
 	}
-	ratio = each[warden] / each[haproxy]
-	l.ratio = fmt.Sprintf("%.2f", ratio)
-	return l, ratio
+	l.ratio = fmt.Sprintf("%.2f", each[warden]/each[haproxy])
+	return l
 }
 
 // sessionsRow leaves a million lasting sessions in the proxy, then measures devices that come and go.

@@ -7,18 +7,18 @@ import (
 	"strings"
 )
 
-const tableHeader = "| Work | mqttwarden | HAProxy | nginx | Ratio (middle half) | Target |\n|---|--:|--:|--:|--:|---|\n"
+const tableHeader = "| Work | mqttwarden | HAProxy | nginx | Ratio (middle half) |\n|---|--:|--:|--:|--:|\n"
 
 // line is one line of the table.
 type line struct {
 	work string
 	// cells are in the order of programs.
-	cells         [3]string
-	ratio, target string
+	cells [3]string
+	ratio string
 }
 
 func (l line) String() string {
-	return "| " + strings.Join([]string{l.work, l.cells[0], l.cells[1], l.cells[2], l.ratio, l.target}, " | ") + " |"
+	return "| " + strings.Join([]string{l.work, l.cells[0], l.cells[1], l.cells[2], l.ratio}, " | ") + " |"
 }
 
 // quantile returns the value that a fraction q of the samples lie below.
@@ -39,17 +39,6 @@ func ratios(dividends, divisors []float64) []float64 {
 
 func spread(samples []float64) string {
 	return fmt.Sprintf("%.2f (%.2f–%.2f)", median(samples), quantile(samples, 0.25), quantile(samples, 0.75))
-}
-
-func atMost(limit, value float64) string {
-	return verdict(fmt.Sprintf("at most %g", limit), value <= limit)
-}
-
-func verdict(target string, met bool) string {
-	if met {
-		return target + ": met"
-	}
-	return target + ": **missed**"
 }
 
 func microseconds(nanoseconds float64) string {
