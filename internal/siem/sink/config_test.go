@@ -133,6 +133,8 @@ func TestWhichSinkTakesOverABacklog(t *testing.T) {
 		"another format":              {[]string{"http://a"}, []string{"http://a?format=ecs"}, []int{0}},
 		"one URL, two filters":        {[]string{"http://a?min_severity=high", "http://a"}, []string{"http://a", "http://a?min_severity=high"}, []int{1, 0}},
 		"one URL, two accounts":       {[]string{"http://a?token_env=A", "http://a?token_env=B"}, []string{"http://a?token_env=B&format=cef", "http://a?token_env=A&format=cef"}, []int{1, 0}},
+		"one URL, two names":          {[]string{"http://a?token_env=A&name=x", "http://a?token_env=B&name=y"}, []string{"http://a?token_env=C&name=y", "http://a?token_env=D&name=x"}, []int{1, 0}},
+		"another account":             {[]string{"http://a?token_env=A"}, []string{"http://a?token_file=a"}, []int{0}},
 		"one URL, no way to say":      {[]string{"http://a?token_env=A", "http://a?token_env=B"}, []string{"http://a?token_env=C"}, []int{-1}},
 	} {
 		identities := func(urls []string) (list []identity) {

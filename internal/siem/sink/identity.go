@@ -54,12 +54,11 @@ func parseLabel(label []byte, folder string) (id identity) {
 	return id
 }
 
-// matchers are the ways to match a sink to the owner of a backlog, surest first.
+// matchers are the ways to match a sink to the owner of a backlog, surest first. The first two only
+// tell apart sinks that share a destination.
 var matchers = []func(sink, owner identity) bool{
-	func(s, o identity) bool { return s.sameSettings(o) && s.Name == o.Name },
 	identity.sameSettings,
 	func(s, o identity) bool { return s.Destination == o.Destination && s.Account == o.Account },
-	func(s, o identity) bool { return s.Destination == o.Destination && s.named && s.Name == o.Name },
 	func(s, o identity) bool { return s.Destination == o.Destination },
 	func(s, o identity) bool { return s.named && s.Name == o.Name },
 }

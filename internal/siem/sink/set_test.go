@@ -240,6 +240,38 @@ func TestASpoolOfVersion1IsDelivered(t *testing.T) {
 	assert.Equal(t, 4, r.sum(format.Loss))
 }
 
+// Release 0.1.0 wrote testdata/spool-0.1.0 while these sinks were down. Each has five findings and a
+// count of three.
+func TestASpoolOfTheFirstReleaseIsDelivered(t *testing.T) {
+	t.Parallel()
+	targets, err := resolveAll(sinks(
+		"syslog://127.0.0.1",
+		"syslog+tcp://127.0.0.1?format=cef",
+		"syslog+tls://127.0.0.1",
+		"splunk+https://127.0.0.1:8088?token_env=TOKEN&index=iot",
+		"opensearch+http://127.0.0.1:9200?index=iot",
+		"http://127.0.0.1:8080/hook?sig=1&rules=second-connect&min_severity=medium",
+	), &Options{})
+	require.NoError(t, err)
+	folder := t.TempDir()
+	require.NoError(t, os.CopyFS(folder, os.DirFS("testdata/spool-0.1.0")))
+	stored := readTree(t, folder)
+
+	// Those addresses are not ours to dial, so a webhook claims each backlog by its name.
+	options, receivers := Options{SpoolDir: folder}, map[string]*receiver{}
+	for _, each := range targets {
+		assert.Contains(t, stored, string(each.identity().label()), "its sink must still be recognised by its settings")
+		r := newWebhook(t)
+		receivers[each.displayName], options.Sinks = r, append(options.Sinks, Config{URL: r.URL, Name: each.displayName})
+	}
+	require.NoError(t, drain(t, open(t, options)))
+	for name, r := range receivers {
+		assert.Len(t, r.distinctIDs(), 5, name)
+		assert.Equal(t, 3, r.sum(format.Folded), name)
+		assert.Empty(t, r.events(format.Loss), name)
+	}
+}
+
 func TestAFullBacklogStillTakesKills(t *testing.T) {
 	t.Parallel()
 	for _, options := range []Options{{Sinks: []Config{{Queue: 8 << 10}}}, {Sinks: []Config{{}}, SpoolDir: t.TempDir(), SpoolSize: 8 << 10}} {
