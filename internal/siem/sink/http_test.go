@@ -333,3 +333,14 @@ func TestAnAnswerThatRepeatsTheURLShowsNoQuery(t *testing.T) {
 		}
 	}
 }
+
+// A password that starts with digits and a slash reads as a port and a path, which a webhook may have.
+func TestAPasswordThatReadsAsAPortIsNotShown(t *testing.T) {
+	t.Parallel()
+	port := testbed.Port(testbed.FreeAddr(t))
+	for _, password := range []string{port + "/x", "0" + port + "/x", port + "?x", port + "#x", port + "/x=y"} {
+		result := probe(t, Config{URL: "http://localhost:" + password + "@host/hook"})
+		require.Error(t, result.Err)
+		assert.NotContains(t, result.Sink+result.Err.Error(), port, password)
+	}
+}

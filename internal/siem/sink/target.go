@@ -30,7 +30,9 @@ type target struct {
 	address url.URL
 	// displayName is the Name, or else what can be shown of the URL.
 	displayName string
-	encoder     format.Encoder
+	// secretPort is the URL's port if that may be the start of a password.
+	secretPort string
+	encoder    format.Encoder
 	// host names this machine to the receiver.
 	host string
 	// fromQuery holds the values that the query gave our keys.
@@ -105,7 +107,7 @@ func (t *target) parseRemote(scheme, rest string) (*url.URL, error) {
 	ahead, _, _ := strings.Cut(t.URL, "=")
 	if strings.Contains(rest+ahead, "@") && net.ParseIP(address.Hostname()) == nil {
 		// The port may be the digits that a password starts with.
-		t.displayName = scheme + "://" + address.Hostname()
+		t.displayName, t.secretPort = scheme+"://"+address.Hostname(), strings.TrimLeft(address.Port(), "0")
 	}
 	if port, err := strconv.ParseUint(cmp.Or(address.Port(), "1"), 10, 16); err != nil || port == 0 {
 		return nil, errors.New("the port must be from 1 to 65535")

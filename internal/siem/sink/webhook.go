@@ -31,6 +31,7 @@ func openWebhook(t *target) (transport, error) {
 	client.hideIfLong(strings.Split(t.address.EscapedPath(), "/")...)
 	client.hideIfLong(strings.FieldsFunc(t.address.Path, func(r rune) bool { return strings.ContainsRune("/?&;=", r) })...)
 	client.hideQuery(t.address.RawQuery)
+	client.hideExactly(t.secretPort)
 	// A query behind a mistyped "?" has become a part of the path.
 	if at := misplacedQuery.FindStringIndex(t.address.Path); at != nil {
 		client.hideQuery(t.address.Path[at[0]+1:])
