@@ -61,7 +61,7 @@ func newHTTPClient(t *target, authScheme string) (*httpClient, error) {
 	}
 	for name, value := range t.Headers {
 		c.header.Set(name, value)
-		c.hideIfLong(value)
+		c.hideIfLong(append(alphanumericRuns.FindAllString(value, -1), value)...)
 	}
 	if err := c.authorize(authScheme); err != nil {
 		return nil, err
@@ -81,14 +81,14 @@ func (c *httpClient) authorize(authScheme string) error {
 	case password != "":
 		basic := base64.StdEncoding.EncodeToString([]byte(c.Username + ":" + password))
 		c.header.Set("Authorization", "Basic "+basic)
-		c.hideExactly(basic)
+		c.hideToken(basic)
 		c.hideSecret(password)
 	case token != "" && c.TokenHeader != "":
 		c.header.Set(c.TokenHeader, token)
-		c.hideExactly(token)
+		c.hideToken(token)
 	case token != "":
 		c.header.Set("Authorization", authScheme+" "+token)
-		c.hideExactly(token)
+		c.hideToken(token)
 	}
 	return cmp.Or(tokenErr, passwordErr)
 }

@@ -344,3 +344,24 @@ func TestAPasswordThatReadsAsAPortIsNotShown(t *testing.T) {
 		assert.NotContains(t, result.Sink+result.Err.Error(), port, password)
 	}
 }
+
+func TestATokenThatIsEchoedEscapedOrAloneIsNotShown(t *testing.T) {
+	t.Parallel()
+	const token = "S3CRETone/S3CRETtwo+S3CRETthree=="
+	r := newReceiver(t, func(_ *inbox, w http.ResponseWriter, r *http.Request, _ []byte) {
+		sent := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ") + r.Header.Get("X-Key")
+		// PHP and .NET write JSON with these escapes.
+		http.Error(w, "invalid token "+strings.NewReplacer("/", `\/`, "+", `\u002B`).Replace(sent), http.StatusForbidden)
+	})
+	file := testbed.WriteFile(t, "token", token)
+	for _, config := range []Config{
+		{URL: r.URL, TokenFile: file},
+		{URL: r.URL, TokenFile: file, TokenHeader: "X-Key"},
+		{URL: r.URL, Headers: map[string]string{"Authorization": "Bearer " + token}},
+		{URL: r.URL, Headers: map[string]string{"Authorization": "Bearer S3CRETplain"}},
+	} {
+		err := probe(t, config).Err
+		require.ErrorContains(t, err, "invalid token")
+		assert.NotContains(t, err.Error(), "S3CRET")
+	}
+}

@@ -42,6 +42,12 @@ func (r *redactor) hideSecret(secret string) {
 	r.hideIfAtLeast(shortestHiddenWord, alphanumericRuns.FindAllString(secret, -1)...)
 }
 
+// hideToken is hideSecret for generated text. Its short runs give little away, and may be common words.
+func (r *redactor) hideToken(token string) {
+	r.hideExactly(token)
+	r.hideIfLong(alphanumericRuns.FindAllString(token, -1)...)
+}
+
 // hideIfLong hides each text that is long enough to be a secret.
 func (r *redactor) hideIfLong(texts ...string) { r.hideIfAtLeast(8, texts...) }
 
