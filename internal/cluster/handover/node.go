@@ -38,9 +38,6 @@ type Counts struct {
 // Begin, and ends the exchange with Finish or Fail before it begins another. It is not safe for
 // concurrent use.
 type Node struct {
-	// Exited, if set, reports whether a peer is known to be dead, so that its lease need not run out.
-	Exited func(node string) bool
-
 	id    string
 	lease time.Duration
 	limit int
@@ -169,7 +166,7 @@ func (n *Node) Begin(now time.Time) Request {
 		n.addReleases()
 		n.addClaims()
 		n.addReads(now)
-		beat.Evict = n.peers.dead(now, n.lease, n.Exited)
+		beat.Evict = n.peers.dead(now, n.lease)
 		beat.Leave = n.leaving && len(n.tickets)+n.queued() == 0
 	}
 	beat.Node, beat.Mark = n.id, n.mark(now)

@@ -42,10 +42,10 @@ func (p peers) passed(stamp Stamp) bool {
 	return !slices.ContainsFunc(p, func(known peer) bool { return known.mark <= stamp })
 }
 
-// dead returns the nodes that have exited, or whose mark has stood still for longer than limit.
-func (p peers) dead(now time.Time, limit time.Duration, exited func(string) bool) (nodes []string) {
+// dead returns the nodes whose mark has stood still for longer than limit.
+func (p peers) dead(now time.Time, limit time.Duration) (nodes []string) {
 	for _, known := range p {
-		if now.Sub(known.moved) > limit || exited != nil && exited(known.node) {
+		if now.Sub(known.moved) > limit {
 			nodes = append(nodes, known.node)
 		}
 	}

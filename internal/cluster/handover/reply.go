@@ -54,7 +54,7 @@ func (n *Node) released(op Op, row Row) {
 
 // review answers the waiting claims that have no hope left, and spaces the polls of the others.
 func (n *Node) review(now time.Time, answers []Answer) []Answer {
-	peerIsAway := len(n.peers.dead(now, Patience, nil)) > 0
+	peerIsAway := len(n.peers.dead(now, Patience)) > 0
 	for _, ticket := range n.waiting {
 		switch {
 		case ticket.loaded == nil:

@@ -199,16 +199,3 @@ func TestAFailedStartSignsOff(t *testing.T) {
 	next.AwaitLog("started")
 	assert.NotContains(t, next.Output(), "without signing off")
 }
-
-func TestACrashOnTheSameMachineCostsNoLease(t *testing.T) {
-	if processTable() == "" {
-		testbed.Missing(t, "Linux")
-	}
-	f := newFleet(t)
-	crashed := f.startProxy()
-	crashed.Kill()
-	crashed.Wait()
-	a, b := f.startProxy(), f.startProxy()
-	a.leaveOwed().close()
-	b.expectKill()
-}

@@ -209,3 +209,14 @@ func TestCloseWritesEveryRecordAndAllKeysExpire(t *testing.T) {
 	assert.Contains(t, redis.cli("info", "keyspace"), fmt.Sprintf("keys=%d,expires=%[1]d", sessions+1))
 	assert.Equal(t, 1, startNode(t, Options{URL: redis.url()}).Stats().Nodes)
 }
+
+// Release 0.1.0 names a node by its machine, its process and a random part.
+func TestACrashedNodeOfTheFirstReleaseIsGivenUpAfterItsLease(t *testing.T) {
+	t.Parallel()
+	const field = "node:5f1c0a9e3b7d2c4a6e8f0b1d/4242/QX7ZK2M5R4T6V3W7Y2A5C4E6GH"
+	redis := startRedis(t, testbed.FreeAddr(t))
+	redis.cli("hset", "mqttwarden:v1:nodes", field, "1")
+	options := Options{URL: redis.url(), Lease: time.Second}
+	awaitHandover(t, startNode(t, options), startNode(t, options))
+	assert.Regexp(t, `^-\d+$`, redis.cli("hget", "mqttwarden:v1:nodes", field), "marked as gone")
+}

@@ -9,7 +9,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"os"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -61,9 +60,8 @@ func New(options Options) (*Store, error) {
 	s := &Store{
 		log:  options.Log.With().Str("store", option.InitAddress[0]).Logger(),
 		wake: make(chan struct{}, 1),
-		node: handover.NewNode(nodeID(os.Getpid()), options.Lease, options.Queue),
+		node: handover.NewNode(rand.Text(), options.Lease, options.Queue),
 	}
-	s.node.Exited = hasExited
 	s.server = &redis{option: option, prefix: options.Prefix, ttl: milliseconds(options.TTL), asked: s.asked}
 	_, _ = rand.Read(s.server.seed[:]) // It never fails.
 	return s, nil
@@ -76,7 +74,7 @@ func (s *Store) Start(setSeed func(seed [16]byte)) {
 	var ctx context.Context
 	ctx, s.abort = context.WithCancel(context.Background())
 	s.setSeed, s.done = setSeed, make(chan struct{})
-	// The second round evicts a crashed predecessor, so that the break lies before any connection.
+	// The first round reads the server's clock. Only the second can publish a mark, which other nodes wait for.
 	if s.exchange(ctx); s.lastError == nil {
 		s.exchange(ctx)
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"net"
 	"os"
-	"os/exec"
 	"testing"
 	"time"
 
@@ -95,13 +94,4 @@ func TestAServerThatHangsUpFailsClaimsAtOnce(t *testing.T) {
 	assert.Contains(t, log.String(), "engine bug")
 	assert.Contains(t, log.String(), "the store failed")
 	assert.NotContains(t, log.String(), "hunter2")
-}
-
-func TestOnlyANeighbourIsKnownToHaveExited(t *testing.T) {
-	gone := exec.Command(os.Args[0], "-test.run=^$")
-	gone.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")
-	require.NoError(t, gone.Run())
-	assert.Equal(t, processTable() != "", hasExited(nodeID(gone.Process.Pid)))
-	assert.False(t, hasExited("elsewhere"+nodeID(gone.Process.Pid)))
-	assert.False(t, hasExited(nodeID(os.Getpid())))
 }
