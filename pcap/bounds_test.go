@@ -52,8 +52,8 @@ func TestASearchStaysWithinItsFlowsBudget(t *testing.T) {
 				a.frame(&f, uint64(i+1))
 				earned += workPerByte * uint64(len(segments[i].Data)+pieceOverhead)
 			}
-			a.drain(true)
-			a.closeFlows()
+			a.window.drain(true)
+			a.flows.closeAll()
 			spent = a.searchWork
 			return nil
 		})
@@ -76,7 +76,7 @@ func heapGrowth(t *testing.T, options Options, frames []capture.Frame) (growth i
 		for i := range frames {
 			a.frame(&frames[i], uint64(i+1))
 		}
-		a.drain(true)
+		a.window.drain(true)
 		growth = live() - before
 		return nil
 	})

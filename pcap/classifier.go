@@ -34,20 +34,19 @@ const (
 )
 
 func (o *classifier) handle(e event) stream {
-	a := o.flow.a
-	o.held.push(a, e)
+	o.held.push(o.env.held, e)
 	// A flush comes from a mere silence too, so only the close ends the wait for a first byte.
 	var next stream
-	final, decided := e.kind == closeEvent || o.held.full(a), false
-	if o.flushed = o.flushed || e.kind == flushEvent; final || o.flow.search > 0 {
-		o.flow.spend(o.held.size / 16)
+	final, decided := e.kind == closeEvent || o.held.full(o.env.held), false
+	if o.flushed = o.flushed || e.kind == flushEvent; final || o.search.left > 0 {
+		o.search.spend(o.held.size / 16)
 		next, decided = o.decide(final)
 	}
 	if !decided {
 		o.held.copyBorrowed()
 		return o
 	}
-	return o.held.replay(a, next)
+	return o.held.replay(o.env.held, next)
 }
 
 func (o *classifier) decide(final bool) (next stream, decided bool) {
@@ -110,7 +109,7 @@ func (o *classifier) silentClient(request, reply *byteRun, final bool) (next str
 	case o.expectsMQTT() && decode.Type(reply.data[0]>>4) == decode.Connack:
 		return openMQTT(o.flowInfo, false), true
 	}
-	o.flow.a.countOther(o.flowInfo, reply.data)
+	o.countOther(reply.data)
 	return nil, true
 }
 
@@ -134,7 +133,7 @@ func (o *classifier) takeProxyHeader(request *byteRun) decision {
 	o.markStart()
 	o.proxyHeaders++
 	o.proxiedClient, o.subject = header.Source, header.Subject()
-	o.held.consume(o.flow.a, o.client, size)
+	o.held.consume(o.env.held, o.client, size)
 	return yes
 }
 
@@ -171,7 +170,7 @@ func (o *classifier) tryHTTP(request, reply *byteRun) (stream, decision) {
 		if o.fromStart && o.carriers == 0 && o.expectsMQTT() {
 			return openMQTT(o.flowInfo, false), yes
 		}
-		o.flow.a.countOther(o.flowInfo, request.data)
+		o.countOther(request.data)
 		return nil, yes
 	}
 	if answerSize == 0 {
@@ -179,9 +178,9 @@ func (o *classifier) tryHTTP(request, reply *byteRun) (stream, decision) {
 	}
 	o.markStart()
 	o.startGuessed = o.startGuessed && !answer.Upgrade
-	a, at := o.flow.a, o.held.events[0].at
-	o.held.consume(a, o.client, offerSize)
-	o.held.consume(a, o.client^1, answerSize)
+	at := o.held.events[0].at
+	o.held.consume(o.env.held, o.client, offerSize)
+	o.held.consume(o.env.held, o.client^1, answerSize)
 	return upgrade(o.flowInfo, at, &offer, &answer), yes
 }
 

@@ -17,38 +17,29 @@ const (
 	maxNATDelay  = int64(time.Second)
 )
 
-// reconnect is a flow whose client has connected again, to the same broker address or to another.
-type reconnect struct {
-	earlier     *flow
-	sameAddress bool
-}
-
-// ends returns the path from the client to the broker.
-func (r *flowInfo) ends() dissect.Path { return r.flow.path(r.client) }
-
 // register makes this a client's latest connection, and has its earlier ones brought up to date before
 // the engine compares them.
 func (m *mqttStream) register(clientID string) {
-	a := m.flow.a
+	clients := m.env.mqtt.clients
 	var kept []*mqttStream
-	for _, other := range a.clients[clientID] {
+	for _, other := range clients[clientID] {
 		sameAddress := other.ends().Dst == m.ends().Dst
 		if clientID != "" && other.leg == m.leg {
-			a.reconnects = append(a.reconnects, reconnect{other.flow, sameAddress})
+			other.transport.clientReconnected(sameAddress)
 		}
 		if !sameAddress || other.leg != m.leg {
 			kept = append(kept, other)
 		}
 	}
 	m.registered, m.clientID = true, clientID
-	a.clients[clientID] = append(kept[max(0, len(kept)+1-maxPerClient):], m)
+	clients[clientID] = append(kept[max(0, len(kept)+1-maxPerClient):], m)
 }
 
 func (m *mqttStream) unregister() {
 	if !m.registered {
 		return
 	}
-	clients := m.flow.a.clients
+	clients := m.env.mqtt.clients
 	rest := slices.DeleteFunc(clients[m.clientID], func(other *mqttStream) bool { return other == m })
 	if clients[m.clientID] = rest; len(rest) == 0 {
 		delete(clients, m.clientID)
@@ -57,8 +48,8 @@ func (m *mqttStream) unregister() {
 
 // findLeg notes whether a CONNECT at a time is one that the capture has already shown on its way to a proxy.
 func (m *mqttStream) findLeg(clientID string, now int64) {
-	a, ends := m.flow.a, m.ends()
-	for _, other := range slices.Backward(a.clients[clientID]) {
+	clients, ends := m.env.mqtt.clients, m.ends()
+	for _, other := range slices.Backward(clients[clientID]) {
 		if theirs := other.ends(); theirs.Src.IP == ends.Src.IP && theirs.Dst == ends.Dst && clientID != "" {
 			m.leg = other.leg
 			break
@@ -68,7 +59,7 @@ func (m *mqttStream) findLeg(clientID string, now int64) {
 		}
 	}
 	if m.leg > 0 {
-		a.summary.SecondLegs++
+		m.env.tally.summary.SecondLegs++
 	}
 }
 
@@ -78,7 +69,7 @@ func (m *mqttStream) continuesOn(next dissect.Path, now int64) bool {
 	own, waited := m.ends(), now-m.clock
 	unanswered := !m.hadData[m.client^1]
 	switch {
-	case m.flow.ended && !unanswered:
+	case m.tcp.ended && !unanswered:
 		return false
 	case next.Src.IP == own.Dst.IP && next.Dst != own.Dst:
 		// On one host, only a CONNECT that still waits tells a proxy from a broker with two ports.
@@ -91,7 +82,7 @@ func (m *mqttStream) continuesOn(next dissect.Path, now int64) bool {
 
 // brokerName keeps the sessions of each leg apart, since the two would take each other's over.
 func (m *mqttStream) brokerName() string {
-	name := m.flow.a.options.BrokerName
+	name := m.env.mqtt.brokerName
 	if m.leg > 0 {
 		name += " behind proxy " + strconv.Itoa(int(m.leg))
 	}

@@ -48,17 +48,17 @@ func (l *offsetMap) dropAcked(acked int64, most int) {
 
 // Delivered implements rules.Link, from the ACK numbers.
 func (m *mqttStream) Delivered(to rules.Side) (bytes uint64, known bool) {
-	f, receiver := m.flow, m.client
+	tcp, clock, receiver := m.tcp, m.env.mqtt.clock, m.client
 	if to == rules.Broker {
 		receiver ^= 1
 	}
-	if h := &f.half[receiver]; !h.bareAcks || h.lastSegment < f.a.missedUntil {
+	if h := &tcp.half[receiver]; !h.bareAcks || h.lastSegment < clock.missedUntil {
 		return 0, false
 	}
 	l := &m.offsets[receiver^1]
-	l.dropAcked(f.half[receiver^1].acked, maxUnacknowledged)
+	l.dropAcked(tcp.half[receiver^1].acked, maxUnacknowledged)
 	// In a skewed capture the receiver's ACK may only be recorded late.
-	if n := len(l.unacked); n > 0 && f.skew > 0 && f.lastFrom != receiver && f.a.flows.now-l.unacked[n-1].time <= 2*f.skew {
+	if n := len(l.unacked); n > 0 && tcp.skew > 0 && tcp.lastFrom != receiver && clock.segment-l.unacked[n-1].time <= 2*tcp.skew {
 		return l.fed, true
 	}
 	return l.delivered, true

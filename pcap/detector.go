@@ -36,16 +36,15 @@ type detector struct {
 }
 
 func (p *detector) handle(e event) stream {
-	a := p.flow.a
 	if p.sample == nil && e.kind == dataEvent {
 		p.sample = bytes.Clone(e.data[:min(len(e.data), 8)])
 	}
-	p.held.push(a, e)
+	p.held.push(p.env.held, e)
 	final := e.kind == flushEvent || e.kind == closeEvent || p.full()
 	for p.examined < len(p.held.events) {
 		next, result := p.examine(final)
 		if result == yes {
-			return p.held.replay(a, next)
+			return p.held.replay(p.env.held, next)
 		}
 		if result == needMore {
 			break
@@ -54,12 +53,12 @@ func (p *detector) handle(e event) stream {
 			p.dropExamined()
 		}
 		if p.ready(final) {
-			return p.held.replay(a, p.open())
+			return p.held.replay(p.env.held, p.open())
 		}
 	}
 	if e.kind == closeEvent || p.fromStart && p.full() {
 		p.giveUp()
-		return p.held.replay(a, nil)
+		return p.held.replay(p.env.held, nil)
 	}
 	if p.full() {
 		p.dropExamined()
@@ -70,16 +69,15 @@ func (p *detector) handle(e event) stream {
 
 // full leaves half of the budget to the flows that are known to be MQTT.
 func (p *detector) full() bool {
-	a := p.flow.a
-	return p.held.full(a) || a.held > a.options.Limits.HeldBytes/2
+	return p.held.full(p.env.held) || p.env.held.used > p.env.held.limit/2
 }
 
 func (p *detector) giveUp() {
 	switch {
 	case p.mayBeMQTT():
-		p.flow.a.omit(unrecognisedFlows, 1)
+		p.env.tally.omit(unrecognisedFlows, 1)
 	case p.sample != nil:
-		p.flow.a.countOther(p.flowInfo, p.sample)
+		p.countOther(p.sample)
 	}
 }
 
@@ -97,17 +95,17 @@ func (p *detector) examine(final bool) (stream, decision) {
 	}
 	fresh := p.found[e.from] == evidence{}
 	if fresh && p.carriers == 0 && isTLSRecord(e.data) {
-		p.flow.a.omit(encryptedFlows, 1)
+		p.env.tally.omit(encryptedFlows, 1)
 		return nil, yes
 	}
-	r, result := p.flow.join(&p.held, p.examined, e.from, final)
+	r, result := p.search.join(&p.held, p.examined, e.from, final)
 	if result != yes {
 		return nil, result
 	}
 	framed := no
 	if fresh && !p.fromStart && p.carriers&overWebSocket == 0 {
 		var masked bool
-		if masked, framed = p.flow.startsMQTTFrames(&r); framed == yes {
+		if masked, framed = p.search.startsMQTTFrames(&r); framed == yes {
 			return p.joinWebSocket(e.from, masked), yes
 		}
 	}
@@ -115,7 +113,7 @@ func (p *detector) examine(final bool) (stream, decision) {
 	if !fresh || p.dropped[e.from] == 0 && p.gaps[e.from].kind != gapEvent {
 		s.allowedFirst |= 1 << decode.Connect
 	}
-	offset, result, found := p.flow.seek(&s, &r)
+	offset, result, found := p.search.seek(&s, &r)
 	switch {
 	case result == needMore, framed == needMore && (result == no || offset > 0):
 		return nil, needMore
@@ -158,7 +156,7 @@ func (p *detector) enoughEvidence() bool {
 // dropExamined drops the events that have been examined, and any evidence in them.
 func (p *detector) dropExamined() {
 	for ; p.examined > 0; p.examined-- {
-		e := p.held.pop(p.flow.a)
+		e := p.held.pop(p.env.held)
 		if p.dropped[e.from] += uint64(len(e.data)); e.kind == gapEvent {
 			p.gaps[e.from] = e.gap(p.gaps[e.from].lost + e.lost)
 		}

@@ -28,10 +28,10 @@ const (
 func (t *tlsStream) readEarly(e event, record []byte) bool {
 	early := t.early
 	if early.seq == 0 {
-		early.keys = t.flow.a.keys.Early(&t.hello)
+		early.keys = t.env.tls.keys.Early(&t.hello)
 	}
 	for i, keys := range early.keys {
-		kind, plain, ok := keys.Open(t.flow.a.plainBuffer(), early.seq, record)
+		kind, plain, ok := keys.Open(t.env.tls.plainBuffer(), early.seq, record)
 		if !ok {
 			continue
 		}
@@ -55,11 +55,11 @@ func (t *tlsStream) readEarly(e event, record []byte) bool {
 // holdEarly keeps an event of the inner layer until the fate of the early data is known.
 func (t *tlsStream) holdEarly(e event) {
 	held := &t.early.held
-	held.push(t.flow.a, e)
+	held.push(t.env.held, e)
 	switch held.copyBorrowed(); {
 	case e.kind == closeEvent:
 		t.endEarly(e, earlyAccepted) // It was sent, and not sent again.
-	case held.full(t.flow.a):
+	case held.full(t.env.held):
 		t.endEarly(e, earlyUnknown)
 	}
 }
@@ -75,7 +75,7 @@ func (t *tlsStream) endEarly(e event, result earlyOutcome) {
 		t.emit(event{kind: gapEvent, from: t.client, at: e.at})
 	}
 	for len(held.events) > 0 {
-		if e := held.pop(t.flow.a); result == earlyAccepted || e.kind != dataEvent || e.from != t.client {
+		if e := held.pop(t.env.held); result == earlyAccepted || e.kind != dataEvent || e.from != t.client {
 			t.emit(e)
 		}
 	}

@@ -197,7 +197,7 @@ func (r *reading) sortByFirstFrame(files []*file) ([]*file, error) {
 // annotations passes on what a pcapng holds beside frames.
 type annotations struct{ a *Analyzer }
 
-func (n annotations) Secrets(keyLog []byte) { n.a.keys.Add(keyLog) }
+func (n annotations) Secrets(keyLog []byte) { n.a.layers.tls.keys.Add(keyLog) }
 
 func (n annotations) Dropped(frames uint64) { n.a.omit(droppedFrames, frames) }
 
@@ -237,9 +237,9 @@ func (r *reading) earliest() *file {
 func (r *reading) begin(f *file) {
 	if len(r.open) == 0 && r.summary.Frames > 0 {
 		switch {
-		case f.evidence, r.unrelated, f.first < r.now && f.first <= r.fileStart:
+		case f.evidence, r.unrelated, f.first < r.clock.frame && f.first <= r.fileStart:
 			r.startOver()
-		case f.first-r.now > maxRotationPause:
+		case f.first-r.clock.frame > maxRotationPause:
 			r.pause(f.first)
 		}
 	}

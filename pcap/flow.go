@@ -2,8 +2,6 @@ package pcap
 
 import (
 	"time"
-
-	"github.com/mqttwarden/mqttwarden/internal/capture/dissect"
 )
 
 const (
@@ -20,42 +18,36 @@ const (
 
 // flow is one TCP connection.
 type flow struct {
-	a   *Analyzer
-	key dissect.Path
+	tcpState
+	table *flowTable
 	// handshake says that a SYN was seen, and opener is then the client's direction.
 	handshake bool
 	opener    direction
-	// oneWay says that waiting for the other direction was in vain.
+	// oneWay says that the other direction was waited for, and is not in the capture.
 	oneWay bool
-	// ended says that both sides have closed, or one has reset. Once closed or ignored, the flow is
-	// kept only to know its late segments.
-	ended, closed, ignored bool
-	lastFrom               direction
-	// reused says that the ports had a connection before, which had got as far as before.
+	// closed says that the layers have had their last event, and ignored that they want no more. Either
+	// way the flow stays in the table only so that its late segments open no new one.
+	closed, ignored bool
+	// reused says that an earlier connection had the same ports. previousSeq holds its next sequence numbers.
 	reused      bool
 	previousSeq [2]uint32
-	// guessed says that a byte was passed on that may not be the stream's own.
-	guessed bool
-	search  searchBudget
-
-	half  [2]half
-	began int64
-	last  moment
-	// skew is the longest that a segment was recorded behind the answer to it.
-	skew int64
+	began       int64
+	search      searchBudget
 
 	stream stream
-	mqtt   *mqttStream
+	// timers is nil unless the flow carries MQTT, and is not closed.
+	timers mqttTimers
 
 	list         *flowList
 	older, newer *flow
 }
 
-func (f *flow) path(from direction) dissect.Path {
-	if from == 0 {
-		return f.key
-	}
-	return f.key.Reverse()
+func (f *flow) attach(timers mqttTimers) { f.timers = timers }
+
+func (f *flow) isMQTT() bool { return f.timers != nil }
+
+func (f *flow) clientReconnected(sameAddress bool) {
+	f.table.reconnects = append(f.table.reconnects, reconnect{f, sameAddress})
 }
 
 // relation is what a segment is to the flow that has its ports.
@@ -142,7 +134,7 @@ func (f *flow) emit(e event) {
 		if e.kind != dataEvent && e.kind != gapEvent {
 			return
 		}
-		f.stream = &classifier{flowInfo: flowInfo{flow: f, client: f.opener, hasRoles: f.handshake, fromStart: f.handshake}}
+		f.stream = f.table.firstLayer(&f.tcpState, f, &f.search, f.opener, f.handshake)
 	}
 	f.search.earn(&e)
 	if f.stream = f.stream.handle(e); f.stream == nil {
@@ -164,12 +156,12 @@ func (f *flow) flush() {
 // tickSilent runs the connection's timers by the time of other flows' frames. Silence proves
 // something only while the capture ran, and only if it has missed nothing else of this flow.
 func (f *flow) tickSilent(now int64) {
-	watched := f.last.time >= max(f.a.maybeMissedUntil, f.a.missedUntil)
+	watched := f.last.time >= max(f.table.clock.maybeMissedUntil, f.table.clock.missedUntil)
 	for from := range direction(2) {
-		watched = watched && f.mqtt != nil && !f.mqtt.hadGap[from] && f.half[from].bareAcks && !f.half[from].hasHole()
+		watched = watched && f.isMQTT() && !f.timers.missedBytes(from) && f.half[from].bareAcks && !f.half[from].hasHole()
 	}
 	if watched && !f.ended {
-		f.mqtt.tick(moment{time: now, frame: f.last.frame})
+		f.timers.tick(moment{time: now, frame: f.last.frame})
 	}
 }
 
@@ -179,30 +171,30 @@ func (f *flow) tickSilent(now int64) {
 func (f *flow) tickBeforeAck(from direction, first uint32, s *segment) {
 	own, peer := &f.half[from], &f.half[from^1]
 	acked := peer.offset(s.Ack)
-	if acked <= peer.acked || f.mqtt == nil || f.ended {
+	if acked <= peer.acked || !f.isMQTT() || f.ended {
 		return
 	}
 	whole := max(own.sent, own.offset(first)) <= own.next && max(peer.sent, acked) <= peer.next
-	if whole && f.mqtt.due(s.at.time) {
-		f.mqtt.tick(s.at)
+	if whole && f.timers.due(s.at.time) {
+		f.timers.tick(s.at)
 	}
 }
 
 // supersede brings the flow up to date, because its client has connected again. At another address
 // that may be to another broker, and this connection may live on.
 func (f *flow) supersede(now int64, sameAddress bool) {
-	if f.flush(); f.mqtt != nil && f.mqtt.conn != nil && !f.ended && f.last.time < f.a.missedUntil {
-		f.mqtt.assumeGaps(f.last)
+	if f.flush(); f.isMQTT() && !f.ended && f.last.time < f.table.clock.missedUntil {
+		f.timers.assumeGaps(f.last)
 	}
 	f.tickSilent(now)
 	switch {
-	case f.mqtt == nil:
+	case !f.isMQTT():
 	case f.ended:
 		f.close()
 	case sameAddress:
 		// A dead link never closes, so the flow must not count as open for long.
 		f.unlink()
-		f.a.flows.other.append(f)
+		f.table.other.append(f)
 	}
 }
 
@@ -210,7 +202,7 @@ func (f *flow) supersede(now int64, sameAddress bool) {
 func (f *flow) endForPortReuse(from direction, s *segment) {
 	f.flush()
 	switch {
-	case f.mqtt == nil || f.ended:
+	case !f.isMQTT() || f.ended:
 	case s.SYN:
 		f.tickSilent(s.at.time)
 		if s.ACK {
@@ -218,7 +210,7 @@ func (f *flow) endForPortReuse(from direction, s *segment) {
 		}
 		f.end(from, s.at)
 	default:
-		f.mqtt.assumeGaps(f.last)
+		f.timers.assumeGaps(f.last)
 	}
 }
 
@@ -235,8 +227,8 @@ func (f *flow) close() {
 	}
 	f.flush()
 	f.emit(event{kind: closeEvent, at: f.last})
-	f.closed, f.stream, f.mqtt = true, nil, nil
-	if f.list == &f.a.flows.mqtt {
-		f.a.flows.touch(f)
+	f.closed, f.stream, f.timers = true, nil, nil
+	if f.list == &f.table.mqtt {
+		f.table.touch(f)
 	}
 }

@@ -7,29 +7,13 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-const (
-	portMQTT    = 1883
-	portMQTTTLS = 8883
-	maxBrokers  = 65_536
-)
-
-// carriers is the set of layers between TCP and MQTT.
-type carriers uint8
-
-const (
-	overTLS carriers = 1 << iota
-	overWebSocket
-)
-
-// service is a broker's endpoint and the way that MQTT reaches it. The same port may serve web pages.
-type service struct {
-	dissect.Endpoint
-	carriers carriers
-}
-
 // flowInfo is what the layers so far have learnt about a flow.
 type flowInfo struct {
-	flow *flow
+	env       *layerEnv
+	tcp       *tcpState
+	transport transport
+	search    *searchBudget
+
 	// client is the direction in which the client sends, if hasRoles.
 	client   direction
 	hasRoles bool
@@ -47,21 +31,11 @@ type flowInfo struct {
 
 // goesToBroker reports whether the receiver of a direction is taken for a broker before a byte is read.
 func (r *flowInfo) goesToBroker(from direction) bool {
-	to := r.flow.path(from).Dst
-	if _, known := r.flow.a.brokers[service{to, r.carriers}]; known {
+	to := r.tcp.path(from).Dst
+	if _, known := r.env.brokers[service{to, r.carriers}]; known {
 		return true
 	}
 	return r.carriers&overWebSocket == 0 && to.Port == portMQTT || r.carriers == overTLS && to.Port == portMQTTTLS
-}
-
-// mayServe reports whether an endpoint is one for MQTT, over any layers.
-func (a *Analyzer) mayServe(e dissect.Endpoint) bool {
-	for layers := range (overTLS | overWebSocket) + 1 {
-		if _, known := a.brokers[service{e, layers}]; known {
-			return true
-		}
-	}
-	return e.Port == portMQTT || e.Port == portMQTTTLS
 }
 
 // expectsMQTT reports whether the flow should be MQTT, whatever it turns out to hold.
@@ -75,3 +49,15 @@ func (r *flowInfo) side(from direction) rules.Side {
 	}
 	return rules.Broker
 }
+
+// countOther counts the flow as other traffic, given its first bytes.
+func (r *flowInfo) countOther(start []byte) {
+	port := min(r.tcp.key.Src.Port, r.tcp.key.Dst.Port)
+	if r.hasRoles {
+		port = r.ends().Dst.Port
+	}
+	r.env.tally.countOther(port, r.carriers&overWebSocket != 0, start)
+}
+
+// ends returns the path from the client to the broker.
+func (r *flowInfo) ends() dissect.Path { return r.tcp.path(r.client) }

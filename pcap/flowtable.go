@@ -56,16 +56,29 @@ func (f *flow) unlink() {
 	l.count--
 }
 
+// tcpEnv is what all flows share.
+type tcpEnv struct {
+	tally    *tally
+	held     *heldBytes
+	clock    *captureClock
+	brokers  brokerSet
+	limits   Limits
+	timeouts timeouts
+	// firstLayer makes the stream above a flow, once there is something to give it.
+	firstLayer func(tcp *tcpState, transport transport, search *searchBudget, client direction, sawSYN bool) stream
+}
+
 // flowTable holds the flows. Those with MQTT are listed apart, so that no flood of others evicts one.
 type flowTable struct {
+	tcpEnv
 	byPath      map[dissect.Path]*flow
 	mqtt, other flowList
 	// cache saves most lookups in byPath. A collision costs only one more.
 	cache [1 << cacheBits]*flow
 	// ending holds the flows that linger, in order.
 	ending []*flow
-	// now is the time of the segment that has its turn.
-	now int64
+	// reconnects waits for the end of the segment, so that no flow is changed from within the layers of another.
+	reconnects []reconnect
 	// swept is when the silent flows were last looked at, and sinceSweep counts the calls since.
 	swept      int64
 	sinceSweep int
@@ -108,7 +121,7 @@ func (t *flowTable) find(p *dissect.Path) (*flow, direction) {
 // touch marks a flow as the most recently heard.
 func (t *flowTable) touch(f *flow) {
 	list := &t.other
-	if f.mqtt != nil {
+	if f.isMQTT() {
 		list = &t.mqtt
 	}
 	if list.newest != f {
@@ -117,73 +130,69 @@ func (t *flowTable) touch(f *flow) {
 	}
 }
 
-// openFlow starts a flow at its first segment, in place of any that used the same ports.
-func (a *Analyzer) openFlow(old *flow, from direction, s *segment) *flow {
-	f := &flow{a: a, key: keyOf(&s.Path), began: s.at.time, last: s.at}
+// open starts a flow at its first segment, in place of any that used the same ports. own and peer are
+// the sequence numbers at which the two streams start.
+func (t *flowTable) open(old *flow, from direction, s *segment, own, peer uint32) *flow {
+	f := &flow{tcpState: tcpState{key: keyOf(&s.Path), last: s.at}, table: t, began: s.at.time, search: searchBudget{tally: t.tally}}
 	if old != nil {
 		f.reused, f.previousSeq = true, [2]uint32{old.half[0].nextSeq(), old.half[1].nextSeq()}
 		old.endForPortReuse(from, s)
-		a.remove(old)
+		t.remove(old)
 	}
-	own, peer := s.Seq+1, s.Ack
 	if s.SYN {
 		f.handshake, f.opener = true, from
 		if s.ACK {
 			f.opener ^= 1
 		}
-	} else {
-		own, peer = a.window.earliest(s.Path, s.Seq), a.window.earliest(s.Reverse(), s.Ack)
 	}
 	f.half[from].setBase(own)
 	if s.ACK {
 		f.half[from^1].setBase(peer)
 	}
-	a.flows.byPath[f.key] = f
-	a.flows.other.append(f)
+	t.byPath[f.key] = f
+	t.other.append(f)
 	return f
 }
 
-func (a *Analyzer) remove(f *flow) {
+func (t *flowTable) remove(f *flow) {
 	f.close()
 	f.unlink()
-	delete(a.flows.byPath, f.key)
-	*a.flows.slot(&f.key) = nil
+	delete(t.byPath, f.key)
+	*t.slot(&f.key) = nil
 }
 
 // runDue does what is due between two segments.
-func (a *Analyzer) runDue(now int64) {
-	t := &a.flows
-	for len(a.reconnects) > 0 {
-		r := a.reconnects[0]
-		a.reconnects = a.reconnects[1:]
+func (t *flowTable) runDue(now int64) {
+	for len(t.reconnects) > 0 {
+		r := t.reconnects[0]
+		t.reconnects = t.reconnects[1:]
 		r.earlier.supersede(now, r.sameAddress)
 	}
-	for len(t.ending) > 0 && (t.ending[0].closed || now-t.ending[0].last.time > linger || len(t.ending) > a.options.Limits.OtherFlows) {
+	for len(t.ending) > 0 && (t.ending[0].closed || now-t.ending[0].last.time > linger || len(t.ending) > t.limits.OtherFlows) {
 		f := t.ending[0]
 		t.ending[0], t.ending = nil, t.ending[1:]
 		f.close()
 	}
-	for t.mqtt.count > a.options.Limits.Connections {
-		a.omit(connectionsLimit, 1)
-		a.remove(t.mqtt.oldest)
+	for t.mqtt.count > t.limits.Connections {
+		t.tally.omit(connectionsLimit, 1)
+		t.remove(t.mqtt.oldest)
 	}
-	for t.other.count > a.options.Limits.OtherFlows {
-		if f := t.other.oldest; !f.closed && !f.ended && f.mqtt == nil && !f.ignored {
-			a.omit(otherFlowsLimit, 1)
+	for t.other.count > t.limits.OtherFlows {
+		if f := t.other.oldest; !f.closed && !f.ended && !f.isMQTT() && !f.ignored {
+			t.tally.omit(otherFlowsLimit, 1)
 		}
-		a.remove(t.other.oldest)
+		t.remove(t.other.oldest)
 	}
 	// The count keeps the cost for a frame flat, however the timestamps jump.
-	if t.sinceSweep++; (now-t.swept > a.timeouts.sweep || now < t.swept-a.timeouts.silence) && t.sinceSweep > t.mqtt.count/8 {
-		a.sweep(now)
+	if t.sinceSweep++; (now-t.swept > t.timeouts.sweep || now < t.swept-t.timeouts.silence) && t.sinceSweep > t.mqtt.count/8 {
+		t.sweep(now)
 	}
 }
 
 // sweep ends the waiting of the silent connections, and forgets the dead ones.
-func (a *Analyzer) sweep(now int64) {
-	t := &a.flows
+func (t *flowTable) sweep(now int64) {
 	t.swept, t.sinceSweep = now, 0
-	for f, next := t.mqtt.oldest, (*flow)(nil); f != nil && now-f.last.time > a.timeouts.silence; f = next {
+	for f, next := t.mqtt.oldest, (*flow)(nil); f != nil && now-f.last.time > t.timeouts.silence; f = next {
 		next = f.newer
 		if now-f.last.time > maxHoleAge {
 			f.flush()
@@ -191,24 +200,44 @@ func (a *Analyzer) sweep(now int64) {
 			f.emit(event{kind: flushEvent, at: f.last})
 		}
 		dead := now-f.last.time > maxIdle
-		if dead || a.timeouts.live {
-			f.tickSilent(now - a.timeouts.silence)
+		if dead || t.timeouts.live {
+			f.tickSilent(now - t.timeouts.silence)
 		}
 		if dead {
-			a.remove(f)
+			t.remove(f)
 		}
 	}
 }
 
-func (a *Analyzer) closeFlows() {
-	t := &a.flows
+func (t *flowTable) closeAll() {
 	for _, list := range []*flowList{&t.mqtt, &t.other} {
 		for list.oldest != nil {
 			f := list.oldest
 			f.flush()
-			f.tickSilent(a.now)
-			a.remove(f)
+			f.tickSilent(t.clock.frame)
+			t.remove(f)
 		}
 	}
-	t.ending, a.reconnects = nil, nil
+	t.ending, t.reconnects = nil, nil
+}
+
+// reconnect is a flow whose client has connected again, to the same broker address or to another.
+type reconnect struct {
+	earlier     *flow
+	sameAddress bool
+}
+
+// allowSweep lets the next sweep that is due run at once. It is for a moment with no traffic.
+func (t *flowTable) allowSweep() { t.sinceSweep = t.mqtt.count }
+
+// tickBeforePause runs the timers up to the last frame before a pause in the capture. A flow that has been
+// silent since the pause before has none to run.
+func (t *flowTable) tickBeforePause(now int64) {
+	var first *flow
+	for f := t.mqtt.newest; f != nil && f.last.time >= t.clock.maybeMissedUntil; f = f.older {
+		first = f
+	}
+	for f := first; f != nil; f = f.newer {
+		f.tickSilent(now)
+	}
 }

@@ -65,7 +65,7 @@ func FuzzReassembly(f *testing.F) {
 	f.Fuzz(func(t *testing.T, first uint32, steps []byte) {
 		check, captured, now := &checker{t: t, sent: sent}, [2]int{}, int64(0)
 		analyzeWith(t, Options{Limits: Limits{HeldBytes: 2000}}, func(a *Analyzer) error {
-			a.offer(&segment{Segment: dissect.Segment{Path: forward.Reverse(), SYN: true, ACK: true, Seq: first - 1, Ack: first}})
+			a.window.offer(&segment{Segment: dissect.Segment{Path: forward.Reverse(), SYN: true, ACK: true, Seq: first - 1, Ack: first}})
 			a.flows.other.newest.stream = check
 			for ; len(steps) >= 4; steps = steps[4:] {
 				from, start, size := steps[0]&1, int(steps[1]), int(steps[2])
@@ -80,8 +80,8 @@ func FuzzReassembly(f *testing.F) {
 				if size > 0 {
 					captured[from] = max(captured[from], start+size)
 				}
-				a.now = now
-				a.offer(&s)
+				a.clock.frame = now
+				a.window.offer(&s)
 			}
 			return nil
 		})

@@ -48,7 +48,7 @@ func (m *mqttStream) feed(e *event) {
 
 // updateGuessed brings the engine up to date on what is guessed. TLS proves each byte and its place.
 func (m *mqttStream) updateGuessed(at moment, inZeros bool) {
-	f := m.flow
+	f := m.tcp
 	guessed := inZeros || m.zeroed || m.startGuessed || f.guessed || f.half[0].maybeProbe || f.half[1].maybeProbe
 	if guessed = guessed && m.carriers&overTLS == 0 || m.leg > 0; guessed == m.guessed {
 		return
@@ -90,31 +90,4 @@ func (f *flow) isProbe(h *half, p *piece) bool {
 	f.guessed = f.guessed || h.maybeProbe && idle
 	h.maybeProbe, h.lastData = lone && idle, p.at.time
 	return false
-}
-
-// resolveSize finds where an offloaded segment ends if no earlier frame has shown its sender's trailer:
-// at the sender's next sequence number, or at the peer's ACK. It reports whether the end is known.
-func (a *Analyzer) resolveSize(h *half, s *segment, now bool) bool {
-	if !h.tail.Unknown(&s.Segment) {
-		return true
-	}
-	size, sure := 0, false
-	note := func(seq uint32, fromSender bool) {
-		if n := int(seq - s.Seq); n > 0 && n <= s.Size() && n >= s.Size()-maxTrailer {
-			size, sure = max(size, n), sure || fromSender || n == s.Size()
-		}
-	}
-	for entry := range a.window.onPath(s.Path) {
-		note(entry.Seq, true)
-	}
-	for entry := range a.window.onPath(s.Reverse()) {
-		if entry.ACK {
-			note(entry.Ack, false)
-		}
-	}
-	if size == 0 || !sure && !now {
-		return false
-	}
-	s.SetSize(size)
-	return true
 }

@@ -112,9 +112,9 @@ func analyzeWith(t testing.TB, options Options, read func(*Analyzer) error) (o o
 	require.NoError(t, err)
 	o.err = read(a)
 	o.Summary = a.Close()
-	require.Zero(t, a.held, "held bytes were not given back")
+	require.Zero(t, a.held.used, "held bytes were not given back")
 	require.Empty(t, a.flows.byPath)
-	require.Empty(t, a.clients)
+	require.Empty(t, a.layers.mqtt.clients)
 	require.Empty(t, a.window.byPath)
 	return o
 }

@@ -429,7 +429,7 @@ func TestTimersRunBeforeAnAckCountsUnlessItsSegmentShowsAHole(t *testing.T) {
 				for i, f := range (form{}).frames(segments) {
 					a.frame(&f, uint64(i+1))
 				}
-				a.drain(true)
+				a.window.drain(true)
 				assert.Equal(t, name == "no hole", a.summary.Findings == 1, "%s %s", carried, name)
 				return nil
 			})

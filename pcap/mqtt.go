@@ -36,20 +36,20 @@ type mqttStream struct {
 func openMQTT(r flowInfo, midStream bool) *mqttStream {
 	m := &mqttStream{flowInfo: r, unframed: [2]bool{midStream, midStream}}
 	m.fromStart, m.inference.lookahead = !midStream, new(lookahead)
-	a := r.flow.a
-	r.flow.mqtt = m
-	if a.summary.Connections++; r.carriers&overTLS != 0 {
-		a.summary.Decrypted++
+	r.transport.attach(m)
+	tally := r.env.tally
+	if tally.summary.Connections++; r.carriers&overTLS != 0 {
+		tally.summary.Decrypted++
 	}
 	if midStream {
-		a.omit(midStreamConnections, 1)
+		tally.omit(midStreamConnections, 1)
 	}
 	return m
 }
 
 // open tells the engine of the connection, at the time of its first event.
 func (m *mqttStream) open(at moment) {
-	ends := m.flow.path(m.client)
+	ends := m.ends()
 	info := rules.ConnInfo{
 		ClientAddr: ends.Src.AddrPort(), BrokerAddr: ends.Dst.AddrPort(),
 		BrokerName: m.brokerName(), Subject: m.subject, MidStream: !m.fromStart, Link: m,
@@ -57,7 +57,7 @@ func (m *mqttStream) open(at moment) {
 	if m.proxiedClient.IsValid() {
 		info.ClientAddr = m.proxiedClient
 	}
-	m.conn, m.guessed = m.flow.a.engine.Open(m.moment(at), info), false
+	m.conn, m.guessed = m.env.mqtt.engine.Open(m.moment(at), info), false
 	m.updateGuessed(at, false)
 }
 
@@ -74,10 +74,9 @@ func (m *mqttStream) handle(e event) stream {
 		m.apply(&e)
 		return m
 	}
-	a := m.flow.a
-	m.held.push(a, e)
+	m.held.push(m.env.held, e)
 	for decided := true; decided && len(m.held.events) > 0; {
-		decided = m.processHeld(e.kind == flushEvent || e.kind == closeEvent || m.held.full(a))
+		decided = m.processHeld(e.kind == flushEvent || e.kind == closeEvent || m.held.full(m.env.held))
 	}
 	m.held.copyBorrowed()
 	return m
@@ -88,8 +87,8 @@ func (m *mqttStream) apply(e *event) {
 	case dataEvent:
 		m.inspect(e)
 	case gapEvent:
-		if m.flow.half[e.from].seen {
-			m.flow.a.omitBytes(gaps, e.lost)
+		if m.tcp.half[e.from].seen {
+			m.env.tally.omitBytes(gaps, e.lost)
 		}
 		if !m.gap(e, e.lost) {
 			m.loseFraming(e.from)
@@ -113,7 +112,7 @@ func (m *mqttStream) inspect(e *event) {
 			return
 		}
 	}
-	m.offsets[e.from].add(e, uint64(len(e.data)), &m.flow.half[e.from], &m.flow.half[e.from^1])
+	m.offsets[e.from].add(e, uint64(len(e.data)), &m.tcp.half[e.from], &m.tcp.half[e.from^1])
 	m.feed(e)
 	if e.from == m.client && !m.identified {
 		m.identify()
@@ -121,7 +120,7 @@ func (m *mqttStream) inspect(e *event) {
 	if !m.hadData[e.from] {
 		m.hadData[e.from] = true
 		if e.from != m.client && m.fromStart && decode.Type(e.data[0]>>4) == decode.Connack {
-			m.rememberBroker()
+			m.env.brokers.add(service{m.ends().Dst, m.carriers})
 		}
 	}
 }
@@ -129,7 +128,7 @@ func (m *mqttStream) inspect(e *event) {
 // gap tells the engine of bytes that it will not get, and reports whether the framing holds.
 func (m *mqttStream) gap(e *event, size uint64) bool {
 	m.hadGap[e.from] = true
-	m.offsets[e.from].add(e, size, &m.flow.half[e.from], &m.flow.half[e.from^1])
+	m.offsets[e.from].add(e, size, &m.tcp.half[e.from], &m.tcp.half[e.from^1])
 	framed := m.conn.Gap(m.side(e.from), m.moment(e.at), size)
 	m.inference.gap(e.from, size, framed)
 	return framed
@@ -140,7 +139,7 @@ func (m *mqttStream) skip(e event, size uint64) {
 	if m.conn == nil {
 		m.open(e.at)
 	}
-	m.flow.a.omit(skippedBytes, size)
+	m.env.tally.omit(skippedBytes, size)
 	m.gap(&e, size)
 }
 
@@ -166,11 +165,7 @@ func (m *mqttStream) identify() {
 	m.register(state.ClientID)
 }
 
-func (m *mqttStream) rememberBroker() {
-	if brokers := m.flow.a.brokers; len(brokers) < maxBrokers {
-		brokers[service{m.flow.path(m.client).Dst, m.carriers}] = struct{}{}
-	}
-}
+func (m *mqttStream) missedBytes(from direction) bool { return m.hadGap[from] }
 
 // due reports whether a timer has run out by a time. While a direction is not being read, a layer
 // below may still hold what the timer waits for.
@@ -193,19 +188,18 @@ func (m *mqttStream) tick(at moment) {
 // reportUnseenDirections tells the engine of a direction that the capture has shown nothing of.
 func (m *mqttStream) reportUnseenDirections() {
 	for from := range direction(2) {
-		if !m.flow.half[from].seen && !m.hadGap[from] {
-			m.gap(&event{from: from, at: moment{frame: m.flow.last.frame}}, 0)
+		if !m.tcp.half[from].seen && !m.hadGap[from] {
+			m.gap(&event{from: from, at: moment{frame: m.tcp.last.frame}}, 0)
 			m.loseFraming(from)
 		}
 	}
 }
 
 func (m *mqttStream) close(at moment) {
-	a := m.flow.a
 	m.reportUnseenDirections()
 	m.conn.Close(m.moment(at))
 	m.unregister()
-	if !m.flow.half[0].seen || !m.flow.half[1].seen {
-		a.omit(oneWayConnections, 1)
+	if !m.tcp.half[0].seen || !m.tcp.half[1].seen {
+		m.env.tally.omit(oneWayConnections, 1)
 	}
 }

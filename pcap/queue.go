@@ -21,11 +21,11 @@ type queue struct {
 }
 
 // push adds an event. Call keep before returning to its sender.
-func (q *queue) push(a *Analyzer, e event) {
+func (q *queue) push(total *heldBytes, e event) {
 	const few = 8
 	q.events, q.borrowed = append(q.events, e), true
 	q.grown = q.grown || len(q.events) > few
-	q.account(a, len(e.data)+pieceOverhead)
+	q.account(total, len(e.data)+pieceOverhead)
 }
 
 func (q *queue) copyBorrowed() {
@@ -38,7 +38,7 @@ func (q *queue) copyBorrowed() {
 	q.borrowed, q.trimmed = false, false
 }
 
-func (q *queue) pop(a *Analyzer) event {
+func (q *queue) pop(total *heldBytes) event {
 	e := q.events[0]
 	q.events[0] = event{}
 	switch q.trimmed = false; {
@@ -49,35 +49,35 @@ func (q *queue) pop(a *Analyzer) event {
 	default:
 		q.events = q.events[:0]
 	}
-	q.account(a, -len(e.data)-pieceOverhead)
+	q.account(total, -len(e.data)-pieceOverhead)
 	return e
 }
 
-func (q *queue) account(a *Analyzer, size int) {
+func (q *queue) account(total *heldBytes, size int) {
 	q.size += size
-	a.held += size
+	total.used += size
 }
 
-func (q *queue) full(a *Analyzer) bool {
-	return len(q.events) >= maxQueuedEvents || q.size >= maxQueuedBytes || a.overBudget()
+func (q *queue) full(total *heldBytes) bool {
+	return len(q.events) >= maxQueuedEvents || q.size >= maxQueuedBytes || total.exceeded()
 }
 
 // trimFirst removes some of the first event's bytes. Call keep before returning to its sender.
-func (q *queue) trimFirst(a *Analyzer, n int) {
+func (q *queue) trimFirst(total *heldBytes, n int) {
 	q.events[0].data, q.trimmed = q.events[0].data[n:], true
-	q.account(a, -n)
+	q.account(total, -n)
 }
 
 // consume removes the first n bytes of a direction.
-func (q *queue) consume(a *Analyzer, from direction, n int) {
+func (q *queue) consume(total *heldBytes, from direction, n int) {
 	q.copyBorrowed()
 	kept := q.events[:0]
 	for _, e := range q.events {
 		if e.kind == dataEvent && e.from == from && n > 0 {
 			taken := min(n, len(e.data))
-			q.account(a, -taken)
+			q.account(total, -taken)
 			if e.data, n = bytes.Clone(e.data[taken:]), n-taken; len(e.data) == 0 {
-				q.account(a, -pieceOverhead)
+				q.account(total, -pieceOverhead)
 				continue
 			}
 		}
@@ -87,9 +87,9 @@ func (q *queue) consume(a *Analyzer, from direction, n int) {
 }
 
 // replay empties the queue into the next layer, which may be nil, and returns what that became.
-func (q *queue) replay(a *Analyzer, next stream) stream {
+func (q *queue) replay(total *heldBytes, next stream) stream {
 	for len(q.events) > 0 {
-		if e := q.pop(a); next != nil {
+		if e := q.pop(total); next != nil {
 			next = next.handle(e)
 		}
 	}

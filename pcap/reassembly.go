@@ -79,7 +79,7 @@ func (f *flow) receive(from direction, s *segment) {
 	if s.RST && !h.seen {
 		f.noteRefusal(from)
 	}
-	if !f.ignored && (s.guessed || !f.a.resolveSize(h, s, true)) {
+	if s.guessed && !f.ignored {
 		f.guessed = true
 	}
 	h.seen, h.lastSegment, f.lastFrom = true, max(h.lastSegment, s.at.time), from
@@ -115,8 +115,8 @@ func (f *flow) receive(from direction, s *segment) {
 // noteRefusal counts a reset that is an MQTT port's answer to a SYN.
 func (f *flow) noteRefusal(from direction) {
 	dialler, by := &f.half[f.opener], f.path(from).Src
-	if f.handshake && from != f.opener && dialler.sent == 0 && !dialler.bareAcks && f.a.mayServe(by) {
-		f.a.countRefusal(by)
+	if f.handshake && from != f.opener && dialler.sent == 0 && !dialler.bareAcks && f.table.brokers.mayServe(by) {
+		f.table.tally.countRefusal(by)
 	}
 }
 
@@ -139,7 +139,7 @@ func (f *flow) applyFlags(from direction, s *segment) {
 	if (s.RST || finished) && !f.ended {
 		f.ended = true
 		if f.stream != nil {
-			f.a.flows.ending = append(f.a.flows.ending, f)
+			f.table.ending = append(f.table.ending, f)
 		}
 	}
 	if finished && f.half[0].acked >= f.half[0].next && f.half[1].acked >= f.half[1].next {
@@ -220,7 +220,7 @@ func (f *flow) holdOutOfOrder(from direction, p piece) {
 	h.outOfOrder = slices.Insert(h.outOfOrder, at, p)
 	f.countHeld(h, len(p.data)+pieceOverhead)
 	f.skipTo(from, h.acked)
-	for len(h.outOfOrder) > 0 && (!f.half[from^1].seen || h.outOfOrderBytes > maxOutOfOrderBytes || len(h.outOfOrder) > maxOutOfOrderPieces || f.a.overBudget()) {
+	for len(h.outOfOrder) > 0 && (!f.half[from^1].seen || h.outOfOrderBytes > maxOutOfOrderBytes || len(h.outOfOrder) > maxOutOfOrderPieces || f.table.held.exceeded()) {
 		f.skipTo(from, h.outOfOrder[0].start)
 	}
 }
@@ -243,5 +243,5 @@ func (f *flow) deliverHeld(from direction, notBefore int64) {
 
 func (f *flow) countHeld(h *half, size int) {
 	h.outOfOrderBytes += size
-	f.a.held += size
+	f.table.held.used += size
 }

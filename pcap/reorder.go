@@ -14,12 +14,6 @@ const (
 	maxScan = 256
 )
 
-// moment is a rules.Moment with its time in nanoseconds.
-type moment struct {
-	time  int64
-	frame uint64
-}
-
 // segment is a TCP segment and its place in the capture.
 type segment struct {
 	dissect.Segment
@@ -33,6 +27,11 @@ type segment struct {
 // all later traffic behind it, until they do or patience ends. That keeps the order between
 // connections too, on which the verdict on a reconnect rests.
 type reorderWindow struct {
+	flows *flowTable
+	clock *captureClock
+	// maxWait is how long the first segment may wait.
+	maxWait int64
+
 	head, tail *waitingSegment
 	byPath     map[dissect.Path]*pathQueue
 	count      int
@@ -115,42 +114,49 @@ func (w *reorderWindow) earliest(p dissect.Path, seq uint32) uint32 {
 }
 
 // offer takes the next segment of the capture.
-func (a *Analyzer) offer(s *segment) {
-	head := a.window.head
+func (w *reorderWindow) offer(s *segment) {
+	head := w.head
 	if head == nil {
-		if !a.admit(s, false) {
-			a.window.push(s)
+		if !w.admit(s, false) {
+			w.push(s)
 		}
 		return
 	}
-	a.window.push(s)
-	if s.Path == head.Path || s.Path == head.Reverse() || a.overdue() {
-		a.drain(false)
+	w.push(s)
+	if s.Path == head.Path || s.Path == head.Reverse() || w.overdue() {
+		w.drain(false)
 	}
 }
 
 // overdue reports whether the first waiting segment must go now.
-func (a *Analyzer) overdue() bool {
-	w := &a.window
-	return a.now-w.head.at.time > a.timeouts.reorder || w.count > maxWindowSegments || w.bytes > maxWindowBytes
+func (w *reorderWindow) overdue() bool {
+	return w.clock.frame-w.head.at.time > w.maxWait || w.count > maxWindowSegments || w.bytes > maxWindowBytes
+}
+
+// drainOverdue admits the segments that have waited too long, and reports whether none is left waiting.
+func (w *reorderWindow) drainOverdue() (empty bool) {
+	if w.head != nil && w.overdue() {
+		w.drain(false)
+	}
+	return w.head == nil
 }
 
 // drain admits the waiting segments, in order, as far as they can go, or all of them.
-func (a *Analyzer) drain(all bool) {
-	for w := &a.window; w.head != nil; w.pop() {
-		if !w.head.done && !a.admit(&w.head.segment, all || a.overdue()) {
+func (w *reorderWindow) drain(all bool) {
+	for ; w.head != nil; w.pop() {
+		if !w.head.done && !w.admit(&w.head.segment, all || w.overdue()) {
 			return
 		}
 	}
 }
 
 // admit gives a segment to its flow, unless it should wait and need not go now.
-func (a *Analyzer) admit(s *segment, now bool) bool {
-	a.flows.now = s.at.time
-	f, from := a.flows.find(&s.Path)
+func (w *reorderWindow) admit(s *segment, now bool) bool {
+	w.clock.segment = s.at.time
+	f, from := w.flows.find(&s.Path)
 	switch f.relation(from, s) {
 	case stray:
-		a.runDue(s.at.time)
+		w.flows.runDue(s.at.time)
 		return true
 	case opens:
 		// With no SYN, only the segments that follow can show where the streams start. And the last
@@ -160,26 +166,26 @@ func (a *Analyzer) admit(s *segment, now bool) bool {
 			return false
 		}
 		if replaces {
-			a.pull(f, from^1, s, f.half[from^1].nextSeq()+nearSeq, true)
+			w.pull(f, from^1, s, f.half[from^1].nextSeq()+nearSeq, true)
 		}
-		f = a.openFlow(f, from, s)
+		f = w.openFlow(f, from, s)
 	case belongs:
 	}
 	// A reset acknowledges nothing, so only its time shows what it may have overtaken.
 	if s.RST && f.skew > 0 && !f.ended {
-		if !now && a.now-s.at.time <= 2*f.skew {
+		if !now && w.clock.frame-s.at.time <= 2*f.skew {
 			return false
 		}
-		a.pull(f, from^1, s, f.half[from^1].nextSeq()+nearSeq, true)
+		w.pull(f, from^1, s, f.half[from^1].nextSeq()+nearSeq, true)
 	}
-	if !now && !f.ignored && !a.resolveSize(&f.half[from], s, false) {
+	if !now && !f.ignored && !w.resolveSize(&f.half[from], s, false) {
 		return false
 	}
 	if f.followsOneWayHole(from, s) {
-		a.pull(f, from, s, s.Seq, now)
+		w.pull(f, from, s, s.Seq, now)
 	}
 	if f.acksUnseenBytes(from, s) {
-		a.pull(f, from^1, s, s.Ack, now)
+		w.pull(f, from^1, s, s.Ack, now)
 	}
 	if acksUnseen := f.acksUnseenBytes(from, s); acksUnseen || f.followsOneWayHole(from, s) {
 		if !now {
@@ -187,46 +193,60 @@ func (a *Analyzer) admit(s *segment, now bool) bool {
 		}
 		f.oneWay = !f.half[from^1].seen
 	}
-	f.receive(from, s)
-	a.flows.touch(f)
-	a.runDue(s.at.time)
+	w.deliver(f, from, s)
+	w.flows.touch(f)
+	w.flows.runDue(s.at.time)
 	return true
+}
+
+// openFlow starts a flow. With no SYN, its streams start at the lowest sequence numbers that wait.
+func (w *reorderWindow) openFlow(old *flow, from direction, s *segment) *flow {
+	if s.SYN {
+		return w.flows.open(old, from, s, s.Seq+1, s.Ack)
+	}
+	return w.flows.open(old, from, s, w.earliest(s.Path, s.Seq), w.earliest(s.Reverse(), s.Ack))
+}
+
+// deliver gives a segment to its flow, with the best size that can be found for it.
+func (w *reorderWindow) deliver(f *flow, from direction, s *segment) {
+	s.guessed = s.guessed || !f.ignored && !w.resolveSize(&f.half[from], s, true)
+	f.receive(from, s)
 }
 
 // pull gives a flow the waiting segments of one direction that precede a sequence number, on behalf
 // of a segment that needs them.
-func (a *Analyzer) pull(f *flow, from direction, needer *segment, before uint32, now bool) {
+func (w *reorderWindow) pull(f *flow, from direction, needer *segment, before uint32, now bool) {
 	along := f.path(from)
-	for entry, passed := a.window.first(along), 0; entry != nil && passed < maxScan; entry = entry.nextOnPath {
+	for entry, passed := w.first(along), 0; entry != nil && passed < maxScan; entry = entry.nextOnPath {
 		relation := f.relation(from, &entry.segment)
 		if relation == opens && entry.SYN {
 			return
 		}
 		// One byte, long after the ACK for it, is a keep-alive probe.
-		probes := entry.Size() == 1 && entry.at.time-needer.at.time > a.timeouts.reorder
+		probes := entry.Size() == 1 && entry.at.time-needer.at.time > w.maxWait
 		if entry.pulled || probes || relation != belongs || int32(entry.Seq-before) >= 0 {
 			passed++
 			continue
 		}
 		early := entry.segment
 		early.at.time = min(early.at.time, needer.at.time)
-		if along != needer.Path && !a.pullAcked(f, from, &early, needer, now) {
+		if along != needer.Path && !w.pullAcked(f, from, &early, needer, now) {
 			return
 		}
 		f.skew = max(f.skew, entry.at.time-needer.at.time)
 		entry.pulled, entry.done = true, early.Ack == entry.Ack || entry.SYN
-		f.receive(from, &early)
+		w.deliver(f, from, &early)
 	}
 }
 
 // pullAcked prepares a segment to go ahead of its peer's, and reports whether it can.
-func (a *Analyzer) pullAcked(f *flow, from direction, early, needer *segment, now bool) bool {
+func (w *reorderWindow) pullAcked(f *flow, from direction, early, needer *segment, now bool) bool {
 	// A late retransmission acknowledges what has yet to happen. That part waits for its own turn.
 	if early.ACK && f.relation(from^1, needer) == belongs && int32(early.Ack-needer.Seq) > 0 {
 		early.Ack = needer.Seq
 	}
 	if f.acksUnseenBytes(from, early) {
-		a.pull(f, from^1, needer, early.Ack, now)
+		w.pull(f, from^1, needer, early.Ack, now)
 	}
 	return now || !f.acksUnseenBytes(from, early)
 }

@@ -21,9 +21,9 @@ func (m *mqttStream) loseFraming(from direction) { m.unframed[from], m.resync[fr
 
 // processHeld deals with the first held event, or a part of it, and reports whether it could.
 func (m *mqttStream) processHeld(final bool) bool {
-	a, e := m.flow.a, m.held.events[0]
+	e := m.held.events[0]
 	if e.kind != dataEvent || !m.unframed[e.from] {
-		e = m.held.pop(a)
+		e = m.held.pop(m.env.held)
 		m.apply(&e)
 		return true
 	}
@@ -36,9 +36,9 @@ func (m *mqttStream) processHeld(final bool) bool {
 		}
 	}
 	if s.inSegment = size < len(e.data); s.inSegment {
-		m.held.trimFirst(a, size)
+		m.held.trimFirst(m.env.held, size)
 	} else {
-		m.held.pop(a)
+		m.held.pop(m.env.held)
 	}
 	if !verified {
 		m.skip(e, uint64(size))
@@ -61,9 +61,9 @@ func (m *mqttStream) seekBoundary(from direction, final bool) (skip int, decided
 	}
 	var offset int
 	var found evidence
-	r, result := m.flow.join(&m.held, 0, from, final)
+	r, result := m.search.join(&m.held, 0, from, final)
 	if result == yes {
-		offset, result, found = m.flow.seek(&seeker, &r)
+		offset, result, found = m.search.seek(&seeker, &r)
 	}
 	switch {
 	case result == needMore:

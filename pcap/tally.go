@@ -95,6 +95,8 @@ type tally struct {
 	otherRecords uint64
 	unknownLinks []capture.LinkType
 	engineLimits map[rules.Limit]uint64
+	// searchWork adds up what all flows have spent of their search budgets.
+	searchWork uint64
 }
 
 func newTally() tally {
@@ -130,15 +132,11 @@ func (t *tally) countLink(link capture.LinkType) {
 var httpStarts = []string{"GET ", "POST ", "PUT ", "HEAD ", "DELETE ", "OPTIONS ", "PATCH ", "CONNECT ", "HTTP/", "PRI * "}
 
 // countOther counts a flow that is not MQTT, under the best name that its first bytes give.
-func (t *tally) countOther(r flowInfo, start []byte) {
+func (t *tally) countOther(port uint16, webSocket bool, start []byte) {
 	starts := func(prefix string) bool { return bytes.HasPrefix(start, []byte(prefix)) }
 	name := "other TCP connections"
-	port := min(r.flow.key.Src.Port, r.flow.key.Dst.Port)
-	if r.hasRoles {
-		port = r.flow.path(r.client).Dst.Port
-	}
 	switch byPort := "TCP connections to port " + strconv.Itoa(int(port)); {
-	case r.carriers&overWebSocket != 0:
+	case webSocket:
 		name = "WebSocket connections"
 	case slices.ContainsFunc(httpStarts, starts):
 		name = "HTTP connections"

@@ -91,19 +91,19 @@ func (t *tlsStream) emit(e event) {
 }
 
 func (t *tlsStream) handle(e event) stream {
-	a, h := t.flow.a, &t.half[e.from]
+	held, h := t.env.held, &t.half[e.from]
 	next := t.apply(e)
-	a.held -= t.buffered
+	held.used -= t.buffered
 	if t.buffered = 0; next == nil || e.kind == closeEvent {
 		return next
 	}
 	// A record that finds no room is skipped.
-	if len(h.partial) > recordHeader && e.kind == dataEvent && a.overBudget() {
+	if len(h.partial) > recordHeader && e.kind == dataEvent && held.exceeded() {
 		h.partial, h.skip = nil, recordSize(h.partial)-len(h.partial)
 		t.miss(e, 1)
 	}
 	t.buffered = cap(t.half[0].partial) + cap(t.half[1].partial)
-	a.held += t.buffered
+	held.used += t.buffered
 	return next
 }
 
@@ -132,7 +132,7 @@ func (t *tlsStream) apply(e event) stream {
 }
 
 func (t *tlsStream) giveUp(e event) stream {
-	t.flow.a.omit(t.failureCause, 1)
+	t.env.tally.omit(t.failureCause, 1)
 	t.emit(event{kind: closeEvent, at: e.at})
 	return nil
 }
@@ -159,7 +159,7 @@ func (t *tlsStream) miss(e event, records uint64) {
 	}
 	h.maxMissed = min(h.maxMissed+records, maxMissedRecords)
 	// Before any record has fitted, the next one's number shows whether data was lost.
-	if h.keysFit || t.decrypted && h.failures > maxFailures || !t.flow.half[e.from].seen {
+	if h.keysFit || t.decrypted && h.failures > maxFailures || !t.tcp.half[e.from].seen {
 		t.emit(e.gap(0))
 	}
 }
@@ -282,7 +282,7 @@ func (t *tlsStream) decrypt(e event, record []byte) {
 
 // derive looks for a direction's keys, and notes what to blame if they open nothing.
 func (t *tlsStream) derive(from direction) {
-	keys, err := t.flow.a.keys.Derive(&t.hello, from == t.client)
+	keys, err := t.env.tls.keys.Derive(&t.hello, from == t.client)
 	t.half[from].keys = keys
 	switch {
 	case err == nil:
@@ -299,24 +299,16 @@ func (t *tlsStream) open(h *tlsHalf, record []byte) (kind byte, plain []byte, ok
 	if h.keys == nil || h.failures > maxFailures {
 		return 0, nil, false
 	}
-	a := t.flow.a
-	a.trialBytes = min(a.trialBytes+trialsPerByte*(len(record)+trialOverhead), initialTrialBytes)
-	for seq := h.seq; seq <= h.seq+h.maxMissed && (seq == h.seq || a.trialBytes > 0); seq++ {
-		if kind, plain, ok = h.keys.Open(a.plainBuffer(), seq, record); ok {
+	tls := &t.env.tls
+	tls.trialBytes = min(tls.trialBytes+trialsPerByte*(len(record)+trialOverhead), initialTrialBytes)
+	for seq := h.seq; seq <= h.seq+h.maxMissed && (seq == h.seq || tls.trialBytes > 0); seq++ {
+		if kind, plain, ok = h.keys.Open(tls.plainBuffer(), seq, record); ok {
 			h.seq, h.maxMissed = seq+1, 0
 			return kind, plain, true
 		}
-		a.trialBytes -= len(record) + trialOverhead
+		tls.trialBytes -= len(record) + trialOverhead
 	}
 	return 0, nil, false
-}
-
-// plainBuffer returns room for one record's content.
-func (a *Analyzer) plainBuffer() []byte {
-	if a.decrypted == nil {
-		a.decrypted = make([]byte, 0, maxRecordBody)
-	}
-	return a.decrypted
 }
 
 // handshake reads the messages that start in a record. Those of use here are short, and whole in one.

@@ -8,12 +8,6 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/capture"
 )
 
-// A live interface counts its own drops, so there is little to wait for.
-var liveTimeouts = timeouts{
-	reorder: int64(250 * time.Millisecond), silence: int64(500 * time.Millisecond), sweep: int64(250 * time.Millisecond),
-	live: true,
-}
-
 // Watch judges the traffic that passes a network interface, or all of them if it is "any", until ctx
 // ends, and then returns nil. It needs Linux and CAP_NET_RAW. The interface is promiscuous
 // meanwhile. Frames that the kernel drops are counted, and are gaps like those of a file.
@@ -35,7 +29,7 @@ func (a *Analyzer) Watch(ctx context.Context, name string, ready func()) error {
 }
 
 func (a *Analyzer) watch(ctx context.Context, name string, tap capture.Tap) error {
-	a.timeouts = liveTimeouts
+	a.setTimeouts(liveTimeouts)
 	number := uint64(len(a.summary.Files)) << frameBits
 	a.summary.Files = append(a.summary.Files, name)
 	var f capture.Frame
@@ -64,7 +58,8 @@ func (a *Analyzer) watch(ctx context.Context, name string, tap capture.Tap) erro
 			a.frame(&f, number)
 			continue
 		}
-		a.now, a.flows.sinceSweep = f.Time, a.flows.mqtt.count
+		a.clock.frame = f.Time
+		a.flows.allowSweep()
 		a.passTime()
 	}
 }
@@ -73,6 +68,6 @@ func (a *Analyzer) watch(ctx context.Context, name string, tap capture.Tap) erro
 func (a *Analyzer) countDrops(tap capture.Tap) {
 	if drops := tap.Drops(); drops > 0 {
 		a.omit(droppedFrames, drops)
-		a.missedUntil = time.Now().UnixNano()
+		a.clock.missedUntil = time.Now().UnixNano()
 	}
 }

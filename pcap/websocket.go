@@ -52,42 +52,42 @@ func (w *wsStream) emit(e event) {
 }
 
 func (w *wsStream) handle(e event) stream {
-	if a := w.flow.a; len(w.held.events) == 0 && !w.unframed[e.from] {
+	if len(w.held.events) == 0 && !w.unframed[e.from] {
 		w.apply(e)
 	} else {
-		w.held.push(a, e)
+		w.held.push(w.env.held, e)
 		for decided := true; decided && len(w.held.events) > 0; {
-			decided = w.processHeld(e.kind == flushEvent || e.kind == closeEvent || w.held.full(a) || w.inner == nil)
+			decided = w.processHeld(e.kind == flushEvent || e.kind == closeEvent || w.held.full(w.env.held) || w.inner == nil)
 		}
 		w.held.copyBorrowed()
 	}
 	if w.inner == nil {
-		return w.held.replay(w.flow.a, nil)
+		return w.held.replay(w.env.held, nil)
 	}
 	return w
 }
 
 // processHeld deals with the first held event, and reports whether it could.
 func (w *wsStream) processHeld(final bool) bool {
-	a, from := w.flow.a, w.held.events[0].from
+	from := w.held.events[0].from
 	if w.held.events[0].kind == dataEvent && w.unframed[from] {
-		r, result := w.flow.join(&w.held, 0, from, final)
+		r, result := w.search.join(&w.held, 0, from, final)
 		if result == yes {
-			result = w.flow.startsFrames(&r, from == w.client)
+			result = w.search.startsFrames(&r, from == w.client)
 		}
 		switch result {
 		case needMore:
 			return false
 		case no:
-			if skipped := w.held.pop(a); w.flow.mqtt != nil {
-				a.omit(skippedBytes, uint64(len(skipped.data)))
+			if skipped := w.held.pop(w.env.held); w.transport.isMQTT() {
+				w.env.tally.omit(skippedBytes, uint64(len(skipped.data)))
 			}
 			return true
 		case yes:
 			w.unframed[from] = false
 		}
 	}
-	w.apply(w.held.pop(a))
+	w.apply(w.held.pop(w.env.held))
 	return true
 }
 
@@ -108,13 +108,13 @@ func (w *wsStream) loseFraming(e event) {
 }
 
 func (w *wsStream) read(e event) {
-	a, deframer := w.flow.a, &w.deframer[e.from]
+	deframer := &w.deframer[e.from]
 	for data := e.data; len(data) > 0; {
 		n, piece, err := deframer.Next(data)
 		if err != nil {
 			if errors.Is(err, websocket.ErrExtension) && !w.compressed && !w.unconfirmed[e.from] {
 				w.compressed = true
-				a.omit(compressedFlows, 1)
+				w.env.tally.omit(compressedFlows, 1)
 			}
 			w.loseFraming(e)
 			return
@@ -123,7 +123,7 @@ func (w *wsStream) read(e event) {
 			w.emit(event{kind: faultEvent, from: e.from, at: e.at, fault: rules.TextFrame})
 		}
 		if piece.Data() && len(piece.Wire) > 0 {
-			w.emit(e.carrying(piece.Plain(&a.unmasked), e.cut && !piece.Last))
+			w.emit(e.carrying(piece.Plain(&w.env.unmasked), e.cut && !piece.Last))
 		}
 		data = data[n:]
 	}
@@ -140,20 +140,20 @@ type framing struct {
 	long bool
 }
 
-func (f *flow) readFraming(r *byteRun, masked bool) (found framing) {
+func (b *searchBudget) readFraming(r *byteRun, masked bool) (found framing) {
 	const longFrame, enoughPayload, perFrame = 126, 4 << 10, 32
 	var deframer websocket.Deframer
 	var scratch []byte
 	for at := 0; at < len(r.data); {
 		n, piece, err := deframer.Next(r.data[at:])
-		f.spend(perFrame)
+		b.spend(perFrame)
 		h := &piece.Header
 		if err != nil || piece.First && (h.Masked != masked || h.OpCode == ws.OpText || !piece.Data() && (!h.Fin || h.Length >= longFrame)) {
 			return framing{}
 		}
 		found.long = found.long || at == 0 && h.OpCode == ws.OpBinary && h.Fin && h.Length >= longFrame && n >= r.ends[0]
 		if at += n; piece.Data() && len(found.payload) < enoughPayload {
-			f.spend(n)
+			b.spend(n)
 			found.payload = append(found.payload, piece.Plain(&scratch)...)
 		}
 		found.whole = found.whole || piece.Last && r.endsSegment(at) && !r.alone(at-1)
@@ -163,8 +163,8 @@ func (f *flow) readFraming(r *byteRun, masked bool) (found framing) {
 }
 
 // startsFrames reports whether a run starts with a frame of a flow that is known to be WebSocket.
-func (f *flow) startsFrames(r *byteRun, masked bool) decision {
-	switch found := f.readFraming(r, masked); {
+func (b *searchBudget) startsFrames(r *byteRun, masked bool) decision {
+	switch found := b.readFraming(r, masked); {
 	case !found.valid:
 		return no
 	case !r.bytewiseFrom(0) && (found.whole || found.long):
@@ -175,12 +175,12 @@ func (f *flow) startsFrames(r *byteRun, masked bool) decision {
 }
 
 // startsMQTTFrames reports whether a run of any flow starts with a binary frame that holds MQTT.
-func (f *flow) startsMQTTFrames(r *byteRun) (masked bool, result decision) {
+func (b *searchBudget) startsMQTTFrames(r *byteRun) (masked bool, result decision) {
 	masked = len(r.data) > 1 && r.data[1]&0x80 != 0
 	if ws.OpCode(r.data[0]&0x7f) != ws.OpBinary {
 		return false, no
 	}
-	if found := f.readFraming(r, masked); found.valid {
+	if found := b.readFraming(r, masked); found.valid {
 		return masked, found.holdsMQTT(r.final)
 	}
 	return false, no

@@ -1,0 +1,28 @@
+package pcap
+
+// resolveSize finds where an offloaded segment ends if no earlier frame has shown its sender's trailer:
+// at the sender's next sequence number, or at the peer's ACK. It reports whether the end is known.
+func (w *reorderWindow) resolveSize(h *half, s *segment, now bool) bool {
+	if !h.tail.Unknown(&s.Segment) {
+		return true
+	}
+	size, sure := 0, false
+	note := func(seq uint32, fromSender bool) {
+		if n := int(seq - s.Seq); n > 0 && n <= s.Size() && n >= s.Size()-maxTrailer {
+			size, sure = max(size, n), sure || fromSender || n == s.Size()
+		}
+	}
+	for entry := range w.onPath(s.Path) {
+		note(entry.Seq, true)
+	}
+	for entry := range w.onPath(s.Reverse()) {
+		if entry.ACK {
+			note(entry.Ack, false)
+		}
+	}
+	if size == 0 || !sure && !now {
+		return false
+	}
+	s.SetSize(size)
+	return true
+}
