@@ -19,30 +19,30 @@ type offsetEntry struct {
 	time      int64
 }
 
-func (l *offsetMap) add(e *event, size uint64, sender, receiver *half) {
-	l.dropAcked(sender.acked, maxUnacknowledged-1)
-	l.fed += size
-	switch last := len(l.unacked) - 1; {
+func (o *offsetMap) add(e *event, size uint64, sender, receiver *half) {
+	o.dropAcked(sender.acked, maxUnacknowledged-1)
+	o.fed += size
+	switch last := len(o.unacked) - 1; {
 	case e.tcpOffset < sender.acked, !receiver.seen:
-		l.delivered, l.unacked = l.fed, l.unacked[:0]
-	case last >= 0 && e.tcpOffset <= l.unacked[last].tcpOffset:
-		l.unacked[last].fed, l.unacked[last].time = l.fed, max(l.unacked[last].time, e.at.time)
+		o.delivered, o.unacked = o.fed, o.unacked[:0]
+	case last >= 0 && e.tcpOffset <= o.unacked[last].tcpOffset:
+		o.unacked[last].fed, o.unacked[last].time = o.fed, max(o.unacked[last].time, e.at.time)
 	default:
-		l.unacked = append(l.unacked, offsetEntry{tcpOffset: e.tcpOffset, fed: l.fed, time: e.at.time})
+		o.unacked = append(o.unacked, offsetEntry{tcpOffset: e.tcpOffset, fed: o.fed, time: e.at.time})
 	}
 }
 
 // dropAcked removes the entries that start before an offset, and leaves at most so many.
-func (l *offsetMap) dropAcked(acked int64, most int) {
+func (o *offsetMap) dropAcked(acked int64, most int) {
 	settled := 0
-	for settled < len(l.unacked) && (l.unacked[settled].tcpOffset < acked || len(l.unacked)-settled > most) {
-		l.delivered = l.unacked[settled].fed
+	for settled < len(o.unacked) && (o.unacked[settled].tcpOffset < acked || len(o.unacked)-settled > most) {
+		o.delivered = o.unacked[settled].fed
 		settled++
 	}
-	if settled == len(l.unacked) {
-		l.unacked = l.unacked[:0]
+	if settled == len(o.unacked) {
+		o.unacked = o.unacked[:0]
 	} else {
-		l.unacked = l.unacked[settled:]
+		o.unacked = o.unacked[settled:]
 	}
 }
 
@@ -55,13 +55,13 @@ func (m *mqttStream) Delivered(to rules.Side) (bytes uint64, known bool) {
 	if h := &tcp.half[receiver]; !h.bareAcks || h.lastSegment < clock.missedUntil {
 		return 0, false
 	}
-	l := &m.offsets[receiver^1]
-	l.dropAcked(tcp.half[receiver^1].acked, maxUnacknowledged)
+	o := &m.offsets[receiver^1]
+	o.dropAcked(tcp.half[receiver^1].acked, maxUnacknowledged)
 	// In a skewed capture the receiver's ACK may only be recorded late.
-	if n := len(l.unacked); n > 0 && tcp.skew > 0 && tcp.lastFrom != receiver && clock.segment-l.unacked[n-1].time <= 2*tcp.skew {
-		return l.fed, true
+	if n := len(o.unacked); n > 0 && tcp.skew > 0 && tcp.lastFrom != receiver && clock.segment-o.unacked[n-1].time <= 2*tcp.skew {
+		return o.fed, true
 	}
-	return l.delivered, true
+	return o.delivered, true
 }
 
 // Wake implements rules.Link. The next segment brings a Tick anyway.

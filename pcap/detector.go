@@ -35,116 +35,116 @@ type detector struct {
 	sample []byte
 }
 
-func (p *detector) handle(e event) stream {
-	if p.sample == nil && e.kind == dataEvent {
-		p.sample = bytes.Clone(e.data[:min(len(e.data), 8)])
+func (d *detector) handle(e event) stream {
+	if d.sample == nil && e.kind == dataEvent {
+		d.sample = bytes.Clone(e.data[:min(len(e.data), 8)])
 	}
-	p.held.push(p.env.held, e)
-	final := e.kind == flushEvent || e.kind == closeEvent || p.full()
-	for p.examined < len(p.held.events) {
-		next, result := p.examine(final)
+	d.held.push(d.env.held, e)
+	final := e.kind == flushEvent || e.kind == closeEvent || d.full()
+	for d.examined < len(d.held.events) {
+		next, result := d.examine(final)
 		if result == yes {
-			return p.held.replay(p.env.held, next)
+			return d.held.replay(d.env.held, next)
 		}
 		if result == needMore {
 			break
 		}
-		if p.examined++; p.found == [2]evidence{} {
-			p.dropExamined()
+		if d.examined++; d.found == [2]evidence{} {
+			d.dropExamined()
 		}
-		if p.ready(final) {
-			return p.held.replay(p.env.held, p.open())
+		if d.ready(final) {
+			return d.held.replay(d.env.held, d.open())
 		}
 	}
-	if e.kind == closeEvent || p.fromStart && p.full() {
-		p.giveUp()
-		return p.held.replay(p.env.held, nil)
+	if e.kind == closeEvent || d.fromStart && d.full() {
+		d.giveUp()
+		return d.held.replay(d.env.held, nil)
 	}
-	if p.full() {
-		p.dropExamined()
+	if d.full() {
+		d.dropExamined()
 	}
-	p.held.copyBorrowed()
-	return p
+	d.held.copyBorrowed()
+	return d
 }
 
 // full leaves half of the budget to the flows that are known to be MQTT.
-func (p *detector) full() bool {
-	return p.held.full(p.env.held) || p.env.held.used > p.env.held.limit/2
+func (d *detector) full() bool {
+	return d.held.full(d.env.held) || d.env.held.used > d.env.held.limit/2
 }
 
-func (p *detector) giveUp() {
+func (d *detector) giveUp() {
 	switch {
-	case p.mayBeMQTT():
-		p.env.tally.omit(unrecognisedFlows, 1)
-	case p.sample != nil:
-		p.countOther(p.sample)
+	case d.mayBeMQTT():
+		d.env.tally.omit(unrecognisedFlows, 1)
+	case d.sample != nil:
+		d.countOther(d.sample)
 	}
 }
 
 // mayBeMQTT reports whether it would be wrong to call the flow other traffic, or empty.
-func (p *detector) mayBeMQTT() bool {
-	hadData := p.sample != nil || p.offeredMQTT || p.gaps[0].lost+p.gaps[1].lost > 0
-	return hadData && p.expectsMQTT() || p.aligned && p.found[0].named+p.found[1].named > 0
+func (d *detector) mayBeMQTT() bool {
+	hadData := d.sample != nil || d.offeredMQTT || d.gaps[0].lost+d.gaps[1].lost > 0
+	return hadData && d.expectsMQTT() || d.aligned && d.found[0].named+d.found[1].named > 0
 }
 
 // examine looks at the next event. With yes it returns the layer that takes over, which may be none.
-func (p *detector) examine(final bool) (stream, decision) {
-	e := &p.held.events[p.examined]
+func (d *detector) examine(final bool) (stream, decision) {
+	e := &d.held.events[d.examined]
 	if e.kind != dataEvent {
 		return nil, no
 	}
-	fresh := p.found[e.from] == evidence{}
-	if fresh && p.carriers == 0 && isTLSRecord(e.data) {
-		p.env.tally.omit(encryptedFlows, 1)
+	fresh := d.found[e.from] == evidence{}
+	if fresh && d.carriers == 0 && isTLSRecord(e.data) {
+		d.env.tally.omit(encryptedFlows, 1)
 		return nil, yes
 	}
-	r, result := p.search.join(&p.held, p.examined, e.from, final)
+	r, result := d.search.join(&d.held, d.examined, e.from, final)
 	if result != yes {
 		return nil, result
 	}
 	framed := no
-	if fresh && !p.fromStart && p.carriers&overWebSocket == 0 {
+	if fresh && !d.fromStart && d.carriers&overWebSocket == 0 {
 		var masked bool
-		if masked, framed = p.search.startsMQTTFrames(&r); framed == yes {
-			return p.joinWebSocket(e.from, masked), yes
+		if masked, framed = d.search.startsMQTTFrames(&r); framed == yes {
+			return d.joinWebSocket(e.from, masked), yes
 		}
 	}
-	s := boundarySeeker{startOnly: p.fromStart || p.searched > maxSearched && !p.expectsMQTT(), allowedFirst: 1 << decode.Connack, evidenceOnly: true}
-	if !fresh || p.dropped[e.from] == 0 && p.gaps[e.from].kind != gapEvent {
+	s := boundarySeeker{startOnly: d.fromStart || d.searched > maxSearched && !d.expectsMQTT(), allowedFirst: 1 << decode.Connack, evidenceOnly: true}
+	if !fresh || d.dropped[e.from] == 0 && d.gaps[e.from].kind != gapEvent {
 		s.allowedFirst |= 1 << decode.Connect
 	}
-	offset, result, found := p.search.seek(&s, &r)
+	offset, result, found := d.search.seek(&s, &r)
 	switch {
 	case result == needMore, framed == needMore && (result == no || offset > 0):
 		return nil, needMore
-	case result == no && fresh && p.fromStart:
-		p.giveUp()
+	case result == no && fresh && d.fromStart:
+		d.giveUp()
 		return nil, yes
 	case result == no:
-		p.searched += len(e.data)
+		d.searched += len(e.data)
 	default:
-		sum := &p.found[e.from]
+		sum := &d.found[e.from]
 		sum.packets, sum.named, sum.types = sum.packets+found.packets, sum.named+found.named, sum.types|found.types
-		p.aligned = p.aligned || offset == 0
+		d.aligned = d.aligned || offset == 0
 	}
 	return nil, no
 }
 
 // ready reports whether the flow can go to the engine. With nothing but port numbers to tell the
 // roles by, it is worth waiting a little for a packet that only one side sends.
-func (p *detector) ready(final bool) bool {
-	if p.found == [2]evidence{} || !p.enoughEvidence() && !p.expectsMQTT() {
+func (d *detector) ready(final bool) bool {
+	if d.found == [2]evidence{} || !d.enoughEvidence() && !d.expectsMQTT() {
 		return false
 	}
-	waited := p.held.events[len(p.held.events)-1].at.time - p.held.events[0].at.time
-	return p.hasRoles || p.inferRoles() || final && p.examined == len(p.held.events) || waited > maxRoleWait
+	waited := d.held.events[len(d.held.events)-1].at.time - d.held.events[0].at.time
+	return d.hasRoles || d.inferRoles() || final && d.examined == len(d.held.events) || waited > maxRoleWait
 }
 
 // enoughEvidence reports whether the evidence is enough on a port that says nothing.
-func (p *detector) enoughEvidence() bool {
-	one, other := &p.found[0], &p.found[1]
+func (d *detector) enoughEvidence() bool {
+	one, other := &d.found[0], &d.found[1]
 	// Packets in the middle of segments, one way only, may be the cargo of some other protocol.
-	if !p.aligned && (one.packets == 0 || other.packets == 0) {
+	if !d.aligned && (one.packets == 0 || other.packets == 0) {
 		return false
 	}
 	if named := one.named + other.named; named >= enoughWeight || named > 0 && one.packets+other.packets > 1 {
@@ -154,56 +154,56 @@ func (p *detector) enoughEvidence() bool {
 }
 
 // dropExamined drops the events that have been examined, and any evidence in them.
-func (p *detector) dropExamined() {
-	for ; p.examined > 0; p.examined-- {
-		e := p.held.pop(p.env.held)
-		if p.dropped[e.from] += uint64(len(e.data)); e.kind == gapEvent {
-			p.gaps[e.from] = e.gap(p.gaps[e.from].lost + e.lost)
+func (d *detector) dropExamined() {
+	for ; d.examined > 0; d.examined-- {
+		e := d.held.pop(d.env.held)
+		if d.dropped[e.from] += uint64(len(e.data)); e.kind == gapEvent {
+			d.gaps[e.from] = e.gap(d.gaps[e.from].lost + e.lost)
 		}
 	}
-	p.found, p.aligned = [2]evidence{}, false
+	d.found, d.aligned = [2]evidence{}, false
 }
 
-func (p *detector) open() stream {
-	guessed := !p.hasRoles && !p.inferRoles()
-	m := openMQTT(p.flowInfo, !p.fromStart)
+func (d *detector) open() stream {
+	guessed := !d.hasRoles && !d.inferRoles()
+	m := openMQTT(d.flowInfo, !d.fromStart)
 	m.inference.rolesGuessed = guessed
 	for from := range direction(2) {
-		if p.gaps[from].kind == gapEvent {
-			m.handle(p.gaps[from])
+		if d.gaps[from].kind == gapEvent {
+			m.handle(d.gaps[from])
 		}
-		if p.dropped[from] > 0 {
-			m.skip(event{from: from, at: p.held.events[0].at}, p.dropped[from])
+		if d.dropped[from] > 0 {
+			m.skip(event{from: from, at: d.held.events[0].at}, d.dropped[from])
 		}
 	}
 	return m
 }
 
 // inferRoles sets the client's direction, and reports whether more than the port numbers speak for it.
-func (p *detector) inferRoles() bool {
+func (d *detector) inferRoles() bool {
 	for from := range direction(2) {
-		if p.goesToBroker(from) && !p.goesToBroker(from^1) {
-			p.client = from
+		if d.goesToBroker(from) && !d.goesToBroker(from^1) {
+			d.client = from
 			return true
 		}
 	}
 	for from := range direction(2) {
 		for kind := range decode.Auth {
-			if side, only := onlySender(kind); only && p.found[from].has(kind) {
-				if p.client = from; side == rules.Broker {
-					p.client ^= 1
+			if side, only := onlySender(kind); only && d.found[from].has(kind) {
+				if d.client = from; side == rules.Broker {
+					d.client ^= 1
 				}
 				return true
 			}
 		}
 	}
-	p.client = 0 // The higher port.
+	d.client = 0 // The higher port.
 	return false
 }
 
-func (p *detector) joinWebSocket(from direction, masked bool) stream {
-	if p.client, p.hasRoles = from, true; !masked {
-		p.client ^= 1
+func (d *detector) joinWebSocket(from direction, masked bool) stream {
+	if d.client, d.hasRoles = from, true; !masked {
+		d.client ^= 1
 	}
-	return joinWebSocket(p.flowInfo)
+	return joinWebSocket(d.flowInfo)
 }

@@ -6,11 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/internal/capture"
@@ -27,25 +23,6 @@ const (
 
 // ErrNotCapture is wrapped by the error for input that is neither pcap nor pcapng.
 var ErrNotCapture = capture.ErrNotCapture
-
-// file is one input, and the frame that it offers next.
-type file struct {
-	name string
-	// stream is set for what can be read only once, which then stays open from the first look.
-	stream io.Reader
-	// inFolder says that a folder held it, so that it need not be a capture.
-	inFolder bool
-	// evidence says that it is made up to show one finding, and is no part of any capture.
-	evidence bool
-	size     int64
-	first    int64
-
-	handle *os.File
-	source *capture.Reader
-	frame  capture.Frame
-	// index is its place in Summary.Files, and count the number of the latest frame.
-	index, count uint64
-}
 
 // Read judges one capture, which may be compressed with gzip, zstd or bzip2. Each call continues the
 // connections of the one before, as rotated files do. A capture that is cut short gives a warning.
@@ -71,58 +48,6 @@ func (a *Analyzer) ReadFiles(ctx context.Context, paths ...string) error {
 	}
 	slices.SortStableFunc(files, func(x, y *file) int { return compareNames(x.name, y.name) })
 	return a.readAll(ctx, slices.CompactFunc(files, func(x, y *file) bool { return x.name == y.name }))
-}
-
-func listFiles(path string) ([]*file, error) {
-	if path == "-" {
-		return []*file{{name: path, stream: os.Stdin}}, nil
-	}
-	info, err := os.Stat(path)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, withoutPath(err))
-	}
-	if !info.IsDir() {
-		f := &file{name: path, size: info.Size()}
-		if !info.Mode().IsRegular() {
-			f.size, f.stream = 0, &namedPipe{path: path}
-		}
-		return []*file{f}, nil
-	}
-	var files []*file
-	// The separator makes the walk enter a folder that is named by a symbolic link.
-	err = filepath.WalkDir(path+string(filepath.Separator), func(name string, _ fs.DirEntry, err error) error {
-		if info, statErr := os.Stat(name); err == nil && statErr == nil && info.Mode().IsRegular() {
-			files = append(files, &file{name: name, size: info.Size(), inFolder: true})
-		}
-		return err
-	})
-	if err == nil && len(files) == 0 {
-		err = fmt.Errorf("%s: the folder is empty", path)
-	}
-	return files, err
-}
-
-func withoutPath(err error) error {
-	if inner := (*fs.PathError)(nil); errors.As(err, &inner) {
-		return inner.Err
-	}
-	return err
-}
-
-// compareNames orders runs of digits by their value, so that capture.pcap2 precedes capture.pcap10.
-func compareNames(x, y string) int {
-	const digits = "0123456789"
-	for x != "" && y != "" {
-		n, m := len(x)-len(strings.TrimLeft(x, digits)), len(y)-len(strings.TrimLeft(y, digits))
-		if n == 0 || m == 0 {
-			n, m = 1, 1
-		}
-		if order := cmp.Or(cmp.Compare(n, m), cmp.Compare(x[:n], y[:m])); order != 0 {
-			return order
-		}
-		x, y = x[n:], y[m:]
-	}
-	return cmp.Compare(x, y)
 }
 
 // reading is one call of Read or ReadFiles.
@@ -194,22 +119,6 @@ func (r *reading) sortByFirstFrame(files []*file) ([]*file, error) {
 	return append(recorded, slices.DeleteFunc(usable, func(f *file) bool { return !f.evidence })...), nil
 }
 
-// annotations passes on what a pcapng holds beside frames.
-type annotations struct{ a *Analyzer }
-
-func (n annotations) Secrets(keyLog []byte) { n.a.layers.tls.keys.Add(keyLog) }
-
-func (n annotations) Dropped(frames uint64) { n.a.omit(droppedFrames, frames) }
-
-func (n annotations) OtherRecord() { n.a.otherRecords++ }
-
-// secretsOnly keeps a first look at a file from counting anything that the reading will count.
-type secretsOnly struct{ capture.Annotations }
-
-func (secretsOnly) Dropped(uint64) {}
-
-func (secretsOnly) OtherRecord() {}
-
 // due reports whether a file's first frame precedes what the open ones offer. Files that start at
 // the very same instant are not parts of one capture, and are read in turn.
 func (r *reading) due(f *file) bool {
@@ -274,43 +183,4 @@ func (r *reading) finish(f *file, err error) {
 		r.omit(damagedFiles, 1)
 		r.errs = append(r.errs, fmt.Errorf("%s cannot be read past frame %d: %w", f.name, f.count, withoutPath(err)))
 	}
-}
-
-// start opens the file and reads its first frame.
-func (f *file) start(ctx context.Context, notes capture.Annotations, read func(int)) (err error) {
-	f.count = 0
-	input := f.stream
-	switch {
-	case f.stream == nil:
-		if f.handle, err = os.Open(f.name); err != nil {
-			return err
-		}
-		input = &progressReader{ctx: ctx, r: f.handle, read: read}
-	case ctx.Done() != nil:
-		input = &interruptibleReader{ctx: ctx, r: f.stream}
-	}
-	if f.source, err = capture.NewReader(input, notes); err != nil {
-		return err
-	}
-	err = f.advance()
-	f.evidence = f.source.IsEvidence()
-	return err
-}
-
-func (f *file) advance() error {
-	err := f.source.Next(&f.frame)
-	if err == nil {
-		f.count = f.frame.Number
-	}
-	return err
-}
-
-func (f *file) close() {
-	if f.source != nil {
-		f.source.Close()
-	}
-	if f.handle != nil {
-		_ = f.handle.Close()
-	}
-	f.handle, f.source, f.frame.Data = nil, nil, nil
 }

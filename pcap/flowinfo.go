@@ -30,34 +30,34 @@ type flowInfo struct {
 }
 
 // goesToBroker reports whether the receiver of a direction is taken for a broker before a byte is read.
-func (r *flowInfo) goesToBroker(from direction) bool {
-	to := r.tcp.path(from).Dst
-	if _, known := r.env.brokers[service{to, r.carriers}]; known {
+func (i *flowInfo) goesToBroker(from direction) bool {
+	to := i.tcp.path(from).Dst
+	if _, known := i.env.brokers[service{to, i.carriers}]; known {
 		return true
 	}
-	return r.carriers&overWebSocket == 0 && to.Port == portMQTT || r.carriers == overTLS && to.Port == portMQTTTLS
+	return i.carriers&overWebSocket == 0 && to.Port == portMQTT || i.carriers == overTLS && to.Port == portMQTTTLS
 }
 
 // expectsMQTT reports whether the flow should be MQTT, whatever it turns out to hold.
-func (r *flowInfo) expectsMQTT() bool {
-	return r.offeredMQTT || r.goesToBroker(r.client) || !r.hasRoles && r.goesToBroker(r.client^1)
+func (i *flowInfo) expectsMQTT() bool {
+	return i.offeredMQTT || i.goesToBroker(i.client) || !i.hasRoles && i.goesToBroker(i.client^1)
 }
 
-func (r *flowInfo) side(from direction) rules.Side {
-	if from == r.client {
+func (i *flowInfo) side(from direction) rules.Side {
+	if from == i.client {
 		return rules.Client
 	}
 	return rules.Broker
 }
 
 // countOther counts the flow as other traffic, given its first bytes.
-func (r *flowInfo) countOther(start []byte) {
-	port := min(r.tcp.key.Src.Port, r.tcp.key.Dst.Port)
-	if r.hasRoles {
-		port = r.ends().Dst.Port
+func (i *flowInfo) countOther(start []byte) {
+	port := min(i.tcp.key.Src.Port, i.tcp.key.Dst.Port)
+	if i.hasRoles {
+		port = i.ends().Dst.Port
 	}
-	r.env.tally.countOther(port, r.carriers&overWebSocket != 0, start)
+	i.env.tally.countOther(port, i.carriers&overWebSocket != 0, start)
 }
 
 // ends returns the path from the client to the broker.
-func (r *flowInfo) ends() dissect.Path { return r.tcp.path(r.client) }
+func (i *flowInfo) ends() dissect.Path { return i.tcp.path(i.client) }

@@ -2,59 +2,14 @@ package pcap
 
 import (
 	"bytes"
-	"time"
 
 	"github.com/mqttwarden/mqttwarden/internal/capture/dissect"
 )
 
-const (
-	// linger is how long a connection that has ended waits for segments still under way.
-	linger    = int64(2 * time.Second)
-	cacheBits = 12
-	// maxHoleAge is the longest that TCP waits between two retransmissions.
-	maxHoleAge = int64(2 * time.Minute)
-	// maxIdle exceeds one and a half times the longest Keep Alive.
-	maxIdle = int64(28 * time.Hour)
-)
+const cacheBits = 12
 
 // direction is 0 or 1. Which of them the client sends in is learnt later.
 type direction uint8
-
-// flowList orders flows by their latest segment.
-type flowList struct {
-	oldest, newest *flow
-	count          int
-}
-
-func (l *flowList) append(f *flow) {
-	f.list, f.older, f.newer = l, l.newest, nil
-	if l.newest == nil {
-		l.oldest = f
-	} else {
-		l.newest.newer = f
-	}
-	l.newest = f
-	l.count++
-}
-
-func (f *flow) unlink() {
-	l := f.list
-	if l == nil {
-		return
-	}
-	if f.older == nil {
-		l.oldest = f.newer
-	} else {
-		f.older.newer = f.newer
-	}
-	if f.newer == nil {
-		l.newest = f.older
-	} else {
-		f.newer.older = f.older
-	}
-	f.list, f.older, f.newer = nil, nil, nil
-	l.count--
-}
 
 // tcpEnv is what all flows share.
 type tcpEnv struct {
@@ -161,83 +116,8 @@ func (t *flowTable) remove(f *flow) {
 	*t.slot(&f.key) = nil
 }
 
-// runDue does what is due between two segments.
-func (t *flowTable) runDue(now int64) {
-	for len(t.reconnects) > 0 {
-		r := t.reconnects[0]
-		t.reconnects = t.reconnects[1:]
-		r.earlier.supersede(now, r.sameAddress)
-	}
-	for len(t.ending) > 0 && (t.ending[0].closed || now-t.ending[0].last.time > linger || len(t.ending) > t.limits.OtherFlows) {
-		f := t.ending[0]
-		t.ending[0], t.ending = nil, t.ending[1:]
-		f.close()
-	}
-	for t.mqtt.count > t.limits.Connections {
-		t.tally.omit(connectionsLimit, 1)
-		t.remove(t.mqtt.oldest)
-	}
-	for t.other.count > t.limits.OtherFlows {
-		if f := t.other.oldest; !f.closed && !f.ended && !f.isMQTT() && !f.ignored {
-			t.tally.omit(otherFlowsLimit, 1)
-		}
-		t.remove(t.other.oldest)
-	}
-	// The count keeps the cost for a frame flat, however the timestamps jump.
-	if t.sinceSweep++; (now-t.swept > t.timeouts.sweep || now < t.swept-t.timeouts.silence) && t.sinceSweep > t.mqtt.count/8 {
-		t.sweep(now)
-	}
-}
-
-// sweep ends the waiting of the silent connections, and forgets the dead ones.
-func (t *flowTable) sweep(now int64) {
-	t.swept, t.sinceSweep = now, 0
-	for f, next := t.mqtt.oldest, (*flow)(nil); f != nil && now-f.last.time > t.timeouts.silence; f = next {
-		next = f.newer
-		if now-f.last.time > maxHoleAge {
-			f.flush()
-		} else {
-			f.emit(event{kind: flushEvent, at: f.last})
-		}
-		dead := now-f.last.time > maxIdle
-		if dead || t.timeouts.live {
-			f.tickSilent(now - t.timeouts.silence)
-		}
-		if dead {
-			t.remove(f)
-		}
-	}
-}
-
-func (t *flowTable) closeAll() {
-	for _, list := range []*flowList{&t.mqtt, &t.other} {
-		for list.oldest != nil {
-			f := list.oldest
-			f.flush()
-			f.tickSilent(t.clock.frame)
-			t.remove(f)
-		}
-	}
-	t.ending, t.reconnects = nil, nil
-}
-
 // reconnect is a flow whose client has connected again, to the same broker address or to another.
 type reconnect struct {
 	earlier     *flow
 	sameAddress bool
-}
-
-// allowSweep lets the next sweep that is due run at once. It is for a moment with no traffic.
-func (t *flowTable) allowSweep() { t.sinceSweep = t.mqtt.count }
-
-// tickBeforePause runs the timers up to the last frame before a pause in the capture. A flow that has been
-// silent since the pause before has none to run.
-func (t *flowTable) tickBeforePause(now int64) {
-	var first *flow
-	for f := t.mqtt.newest; f != nil && f.last.time >= t.clock.maybeMissedUntil; f = f.older {
-		first = f
-	}
-	for f := first; f != nil; f = f.newer {
-		f.tickSilent(now)
-	}
 }

@@ -2,20 +2,12 @@ package pcap
 
 import (
 	"bytes"
-	"time"
 
 	"github.com/mqttwarden/mqttwarden/decode"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
 // This file finds the bytes that may not be the stream's own, so that no finding on them is certain.
-
-const (
-	// minProbeIdle is the shortest silence after which TCP sends a keep-alive probe.
-	minProbeIdle = int64(time.Second)
-	// maxTrailer bounds what a frame has behind its IP packet.
-	maxTrailer = 64
-)
 
 // zeroBlock is what a crash leaves of a block of a file.
 var zeroBlock = make([]byte, 4096)
@@ -73,21 +65,4 @@ func findZeros(data []byte) (start, end int) {
 		}
 	}
 	return 0, 0
-}
-
-// isProbe reports whether a piece that brings the next byte is taken for a keep-alive probe, which
-// shows only where the capture lost the real byte. Most probes carry a zero. Any other byte that
-// comes alone after a silence is a guess, until more follows at once.
-func (f *flow) isProbe(h *half, p *piece) bool {
-	if p.start+int64(p.size()) <= h.next {
-		return false
-	}
-	idle := p.at.time-max(h.lastData, f.began) >= minProbeIdle
-	lone := p.start == h.next && p.looksLikeProbe()
-	if lone && (p.start < h.acked || idle && p.data[0] == 0) {
-		return true
-	}
-	f.guessed = f.guessed || h.maybeProbe && idle
-	h.maybeProbe, h.lastData = lone && idle, p.at.time
-	return false
 }

@@ -1,8 +1,11 @@
 package pcap
 
+// maxTrailer bounds what a frame has behind its IP packet.
+const maxTrailer = 64
+
 // resolveSize finds where an offloaded segment ends if no earlier frame has shown its sender's trailer:
 // at the sender's next sequence number, or at the peer's ACK. It reports whether the end is known.
-func (w *reorderWindow) resolveSize(h *half, s *segment, now bool) bool {
+func (w *reorderWindow) resolveSize(h *half, s *segment, force bool) bool {
 	if !h.tail.Unknown(&s.Segment) {
 		return true
 	}
@@ -20,7 +23,7 @@ func (w *reorderWindow) resolveSize(h *half, s *segment, now bool) bool {
 			note(entry.Ack, false)
 		}
 	}
-	if size == 0 || !sure && !now {
+	if size == 0 || !sure && !force {
 		return false
 	}
 	s.SetSize(size)

@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"slices"
-
-	"github.com/mqttwarden/mqttwarden/internal/capture/dissect"
 )
 
 const (
@@ -15,56 +13,6 @@ const (
 	// pieceOverhead is what holding a piece costs beside its bytes.
 	pieceOverhead = 80
 )
-
-// half is one direction of a flow. Positions are offsets from its first byte, and never wrap. A FIN
-// takes one.
-type half struct {
-	// hasBase says that base, the sequence number of offset 0, is known.
-	hasBase bool
-	// seen says that a segment was captured, and bareAcks that one had no data: an export of only
-	// the MQTT frames lacks those.
-	seen, bareAcks, ended bool
-	// maybeProbe says that the latest byte may be a keep-alive probe.
-	maybeProbe bool
-	base       uint32
-	// next is the first byte not yet passed on, sent the first not known to be sent, and acked the
-	// first that the peer has not acknowledged.
-	next, sent, acked int64
-	// lastSegment is the time of the latest segment, and lastData of the latest with new bytes.
-	lastSegment, lastData int64
-	outOfOrder            []piece
-	outOfOrderBytes       int
-	tail                  dissect.Tail
-}
-
-// piece is a segment's part of the stream.
-type piece struct {
-	start   int64
-	data    []byte
-	missing int
-	fin     bool
-	at      moment
-}
-
-func (p *piece) size() int { return len(p.data) + p.missing }
-
-// looksLikeProbe reports whether the piece may be a keep-alive probe, which puts any byte in place of the
-// last one sent. That shows only if the capture lost the real one.
-func (p *piece) looksLikeProbe() bool { return len(p.data) == 1 && p.missing == 0 && !p.fin }
-
-// covers reports whether another piece with the same start adds nothing.
-func (p *piece) covers(other *piece) bool {
-	return len(p.data) >= len(other.data) && p.size() >= other.size() && (p.fin || !other.fin)
-}
-
-func (h *half) setBase(base uint32) { h.hasBase, h.base = true, base }
-
-func (h *half) nextSeq() uint32 { return h.base + uint32(h.next) }
-
-func (h *half) offset(seq uint32) int64 { return h.next + int64(int32(seq-h.nextSeq())) }
-
-// hasHole reports whether bytes are known to be missing. A single one at the end may be a FIN.
-func (h *half) hasHole() bool { return h.sent > h.next+1 || len(h.outOfOrder) > 0 }
 
 // receive takes a segment that belongs to the flow, once those that it depends on have had their turn.
 func (f *flow) receive(from direction, s *segment) {

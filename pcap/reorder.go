@@ -1,9 +1,6 @@
 package pcap
 
 import (
-	"bytes"
-	"iter"
-
 	"github.com/mqttwarden/mqttwarden/internal/capture/dissect"
 )
 
@@ -13,14 +10,6 @@ const (
 	// maxScan bounds the segments of one path that a search passes over in vain.
 	maxScan = 256
 )
-
-// segment is a TCP segment and its place in the capture.
-type segment struct {
-	dissect.Segment
-	at moment
-	// guessed says that its last bytes may not be the ones that were sent.
-	guessed bool
-}
 
 // reorderWindow puts segments into causal order. A tap with a queue for each direction can record a reply
 // ahead of its request. Then the reply acknowledges bytes that have not shown up, and it waits, with
@@ -36,81 +25,6 @@ type reorderWindow struct {
 	byPath     map[dissect.Path]*pathQueue
 	count      int
 	bytes      int
-}
-
-// pathQueue lists the waiting segments of one path.
-type pathQueue struct{ first, last *waitingSegment }
-
-type waitingSegment struct {
-	segment
-	next, nextOnPath *waitingSegment
-	// size is that of the data that was copied.
-	size int
-	// pulled says that it was given to its flow ahead of its turn, and spent that nothing is left of it.
-	pulled, done bool
-}
-
-func (w *reorderWindow) push(s *segment) {
-	entry := &waitingSegment{segment: *s, size: len(s.Data)}
-	entry.Data = bytes.Clone(s.Data)
-	if w.head == nil {
-		w.head = entry
-	} else {
-		w.tail.next = entry
-	}
-	w.tail, w.count, w.bytes = entry, w.count+1, w.bytes+len(s.Data)
-	if c := w.byPath[s.Path]; c != nil {
-		c.last.nextOnPath, c.last = entry, entry
-	} else {
-		w.byPath[s.Path] = &pathQueue{entry, entry}
-	}
-}
-
-func (w *reorderWindow) pop() {
-	entry := w.head
-	w.head, w.count, w.bytes = entry.next, w.count-1, w.bytes-entry.size
-	if w.head == nil {
-		w.tail = nil
-	}
-	switch c := w.byPath[entry.Path]; entry {
-	case c.last:
-		delete(w.byPath, entry.Path)
-	case c.first:
-		c.first = entry.nextOnPath
-	}
-}
-
-// first returns the earliest segment on a path that has not been taken, or else the last.
-func (w *reorderWindow) first(p dissect.Path) *waitingSegment {
-	c := w.byPath[p]
-	if c == nil {
-		return nil
-	}
-	for c.first.pulled && c.first != c.last {
-		c.first = c.first.nextOnPath
-	}
-	return c.first
-}
-
-// onPath yields the first waiting segments of a path.
-func (w *reorderWindow) onPath(p dissect.Path) iter.Seq[*waitingSegment] {
-	return func(yield func(*waitingSegment) bool) {
-		entry := w.first(p)
-		for n := 0; entry != nil && n < maxScan && yield(entry); n++ {
-			entry = entry.nextOnPath
-		}
-	}
-}
-
-// earliest returns the lowest sequence number, at or shortly before seq, at which data waits on a path.
-func (w *reorderWindow) earliest(p dissect.Path, seq uint32) uint32 {
-	lowest := seq
-	for entry := range w.onPath(p) {
-		if back := seq - entry.Seq; !entry.SYN && entry.Size() > 0 && back <= nearSeq && back > seq-lowest {
-			lowest = entry.Seq
-		}
-	}
-	return lowest
 }
 
 // offer takes the next segment of the capture.
@@ -151,7 +65,7 @@ func (w *reorderWindow) drain(all bool) {
 }
 
 // admit gives a segment to its flow, unless it should wait and need not go now.
-func (w *reorderWindow) admit(s *segment, now bool) bool {
+func (w *reorderWindow) admit(s *segment, force bool) bool {
 	w.clock.segment = s.at.time
 	f, from := w.flows.find(&s.Path)
 	switch f.relation(from, s) {
@@ -162,7 +76,7 @@ func (w *reorderWindow) admit(s *segment, now bool) bool {
 		// With no SYN, only the segments that follow can show where the streams start. And the last
 		// of the connection that had the ports before may be recorded late.
 		replaces := f != nil && !f.closed && !f.ignored && f.stream != nil
-		if !now && (replaces || !s.SYN && !startsWithConnect(s.Data)) {
+		if !force && (replaces || !s.SYN && !startsWithConnect(s.Data)) {
 			return false
 		}
 		if replaces {
@@ -173,22 +87,22 @@ func (w *reorderWindow) admit(s *segment, now bool) bool {
 	}
 	// A reset acknowledges nothing, so only its time shows what it may have overtaken.
 	if s.RST && f.skew > 0 && !f.ended {
-		if !now && w.clock.frame-s.at.time <= 2*f.skew {
+		if !force && w.clock.frame-s.at.time <= 2*f.skew {
 			return false
 		}
 		w.pull(f, from^1, s, f.half[from^1].nextSeq()+nearSeq, true)
 	}
-	if !now && !f.ignored && !w.resolveSize(&f.half[from], s, false) {
+	if !force && !f.ignored && !w.resolveSize(&f.half[from], s, false) {
 		return false
 	}
 	if f.followsOneWayHole(from, s) {
-		w.pull(f, from, s, s.Seq, now)
+		w.pull(f, from, s, s.Seq, force)
 	}
 	if f.acksUnseenBytes(from, s) {
-		w.pull(f, from^1, s, s.Ack, now)
+		w.pull(f, from^1, s, s.Ack, force)
 	}
 	if acksUnseen := f.acksUnseenBytes(from, s); acksUnseen || f.followsOneWayHole(from, s) {
-		if !now {
+		if !force {
 			return false
 		}
 		f.oneWay = !f.half[from^1].seen
@@ -215,7 +129,7 @@ func (w *reorderWindow) deliver(f *flow, from direction, s *segment) {
 
 // pull gives a flow the waiting segments of one direction that precede a sequence number, on behalf
 // of a segment that needs them.
-func (w *reorderWindow) pull(f *flow, from direction, needer *segment, before uint32, now bool) {
+func (w *reorderWindow) pull(f *flow, from direction, waiter *segment, before uint32, force bool) {
 	along := f.path(from)
 	for entry, passed := w.first(along), 0; entry != nil && passed < maxScan; entry = entry.nextOnPath {
 		relation := f.relation(from, &entry.segment)
@@ -223,30 +137,30 @@ func (w *reorderWindow) pull(f *flow, from direction, needer *segment, before ui
 			return
 		}
 		// One byte, long after the ACK for it, is a keep-alive probe.
-		probes := entry.Size() == 1 && entry.at.time-needer.at.time > w.maxWait
+		probes := entry.Size() == 1 && entry.at.time-waiter.at.time > w.maxWait
 		if entry.pulled || probes || relation != belongs || int32(entry.Seq-before) >= 0 {
 			passed++
 			continue
 		}
 		early := entry.segment
-		early.at.time = min(early.at.time, needer.at.time)
-		if along != needer.Path && !w.pullAcked(f, from, &early, needer, now) {
+		early.at.time = min(early.at.time, waiter.at.time)
+		if along != waiter.Path && !w.pullAcked(f, from, &early, waiter, force) {
 			return
 		}
-		f.skew = max(f.skew, entry.at.time-needer.at.time)
+		f.skew = max(f.skew, entry.at.time-waiter.at.time)
 		entry.pulled, entry.done = true, early.Ack == entry.Ack || entry.SYN
 		w.deliver(f, from, &early)
 	}
 }
 
 // pullAcked prepares a segment to go ahead of its peer's, and reports whether it can.
-func (w *reorderWindow) pullAcked(f *flow, from direction, early, needer *segment, now bool) bool {
+func (w *reorderWindow) pullAcked(f *flow, from direction, early, waiter *segment, force bool) bool {
 	// A late retransmission acknowledges what has yet to happen. That part waits for its own turn.
-	if early.ACK && f.relation(from^1, needer) == belongs && int32(early.Ack-needer.Seq) > 0 {
-		early.Ack = needer.Seq
+	if early.ACK && f.relation(from^1, waiter) == belongs && int32(early.Ack-waiter.Seq) > 0 {
+		early.Ack = waiter.Seq
 	}
 	if f.acksUnseenBytes(from, early) {
-		w.pull(f, from^1, needer, early.Ack, now)
+		w.pull(f, from^1, waiter, early.Ack, force)
 	}
-	return now || !f.acksUnseenBytes(from, early)
+	return force || !f.acksUnseenBytes(from, early)
 }

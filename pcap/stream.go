@@ -54,3 +54,12 @@ type stream interface {
 	// handle returns the stream that takes the next event, or nil if the flow has no more to give.
 	handle(e event) stream
 }
+
+// decision is the result of a test on bytes of which more may come.
+type decision uint8
+
+const (
+	no decision = iota
+	yes
+	needMore
+)
