@@ -129,7 +129,7 @@ func (a *Analyzer) frame(f *capture.Frame, number uint64) {
 	a.passTime()
 }
 
-// passTime acts on a.clock.frame when no segment came with it.
+// passTime runs what is due when the clock has moved without a TCP segment.
 func (a *Analyzer) passTime() {
 	if a.window.drainOverdue() {
 		a.flows.runDue(a.clock.frame)

@@ -9,9 +9,9 @@ type byteRun struct {
 	data []byte
 	// ends lists where each event's data ends.
 	ends []int
-	// gapFollows says that a gap follows, and ended that the stream does not go on.
+	// gapFollows says that a gap comes after data, and ended that the direction ends there.
 	gapFollows, ended bool
-	// cut says that the last end is none that the sender chose.
+	// cut says that the snap length made the last end, and not the sender.
 	cut bool
 	// final says that no more bytes can be waited for.
 	final bool
@@ -38,8 +38,8 @@ func runOf(events []event, from direction, final bool) byteRun {
 	return r
 }
 
-// bytewiseFrom reports whether each byte from an offset on has a segment of its own, so that their
-// edges say nothing. Some senders write only a fixed header that way, so it looks further than one.
+// bytewiseFrom reports whether each byte from an offset on has a segment of its own, so that the ends of
+// segments show no boundary. Some senders write only the fixed header that way, so it looks past that.
 func (r *byteRun) bytewiseFrom(start int) bool {
 	const longestFixedHeader = 5
 	for at := start; at <= start+longestFixedHeader && at < len(r.data); at++ {

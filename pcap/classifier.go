@@ -26,7 +26,8 @@ type classifier struct {
 
 func (c *classifier) handle(e event) stream {
 	c.held.push(c.env.held, e)
-	// A flush comes from a mere silence too, so only the close ends the wait for a first byte.
+	// A silent connection is flushed too, and may still send its first byte. So only the close ends the
+	// wait.
 	var next stream
 	final, decided := e.kind == closeEvent || c.held.full(c.env.held), false
 	if c.flushed = c.flushed || e.kind == flushEvent; final || c.search.left > 0 {
@@ -96,7 +97,7 @@ func (c *classifier) silentClient(request, reply *byteRun, final bool) (next str
 	case len(reply.data) == 0:
 		return nil, true
 	case c.carriers&overTLS != 0:
-		return c.midStream(), true // The client's records may have stayed shut.
+		return c.midStream(), true // The client's records may not have been decrypted.
 	case c.expectsMQTT() && decode.Type(reply.data[0]>>4) == decode.Connack:
 		return openMQTT(c.flowInfo, false), true
 	}
@@ -104,7 +105,7 @@ func (c *classifier) silentClient(request, reply *byteRun, final bool) (next str
 	return nil, true
 }
 
-// markStart notes that the flow has shown its first bytes, and so its roles.
+// markStart notes that the first bytes are those of an opening, which also shows who the client is.
 func (c *classifier) markStart() {
 	c.startGuessed = c.startGuessed || !c.fromStart
 	c.hasRoles, c.fromStart = true, true

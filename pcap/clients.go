@@ -17,8 +17,8 @@ const (
 	maxNATDelay  = int64(time.Second)
 )
 
-// register makes this a client's latest connection, and has its earlier ones brought up to date before
-// the engine compares them.
+// register makes this the latest connection of a client. The earlier ones first give the engine all that
+// they hold, since it is about to compare their packets with those of this one.
 func (m *mqttStream) register(clientID string) {
 	clients := m.env.mqtt.clients
 	var kept []*mqttStream
@@ -46,7 +46,7 @@ func (m *mqttStream) unregister() {
 	}
 }
 
-// findLeg notes whether a CONNECT at a time is one that the capture has already shown on its way to a proxy.
+// findLeg sets leg if the capture has already shown this CONNECT on its way to a proxy or a NAT.
 func (m *mqttStream) findLeg(clientID string, now int64) {
 	clients, ends := m.env.mqtt.clients, m.ends()
 	for _, other := range slices.Backward(clients[clientID]) {
@@ -72,7 +72,8 @@ func (m *mqttStream) continuesOn(next dissect.Path, now int64) bool {
 	case m.tcp.ended && !unanswered:
 		return false
 	case next.Src.IP == own.Dst.IP && next.Dst != own.Dst:
-		// On one host, only a CONNECT that still waits tells a proxy from a broker with two ports.
+		// On one host, this may also be a client that tries a second port of its broker. It is a proxy
+		// only if the first CONNECT is still unanswered.
 		return waited < maxProxyDial && (unanswered || own.Src.IP != own.Dst.IP && m.clientID != "")
 	case next.Src == own.Src, next.Src.IP != own.Src.IP && m.clientID != "":
 		return waited < maxNATDelay && unanswered
@@ -80,7 +81,8 @@ func (m *mqttStream) continuesOn(next dissect.Path, now int64) bool {
 	return false
 }
 
-// brokerName keeps the sessions of each leg apart, since the two would take each other's over.
+// brokerName differs for each leg. The legs have the same client identifier, and the engine would
+// otherwise see a takeover of one session.
 func (m *mqttStream) brokerName() string {
 	name := m.env.mqtt.brokerName
 	if m.leg > 0 {

@@ -20,12 +20,12 @@ type moment struct {
 
 // timeouts holds the waits that differ between a file and a live interface, in nanoseconds.
 type timeouts struct {
-	// reorder is how far ahead to look for bytes that an ACK has vouched for.
+	// reorder is how long a segment waits for bytes that it acknowledges, and that have not shown up.
 	reorder int64
 	// silence is how long a silent connection waits for a packet boundary to show.
 	silence int64
-	// live runs its timers then too. In a file they wait for its next segment, which may show that
-	// the answer was only missed by the capture.
+	// live says that the timers of a silent connection run then too. In a file they wait for its next
+	// segment, which may show that the capture only missed the answer.
 	live bool
 	// sweep is the time between two looks at the silent connections.
 	sweep int64
@@ -33,7 +33,7 @@ type timeouts struct {
 
 var fileTimeouts = timeouts{reorder: int64(5 * time.Second), silence: int64(2 * time.Minute), sweep: int64(10 * time.Second)}
 
-// A live interface counts its own drops, so there is little to wait for.
+// liveTimeouts are short, since the kernel says when it has dropped frames.
 var liveTimeouts = timeouts{
 	reorder: int64(250 * time.Millisecond), silence: int64(500 * time.Millisecond), sweep: int64(250 * time.Millisecond),
 	live: true,

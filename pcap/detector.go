@@ -12,7 +12,7 @@ const (
 	// On a port not known for MQTT, only this much of a flow is searched at every offset. After
 	// that only the start of each segment is tried, which costs next to nothing.
 	maxSearched = 32 << 10
-	// enoughWeight makes a flow on such a port MQTT.
+	// enoughWeight is the evidence that makes a flow on such a port MQTT. See weight.
 	enoughWeight = 3
 	maxRoleWait  = int64(2 * time.Second)
 )
@@ -28,7 +28,8 @@ type detector struct {
 	// aligned says that some of the evidence starts with a segment.
 	aligned  bool
 	searched int
-	// dropped counts the bytes of each direction that were let go, and gaps holds their sum as one event.
+	// dropped counts the bytes of each direction that were examined in vain, and gaps holds the sum of its
+	// gaps as one event.
 	dropped [2]uint64
 	gaps    [2]event
 	// sample is the start of the flow, to name its protocol by.
@@ -140,10 +141,10 @@ func (d *detector) ready(final bool) bool {
 	return d.hasRoles || d.inferRoles() || final && d.examined == len(d.held.events) || waited > maxRoleWait
 }
 
-// enoughEvidence reports whether the evidence is enough on a port that says nothing.
+// enoughEvidence reports whether the flow is MQTT although its port is not known for that.
 func (d *detector) enoughEvidence() bool {
 	one, other := &d.found[0], &d.found[1]
-	// Packets in the middle of segments, one way only, may be the cargo of some other protocol.
+	// Packets in the middle of segments, one way only, may be the payload of some other protocol.
 	if !d.aligned && (one.packets == 0 || other.packets == 0) {
 		return false
 	}
@@ -179,7 +180,7 @@ func (d *detector) open() stream {
 	return m
 }
 
-// inferRoles sets the client's direction, and reports whether more than the port numbers speak for it.
+// inferRoles sets the client's direction. It returns false if it had only the port numbers to go by.
 func (d *detector) inferRoles() bool {
 	for from := range direction(2) {
 		if d.goesToBroker(from) && !d.goesToBroker(from^1) {

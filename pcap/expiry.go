@@ -13,7 +13,7 @@ const (
 	maxIdle = int64(28 * time.Hour)
 )
 
-// runDue does what is due between two segments.
+// runDue does the work between two segments: reconnects, flows that have ended, the limits, and the sweep.
 func (t *flowTable) runDue(now int64) {
 	for len(t.reconnects) > 0 {
 		r := t.reconnects[0]
@@ -35,13 +35,14 @@ func (t *flowTable) runDue(now int64) {
 		}
 		t.remove(t.other.oldest)
 	}
-	// The count keeps the cost for a frame flat, however the timestamps jump.
+	// A sweep may visit every connection. Requiring enough segments between two keeps the cost for each
+	// frame constant, however the timestamps jump.
 	if t.sinceSweep++; (now-t.swept > t.timeouts.sweep || now < t.swept-t.timeouts.silence) && t.sinceSweep > t.mqtt.count/8 {
 		t.sweep(now)
 	}
 }
 
-// sweep ends the waiting of the silent connections, and forgets the dead ones.
+// sweep flushes the silent connections, and removes those that no Keep Alive can still hold open.
 func (t *flowTable) sweep(now int64) {
 	t.swept, t.sinceSweep = now, 0
 	for f, next := t.mqtt.oldest, (*flow)(nil); f != nil && now-f.last.time > t.timeouts.silence; f = next {

@@ -13,9 +13,9 @@ type file struct {
 	name string
 	// stream is set for what can be read only once, which then stays open from the first look.
 	stream io.Reader
-	// inFolder says that a folder held it, so that it need not be a capture.
+	// inFolder says that it was found in a folder, and is skipped if it is no capture.
 	inFolder bool
-	// evidence says that it is made up to show one finding, and is no part of any capture.
+	// evidence says that mqttwarden wrote it to show one finding, so that it is no part of any capture.
 	evidence bool
 	size     int64
 	first    int64

@@ -57,7 +57,7 @@ type reading struct {
 	open        []*file
 	done, total int64
 	errs        []error
-	// warnedOfOverlap says that a file has had to wait for room among the open ones.
+	// warnedOfOverlap says that the warning about more than maxMerged files was given.
 	warnedOfOverlap bool
 }
 

@@ -51,7 +51,7 @@ func (f *flow) emit(e event) {
 	}
 }
 
-// flush stops waiting for what has not shown up.
+// flush turns the open holes into gaps, and has the layers decide on all that they hold.
 func (f *flow) flush() {
 	if f.closed {
 		return

@@ -22,14 +22,15 @@ type flowInfo struct {
 	// startGuessed says that there was no SYN, so that what looks like a start may lie inside a payload.
 	startGuessed bool
 	carriers     carriers
-	// offeredMQTT says that a WebSocket handshake named MQTT.
+	// offeredMQTT says that a WebSocket request offered MQTT as a subprotocol.
 	offeredMQTT bool
 	// proxiedClient and subject come from a PROXY header.
 	proxiedClient netip.AddrPort
 	subject       string
 }
 
-// goesToBroker reports whether the receiver of a direction is taken for a broker before a byte is read.
+// goesToBroker reports whether a direction goes to an MQTT port, or to an endpoint that has sent a
+// CONNACK.
 func (i *flowInfo) goesToBroker(from direction) bool {
 	to := i.tcp.path(from).Dst
 	if _, known := i.env.brokers[service{to, i.carriers}]; known {

@@ -30,7 +30,7 @@ type flowTable struct {
 	mqtt, other flowList
 	// cache saves most lookups in byPath. A collision costs only one more.
 	cache [1 << cacheBits]*flow
-	// ending holds the flows that linger, in order.
+	// ending holds the flows that have ended and still wait for late segments, oldest first.
 	ending []*flow
 	// reconnects waits for the end of the segment, so that no flow is changed from within the layers of another.
 	reconnects []reconnect

@@ -1,7 +1,7 @@
 package pcap
 
-// tickSilent runs the connection's timers by the time of other flows' frames. Silence proves
-// something only while the capture ran, and only if it has missed nothing else of this flow.
+// tickSilent runs the timers of a silent connection, by the time of other flows' frames. A missing answer
+// counts only if the capture ran all along, and has missed nothing else of this flow.
 func (f *flow) tickSilent(now int64) {
 	watched := f.last.time >= max(f.table.clock.maybeMissedUntil, f.table.clock.missedUntil)
 	for from := range direction(2) {
@@ -12,9 +12,9 @@ func (f *flow) tickSilent(now int64) {
 	}
 }
 
-// tickBeforeAck runs the timers that are due before a segment's ACK number counts, so that the engine
-// sees how long the bytes went unacknowledged. A segment that shows a hole runs none: what they wait
-// for may be in it.
+// tickBeforeAck runs the timers that are due before a segment's ACK number is applied, so that the engine
+// sees how long the bytes went unacknowledged. It runs none if the segment shows a hole, since the packet
+// that a timer waits for may be in it.
 func (f *flow) tickBeforeAck(from direction, first uint32, s *segment) {
 	own, peer := &f.half[from], &f.half[from^1]
 	acked := peer.offset(s.Ack)
@@ -27,8 +27,8 @@ func (f *flow) tickBeforeAck(from direction, first uint32, s *segment) {
 	}
 }
 
-// supersede brings the flow up to date, because its client has connected again. At another address
-// that may be to another broker, and this connection may live on.
+// supersede gives the engine all that the flow holds, because its client has connected again. If that was
+// to another address, it may be to another broker, and this connection may stay open.
 func (f *flow) supersede(now int64, sameAddress bool) {
 	if f.flush(); f.isMQTT() && !f.ended && f.last.time < f.table.clock.missedUntil {
 		f.timers.assumeGaps(f.last)
@@ -39,7 +39,7 @@ func (f *flow) supersede(now int64, sameAddress bool) {
 	case f.ended:
 		f.close()
 	case sameAddress:
-		// A dead link never closes, so the flow must not count as open for long.
+		// The client has left it, and no FIN may ever come. Among the other flows it is evicted soon.
 		f.unlink()
 		f.table.other.append(f)
 	}

@@ -22,7 +22,8 @@ func (m *mqttStream) feed(e *event) {
 		m.startGuessed = !startsWithWhole(decode.Connack, data)
 	}
 	for start, end := findZeros(data); start < end && !m.zeroed; start, end = findZeros(data) {
-		// Zeros in a payload are harmless. The last is left out, since the payload may end with it.
+		// Zeros inside a payload change no finding, so only a packet that is read from them makes the rest
+		// a guess. The last zero is fed apart, since the payload may end with it.
 		m.updateGuessed(e.at, false)
 		m.conn.Inspect(side, m.moment(e.at), data[:start])
 		packets := m.conn.State().Packets
@@ -38,7 +39,8 @@ func (m *mqttStream) feed(e *event) {
 	}
 }
 
-// updateGuessed brings the engine up to date on what is guessed. TLS proves each byte and its place.
+// updateGuessed tells the engine whether the next bytes are a guess. Under TLS they never are, since each
+// record is authenticated with its place in the stream.
 func (m *mqttStream) updateGuessed(at moment, inZeros bool) {
 	f := m.tcp
 	guessed := inZeros || m.zeroed || m.startGuessed || f.guessed || f.half[0].maybeProbe || f.half[1].maybeProbe
@@ -46,7 +48,7 @@ func (m *mqttStream) updateGuessed(at moment, inZeros bool) {
 		return
 	}
 	if guessed {
-		m.conn.Tick(m.moment(at)) // What is due rests on earlier bytes.
+		m.conn.Tick(m.moment(at)) // Timers that are due rest on earlier bytes, and stay certain.
 	}
 	m.guessed = guessed
 	m.conn.SetGuessed(guessed)

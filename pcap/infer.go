@@ -7,15 +7,16 @@ import (
 // After this many chunks that agree on a version, a packet that does not is a fault.
 const enoughVotes = 4
 
-// maxLookaheadHeader bounds what each shadow holds. A packet with a longer header has no say.
+// maxLookaheadHeader bounds what each lookahead decoder holds. A packet with a longer header is not
+// counted.
 const maxLookaheadHeader = 4 << 10
 
 // inference works out the version and the roles of a connection whose CONNECT was not read.
 type inference struct {
-	// version is the one that the engine has, and favoured the one that the packets speak for.
+	// version is the one that the engine has been given, and likeliest the one that most recently fitted.
 	version, likeliest decode.Version
 	votes              int
-	// rolesGuessed says that only the port numbers speak for the roles.
+	// rolesGuessed says that the roles rest only on the port numbers.
 	rolesGuessed bool
 	// lookahead is nil once nothing is left to find out.
 	lookahead *lookahead

@@ -14,20 +14,21 @@ type mqttStream struct {
 	conn      *rules.Conn
 	offsets   [2]offsetMap
 	inference inference
-	// unframed says that the next byte may not start a packet. While that is being settled, both
-	// directions wait in held, so that no answer overtakes its request.
+	// unframed says that the next byte may not start a packet. Until a boundary is found, both directions
+	// wait in held, so that no answer overtakes its request.
 	unframed [2]bool
 	resync   [2]resync
 	held     queue
-	// hadData says that bytes were inspected, and holed that some were not.
+	// hadData says that bytes were inspected, and hadGap that some were not.
 	hadData, hadGap [2]bool
-	// identified says that the CONNECT has been read, and listed that the stream is among the
-	// Analyzer's clients, under clientID.
+	// identified says that the client's first packet has been read, and registered that the stream is in
+	// mqttEnv.clients, under clientID.
 	identified, registered bool
 	clientID               string
 	// leg counts the proxies in the capture that the connection has already passed.
 	leg uint8
-	// guessed is what the engine was last told by SetGuessed, and zeroed says that packets were read from a block of zeros.
+	// guessed is what the engine was last told by SetGuessed. zeroed says that packets were read from a
+	// block of zeros.
 	guessed, zeroed bool
 	// clock is the latest time given to the engine, which must not see it go back.
 	clock int64
@@ -134,7 +135,8 @@ func (m *mqttStream) gap(e *event, size uint64) bool {
 	return framed
 }
 
-// skip accounts for bytes that were captured, and lay before a packet boundary.
+// skip tells the engine of captured bytes that are not inspected, because they precede the next packet
+// boundary.
 func (m *mqttStream) skip(e event, size uint64) {
 	if m.conn == nil {
 		m.open(e.at)
@@ -143,7 +145,7 @@ func (m *mqttStream) skip(e event, size uint64) {
 	m.gap(&e, size)
 }
 
-// assumeGaps tells the engine that the connection may have gone on unseen.
+// assumeGaps tells the engine that both sides may have sent more than was captured.
 func (m *mqttStream) assumeGaps(at moment) {
 	for from := range direction(2) {
 		m.gap(&event{from: from, at: at}, 0)
@@ -151,8 +153,7 @@ func (m *mqttStream) assumeGaps(at moment) {
 	}
 }
 
-// identify notes the client's name once its CONNECT is read, so that the connection it had before
-// is brought up to date before the two are compared.
+// identify registers the connection under its client identifier, once its CONNECT is read.
 func (m *mqttStream) identify() {
 	state := m.conn.State()
 	if state.Packets[rules.Client] == 0 {
@@ -167,10 +168,10 @@ func (m *mqttStream) identify() {
 
 func (m *mqttStream) missedBytes(from direction) bool { return m.hadGap[from] }
 
-// due reports whether a timer has run out by a time. While a direction is not being read, a layer
-// below may still hold what the timer waits for.
+// due reports whether a timer has run out by a time. It says no unless both directions are being
+// inspected, since a layer below may still hold the packet that the timer waits for.
 func (m *mqttStream) due(now int64) bool {
-	const justRan = int64(time.Millisecond) // This spares dense traffic the question.
+	const justRan = int64(time.Millisecond) // Deadline takes a lock, which dense traffic is spared.
 	if now-m.clock < justRan || m.hadData != [2]bool{true, true} || m.unframed != [2]bool{} {
 		return false
 	}

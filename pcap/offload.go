@@ -3,8 +3,9 @@ package pcap
 // maxTrailer bounds what a frame has behind its IP packet.
 const maxTrailer = 64
 
-// resolveSize finds where an offloaded segment ends if no earlier frame has shown its sender's trailer:
-// at the sender's next sequence number, or at the peer's ACK. It reports whether the end is known.
+// resolveSize finds where a segment ends whose IP header has no length, as with segmentation offload, if
+// no earlier frame has shown what trailer its sender's frames have. It ends at the sender's next sequence
+// number, or at the peer's ACK. The result says whether the end is known.
 func (w *reorderWindow) resolveSize(h *half, s *segment, force bool) bool {
 	if !h.tail.Unknown(&s.Segment) {
 		return true

@@ -10,7 +10,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-// Legal packets can exceed these bounds. They are then no place to pick up a stream.
+// Legal packets can exceed these bounds, but such a packet is not taken as a sign of a boundary.
 const (
 	maxPlausibleTopic   = 1024
 	maxPlausibleAck     = 1024
@@ -22,7 +22,7 @@ type fit uint8
 
 const (
 	misfit fit = iota
-	// tooShort means that the bytes end before anything speaks against them.
+	// tooShort means that the bytes fit as far as they go, and end inside the header.
 	tooShort
 	// headerFits is for a PUBLISH whose payload goes on past the bytes.
 	headerFits
@@ -35,7 +35,7 @@ type packetTest struct {
 	// version may be unknown.
 	version decode.Version
 	packet  decode.Packet
-	// work counts the effort so far, in the units of an allowance.
+	// work counts the effort so far, in the units of a searchBudget.
 	work int
 }
 
@@ -166,8 +166,8 @@ func allowedInPublish(properties decode.Properties) bool {
 	return true
 }
 
-// weight says how strongly a packet that fits speaks for MQTT. One with a name in it counts for 2,
-// and one that nothing else would produce for 3.
+// weight is how strong a sign of MQTT a plausible packet is. One with a topic or a filter in it counts for
+// 2, and one that nothing else would produce for 3.
 func weight(p *decode.Packet) int {
 	const shortestPath = 5
 	switch p.Type {

@@ -14,12 +14,12 @@ const (
 type queue struct {
 	events []event
 	size   int
-	// borrowed says that the last event's data is still the caller's, and trimmed that the first one's
-	// is the end of a larger array. grown says that events is too large to keep once it is empty.
+	// borrowed says that the last event's data is still the caller's, and trimmed that the first one's is
+	// the end of a larger array. grown says that events is too large to reuse once it is empty.
 	borrowed, trimmed, grown bool
 }
 
-// push adds an event. Call keep before returning to its sender.
+// push adds an event, and borrows its data. Call copyBorrowed before the event's sender goes on.
 func (q *queue) push(total *heldBytes, e event) {
 	const few = 8
 	q.events, q.borrowed = append(q.events, e), true
@@ -27,6 +27,7 @@ func (q *queue) push(total *heldBytes, e event) {
 	q.account(total, len(e.data)+pieceOverhead)
 }
 
+// copyBorrowed copies the data that would expire, or would keep a larger array alive.
 func (q *queue) copyBorrowed() {
 	if last := len(q.events) - 1; last >= 0 && q.borrowed {
 		q.events[last].data = bytes.Clone(q.events[last].data)
@@ -61,7 +62,7 @@ func (q *queue) full(total *heldBytes) bool {
 	return len(q.events) >= maxQueuedEvents || q.size >= maxQueuedBytes || total.exceeded()
 }
 
-// trimFirst removes some of the first event's bytes. Call keep before returning to its sender.
+// trimFirst removes the first n bytes of the first event. Call copyBorrowed before returning.
 func (q *queue) trimFirst(total *heldBytes, n int) {
 	q.events[0].data, q.trimmed = q.events[0].data[n:], true
 	q.account(total, -n)

@@ -14,7 +14,8 @@ const (
 	pieceOverhead = 80
 )
 
-// receive takes a segment that belongs to the flow, once those that it depends on have had their turn.
+// receive takes a segment that belongs to the flow. The reorderWindow has already delivered those that it
+// acknowledges.
 func (f *flow) receive(from direction, s *segment) {
 	h := &f.half[from]
 	first := s.Seq
@@ -68,7 +69,8 @@ func (f *flow) noteRefusal(from direction) {
 	}
 }
 
-// setBaseLate places a direction whose first segment follows the flow's.
+// setBaseLate starts a direction that had no segment when the flow opened. Without a SYN, its start is a
+// gap.
 func (f *flow) setBaseLate(from direction, first uint32, syn bool) {
 	f.half[from].setBase(first)
 	if !syn {
@@ -95,7 +97,8 @@ func (f *flow) applyFlags(from direction, s *segment) {
 	}
 }
 
-// acknowledge notes how much of a direction has arrived. What we have not seen of that, the capture lost.
+// acknowledge applies an ACK number to a direction. Bytes below it that have not shown up reached the
+// receiver, so they are a gap in the capture and will not be sent again.
 func (f *flow) acknowledge(of direction, ack uint32) {
 	h := &f.half[of]
 	if !h.hasBase {
@@ -128,7 +131,8 @@ func (f *flow) skipTo(from direction, offset int64) {
 	}
 }
 
-// emitGap reports a gap up to an offset. It is dated as early as it can be, so that no wait ends in it.
+// emitGap reports a gap up to an offset. Callers date it as early as they can, so that no timer runs out
+// for a packet that may be in it.
 func (f *flow) emitGap(from direction, end int64, at moment) {
 	h := &f.half[from]
 	start := h.next
@@ -138,7 +142,8 @@ func (f *flow) emitGap(from direction, end int64, at moment) {
 	}
 }
 
-// deliver hands on what is new of a piece that starts at or before the next byte. The first copy wins.
+// deliver emits what is new of a piece that starts at or before the next byte. Where segments overlap, the
+// first copy wins.
 func (f *flow) deliver(from direction, p piece) {
 	h := &f.half[from]
 	captured := p.start + int64(len(p.data))

@@ -5,12 +5,12 @@ import (
 )
 
 const (
-	// A sequence number within nearby of the expected one is surely of the same connection, and one
-	// beyond distant is surely not.
+	// A sequence number within nearSeq of the expected one is surely of the same connection, and one
+	// beyond farSeq is surely not.
 	nearSeq = 64 << 10
 	farSeq  = 64 << 20
-	// A SYN that comes again later than this, after data, is from a stack that always counts from
-	// the same number.
+	// The same SYN again, later than this and after data, opens a new connection: some stacks always start
+	// from the same sequence number.
 	maxSYNRepeatDelay = int64(time.Second)
 	// Segments of the previous connection on the same ports are expected for this long.
 	lateSegmentWindow = int64(5 * time.Second)
@@ -25,7 +25,8 @@ const (
 	stray
 )
 
-// relation may be called on no flow.
+// relation decides whether a segment continues the flow, opens a new one on its ports, or is dropped as a
+// stray. f may be nil.
 func (f *flow) relation(from direction, s *segment) relation {
 	switch {
 	case s.SYN && s.RST:
@@ -85,7 +86,8 @@ func (f *flow) acksUnseenBytes(from direction, s *segment) bool {
 	return !peer.hasBase || acked > peer.next && acked > peer.acked && acked-peer.next <= farSeq
 }
 
-// followsOneWayHole reports whether a segment lies behind a hole on which no ACK will rule.
+// followsOneWayHole reports whether a segment lies behind a hole, in a flow whose other direction is not
+// captured. No ACK will show whether the missing bytes arrived.
 func (f *flow) followsOneWayHole(from direction, s *segment) bool {
 	h := &f.half[from]
 	return !f.half[from^1].seen && !s.SYN && s.Size() > 0 && !f.closed && !f.ignored && h.offset(s.Seq) > h.next

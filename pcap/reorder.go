@@ -7,14 +7,14 @@ import (
 const (
 	maxWindowSegments = 32_768
 	maxWindowBytes    = 8 << 20
-	// maxScan bounds the segments of one path that a search passes over in vain.
+	// maxScan bounds the waiting segments of one path that a search looks at without using them.
 	maxScan = 256
 )
 
 // reorderWindow puts segments into causal order. A tap with a queue for each direction can record a reply
-// ahead of its request. Then the reply acknowledges bytes that have not shown up, and it waits, with
-// all later traffic behind it, until they do or patience ends. That keeps the order between
-// connections too, on which the verdict on a reconnect rests.
+// ahead of its request. Then the reply acknowledges bytes that have not shown up, and it waits, with all
+// later traffic behind it, until they do or maxWait has passed. That keeps the order between connections
+// too, on which the verdict on a reconnect rests.
 type reorderWindow struct {
 	flows *flowTable
 	clock *captureClock
@@ -64,7 +64,7 @@ func (w *reorderWindow) drain(all bool) {
 	}
 }
 
-// admit gives a segment to its flow, unless it should wait and need not go now.
+// admit gives a segment to its flow. It returns false if the segment should wait, which force forbids.
 func (w *reorderWindow) admit(s *segment, force bool) bool {
 	w.clock.segment = s.at.time
 	f, from := w.flows.find(&s.Path)
@@ -85,7 +85,8 @@ func (w *reorderWindow) admit(s *segment, force bool) bool {
 		f = w.openFlow(f, from, s)
 	case belongs:
 	}
-	// A reset acknowledges nothing, so only its time shows what it may have overtaken.
+	// A RST may carry no ACK number, so only the flow's skew shows that the peer's last segments may be
+	// yet to come.
 	if s.RST && f.skew > 0 && !f.ended {
 		if !force && w.clock.frame-s.at.time <= 2*f.skew {
 			return false
@@ -127,8 +128,8 @@ func (w *reorderWindow) deliver(f *flow, from direction, s *segment) {
 	f.receive(from, s)
 }
 
-// pull gives a flow the waiting segments of one direction that precede a sequence number, on behalf
-// of a segment that needs them.
+// pull delivers, ahead of their turn, the waiting segments of one direction that precede a sequence
+// number, because waiter needs them.
 func (w *reorderWindow) pull(f *flow, from direction, waiter *segment, before uint32, force bool) {
 	along := f.path(from)
 	for entry, passed := w.first(along), 0; entry != nil && passed < maxScan; entry = entry.nextOnPath {
@@ -153,9 +154,11 @@ func (w *reorderWindow) pull(f *flow, from direction, waiter *segment, before ui
 	}
 }
 
-// pullAcked prepares a segment to go ahead of its peer's, and reports whether it can.
+// pullAcked delivers what a pulled segment itself acknowledges, and reports whether that segment can go
+// next.
 func (w *reorderWindow) pullAcked(f *flow, from direction, early, waiter *segment, force bool) bool {
-	// A late retransmission acknowledges what has yet to happen. That part waits for its own turn.
+	// A late retransmission may acknowledge waiter, which has yet to be delivered. That part of its ACK
+	// number waits for its own turn.
 	if early.ACK && f.relation(from^1, waiter) == belongs && int32(early.Ack-waiter.Seq) > 0 {
 		early.Ack = waiter.Seq
 	}

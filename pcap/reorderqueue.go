@@ -15,7 +15,7 @@ type waitingSegment struct {
 	next, nextOnPath *waitingSegment
 	// size is that of the data that was copied.
 	size int
-	// pulled says that it was given to its flow ahead of its turn, and spent that nothing is left of it.
+	// pulled says that it was given to its flow ahead of its turn, and done that its ACK number was too.
 	pulled, done bool
 }
 
@@ -49,7 +49,7 @@ func (w *reorderWindow) pop() {
 	}
 }
 
-// first returns the earliest segment on a path that has not been taken, or else the last.
+// first returns the earliest segment on a path that has not been pulled, or else the last.
 func (w *reorderWindow) first(p dissect.Path) *waitingSegment {
 	c := w.byPath[p]
 	if c == nil {

@@ -5,11 +5,11 @@ import "github.com/mqttwarden/mqttwarden/decode"
 // enoughChains in a row prove a boundary in a stream whose segments never start with a packet.
 const enoughChains = 4
 
-// resync is how far a direction has got with finding its packet boundaries. A chain that starts in
-// the middle of a segment may lie inside a payload or a WebSocket frame. So only its own packets go
-// to the engine, and what follows must pass the trial again.
+// resync is how far a direction has got with finding its packet boundaries again. A chain of plausible
+// packets that starts in the middle of a segment may lie inside a payload or a WebSocket frame. So only
+// its own packets go to the engine, and what follows them is searched again.
 type resync struct {
-	// verifiedBytes counts the bytes of the latest chain that are yet to go.
+	// verifiedBytes is how much of the latest chain is yet to go to the engine.
 	verifiedBytes int
 	// chains counts those that have followed each other with nothing between.
 	chains int
@@ -19,7 +19,8 @@ type resync struct {
 
 func (m *mqttStream) loseFraming(from direction) { m.unframed[from], m.resync[from] = true, resync{} }
 
-// processHeld deals with the first held event, or a part of it, and reports whether it could.
+// processHeld applies or skips the first held event, or a part of it. It returns false if that needs more
+// bytes.
 func (m *mqttStream) processHeld(final bool) bool {
 	e := m.held.events[0]
 	if e.kind != dataEvent || !m.unframed[e.from] {

@@ -6,7 +6,8 @@ import (
 )
 
 const (
-	// A chain from the start of a segment needs no more packets than this, if one has a name in it.
+	// A chain of this many packets is enough without reaching the end of a segment, if one has a topic or
+	// a filter.
 	longChain = 4
 	// maxNameless bounds a chain of acks and pings. An array of numbers can pass for one.
 	maxNameless = 512
@@ -15,7 +16,7 @@ const (
 // evidence is what a chain of packets shows.
 type evidence struct {
 	packets int
-	// named is the weight of the packets that have a name in them.
+	// named is the weight of the packets that have a topic, a filter or a protocol name in them.
 	named int
 	// types has a bit for each type.
 	types uint16
@@ -47,7 +48,7 @@ type boundarySeeker struct {
 	hasSender bool
 	// startOnly confines the search to the start of the segment.
 	startOnly bool
-	// evidenceOnly says that the result is only evidence of MQTT, and no byte is inspected on its word.
+	// evidenceOnly says that the result only helps to detect MQTT, and decides no boundary for the engine.
 	evidenceOnly bool
 	// exhausted says that the search ended because its work had passed maxWork.
 	maxWork   int
@@ -75,7 +76,8 @@ func (s *boundarySeeker) seek(r *byteRun) (offset int, result decision, found ev
 	return 0, no, evidence{}
 }
 
-// newestSegmentFits reports whether the newest segment has a good chain, which ends the wait for a poor one.
+// newestSegmentFits reports whether the newest segment starts a good chain. An earlier chain of only acks
+// and pings is then not waited for.
 func (s *boundarySeeker) newestSegmentFits(r *byteRun) bool {
 	if len(r.ends) < 2 {
 		return false
@@ -102,7 +104,8 @@ func (s *boundarySeeker) follow(r *byteRun, start int, atSegment bool) (result d
 		found.add(&s.packet)
 		at += s.packet.Size
 		endsSegment := r.endsSegment(at)
-		// Among one-byte segments, the end of the last is the only edge that says anything.
+		// If every byte has its own segment, each packet ends with one. Only the end of the last is
+		// evidence.
 		endsAll := endsSegment && bytewise && r.final && at == len(r.data)
 		switch {
 		case found.named == 0 && at-start > maxNameless:

@@ -32,7 +32,7 @@ type event struct {
 	// cut says that the snap length ended data, and not its sender.
 	cut bool
 	at  moment
-	// tcpOffset is the offset in the TCP stream of the segment that brought the event.
+	// tcpOffset is where the segment that brought the event starts in the TCP stream.
 	tcpOffset int64
 	data      []byte
 	// lost is the size of a gap, or 0 if that is unknown.

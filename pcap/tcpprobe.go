@@ -5,13 +5,13 @@ import "time"
 // minProbeIdle is the shortest silence after which TCP sends a keep-alive probe.
 const minProbeIdle = int64(time.Second)
 
-// looksLikeProbe reports whether the piece may be a keep-alive probe, which puts any byte in place of the
-// last one sent. That shows only if the capture lost the real one.
+// looksLikeProbe reports whether the piece may be a TCP keep-alive probe: one arbitrary byte, under the
+// sequence number of the last byte sent. If the capture lost that byte, the probe looks like new data.
 func (p *piece) looksLikeProbe() bool { return len(p.data) == 1 && p.missing == 0 && !p.fin }
 
-// isProbe reports whether a piece that brings the next byte is taken for a keep-alive probe, which
-// shows only where the capture lost the real byte. Most probes carry a zero. Any other byte that
-// comes alone after a silence is a guess, until more follows at once.
+// isProbe reports whether a piece that brings the next byte is taken for a keep-alive probe. Most probes
+// carry a zero. Any other byte that comes alone after a silence is delivered as a guess, until more data
+// follows at once.
 func (f *flow) isProbe(h *half, p *piece) bool {
 	if p.start+int64(p.size()) <= h.next {
 		return false

@@ -13,8 +13,8 @@ const (
 	// handshake fails too, since only the keys of the application data are used.
 	maxFailures      = 64
 	maxMissedRecords = 1 << 16
-	// After a gap, a record's number is found by trial. Each byte of a record earns trialsPerByte
-	// bytes of trials, so that no capture can make them take long.
+	// After a gap, a record's sequence number is found by trying each. Each byte of a record allows
+	// trialsPerByte more bytes of trials, so that their time stays linear in the size of the capture.
 	initialTrialBytes = 256 << 20
 	trialsPerByte     = 32
 	// trialOverhead is what a trial costs beside the record's bytes.
@@ -42,14 +42,15 @@ type tlsStream struct {
 	inner stream
 	hello tlskeys.Hello
 	half  [2]tlsHalf
-	// sawClientHello says that a ClientHello was read, and answered that the ServerHello to it was.
+	// sawServerHello says that the answer to the latest ClientHello was read.
 	sawClientHello, sawServerHello bool
-	// failureCause says why nothing is decrypted, unless opened.
+	// decrypted says that a record was decrypted. If none ever is, the flow is counted under failureCause.
 	failureCause omissionKind
 	decrypted    bool
-	// early is set while early data is announced, and its fate is open.
+	// early is set from a ClientHello that offers early data until the server is known to have accepted or
+	// rejected it.
 	early *earlyData
-	// buffered is the size of the partial records, as counted in the Analyzer's held bytes.
+	// buffered is the size of the partial records, as counted in heldBytes.
 	buffered int
 }
 
@@ -59,10 +60,10 @@ type tlsHalf struct {
 	skip    int
 	// unframed says that the next byte may not start a record.
 	unframed bool
-	// encrypted says that TLS 1.2 has switched to its keys, and proven that they have fitted.
+	// encrypted says that TLS 1.2 has switched to its keys, and keysFit that they have decrypted a record.
 	encrypted, keysFit bool
 	keys               *tlskeys.Keys
-	// The next record has the number seq, or one up to slack higher.
+	// The next record has the number seq, or one up to maxMissed higher.
 	seq, maxMissed uint64
 	failures       int
 }
@@ -87,7 +88,7 @@ func (t *tlsStream) handle(e event) stream {
 	if t.buffered = 0; next == nil || e.kind == closeEvent {
 		return next
 	}
-	// A record that finds no room is skipped.
+	// A partial record that exceeds the limit on held bytes is skipped.
 	if len(h.partial) > recordHeader && e.kind == dataEvent && held.exceeded() {
 		h.partial, h.skip = nil, recordSize(h.partial)-len(h.partial)
 		t.miss(e, 1)
@@ -127,14 +128,15 @@ func (t *tlsStream) giveUp(e event) stream {
 	return nil
 }
 
-// miss accounts for up to so many records that were not decrypted.
+// miss notes that up to so many records were not decrypted.
 func (t *tlsStream) miss(e event, records uint64) {
 	h := &t.half[e.from]
 	if t.early != nil && e.from == t.client {
 		t.endEarly(e, earlyUnknown)
 	}
 	h.maxMissed = min(h.maxMissed+records, maxMissedRecords)
-	// Before any record has fitted, the next one's number shows whether data was lost.
+	// Until the keys fit, a missed record may be one of the handshake. The number of the first that is
+	// decrypted shows whether data was lost.
 	if h.keysFit || t.decrypted && h.failures > maxFailures || !t.tcp.half[e.from].seen {
 		t.emit(e.gap(0))
 	}

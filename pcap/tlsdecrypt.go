@@ -46,7 +46,7 @@ func (t *tlsStream) decrypt(e event, record []byte) {
 	}
 	first := uint64(1)
 	if !t.hello.TLS13() {
-		first++ // Its Finished is the first.
+		first++ // In TLS 1.2, Finished is the first record under these keys.
 	}
 	if !h.keysFit && h.seq > first {
 		t.emit(e.gap(0))
@@ -60,7 +60,7 @@ func (t *tlsStream) decrypt(e event, record []byte) {
 	}
 }
 
-// derive looks for a direction's keys, and notes what to blame if they open nothing.
+// derive looks for a direction's keys, and notes the cause to report if nothing is ever decrypted.
 func (t *tlsStream) derive(from direction) {
 	keys, err := t.env.tls.keys.Derive(&t.hello, from == t.client)
 	t.half[from].keys = keys

@@ -52,7 +52,8 @@ func (t *tlsStream) readEarly(e event, record []byte) bool {
 	return false
 }
 
-// holdEarly keeps an event of the inner layer until the fate of the early data is known.
+// holdEarly keeps an event of the inner layer until it is known whether the server accepted the early
+// data.
 func (t *tlsStream) holdEarly(e event) {
 	held := &t.early.held
 	held.push(t.env.held, e)

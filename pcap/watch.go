@@ -64,7 +64,8 @@ func (a *Analyzer) watch(ctx context.Context, name string, tap capture.Tap) erro
 	}
 }
 
-// countDrops puts every connection in doubt until its next segment shows whether it lost anything.
+// countDrops asks the kernel for its drops. After one, no silent connection runs a timer until its next
+// segment shows whether it lost anything.
 func (a *Analyzer) countDrops(tap capture.Tap) {
 	if drops := tap.Drops(); drops > 0 {
 		a.omit(droppedFrames, drops)

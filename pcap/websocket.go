@@ -12,10 +12,10 @@ type wsStream struct {
 	flowInfo
 	inner    stream
 	deframer [2]websocket.Deframer
-	// unframed says that the next byte may not start a frame, and unproven that no frame has ended with
-	// a segment since then.
+	// unframed says that the next byte may not start a frame. unconfirmed says that no frame has ended
+	// with a segment since then, so that the framing may be wrong and its faults are not reported.
 	unframed, unconfirmed [2]bool
-	// held keeps both directions in order while the start of a frame is being settled.
+	// held keeps both directions in order until the start of a frame is found.
 	held       queue
 	compressed bool
 }
@@ -64,7 +64,7 @@ func (w *wsStream) handle(e event) stream {
 	return w
 }
 
-// processHeld deals with the first held event, and reports whether it could.
+// processHeld applies or skips the first held event. It returns false if that needs more bytes.
 func (w *wsStream) processHeld(final bool) bool {
 	from := w.held.events[0].from
 	if w.held.events[0].kind == dataEvent && w.unframed[from] {

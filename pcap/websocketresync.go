@@ -7,11 +7,11 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/wire/websocket"
 )
 
-// framing is what a run comes to if it starts with a frame.
+// framing is the result of reading a byteRun as WebSocket frames.
 type framing struct {
 	// payload is the start of what the data frames hold.
 	payload []byte
-	// valid says that nothing speaks against it, and whole that a frame ends with a segment.
+	// valid says that all frame headers are legal, and whole that a frame ends with a segment.
 	valid, whole bool
 	// long says that the first frame is a binary one that needs more segments.
 	long bool

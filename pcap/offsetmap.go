@@ -2,7 +2,7 @@ package pcap
 
 import "github.com/mqttwarden/mqttwarden/rules"
 
-// maxUnacknowledged bounds the entries of a ledger. Beyond it the oldest counts as delivered.
+// maxUnacknowledged bounds the entries of an offsetMap. Beyond it the oldest counts as delivered.
 const maxUnacknowledged = 1024
 
 // offsetMap maps offsets in a TCP stream to offsets in the MQTT stream that it carries, for the bytes
@@ -13,7 +13,7 @@ type offsetMap struct {
 }
 
 type offsetEntry struct {
-	// tcpOffset is where the segment starts, and given where the MQTT stream stood after it.
+	// tcpOffset is where the segment starts, and fed how many MQTT bytes the engine had after it.
 	tcpOffset int64
 	fed       uint64
 	time      int64
@@ -32,7 +32,7 @@ func (o *offsetMap) add(e *event, size uint64, sender, receiver *half) {
 	}
 }
 
-// dropAcked removes the entries that start before an offset, and leaves at most so many.
+// dropAcked removes the entries that start before acked, and the oldest beyond most.
 func (o *offsetMap) dropAcked(acked int64, most int) {
 	settled := 0
 	for settled < len(o.unacked) && (o.unacked[settled].tcpOffset < acked || len(o.unacked)-settled > most) {
@@ -57,7 +57,7 @@ func (m *mqttStream) Delivered(to rules.Side) (bytes uint64, known bool) {
 	}
 	o := &m.offsets[receiver^1]
 	o.dropAcked(tcp.half[receiver^1].acked, maxUnacknowledged)
-	// In a skewed capture the receiver's ACK may only be recorded late.
+	// If this capture records one direction late, the receiver's ACK may be yet to come.
 	if n := len(o.unacked); n > 0 && tcp.skew > 0 && tcp.lastFrom != receiver && clock.segment-o.unacked[n-1].time <= 2*tcp.skew {
 		return o.fed, true
 	}
