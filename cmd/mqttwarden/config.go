@@ -27,7 +27,7 @@ func configCommand() *cli.Command {
 				"It opens no port and contacts nothing, so it is safe beside a running proxy. " +
 				"It also takes the flags and variables of the proxy command, to check them with the file.",
 			Flags: append(settingFlags(settingGroup{settings: allSettings(), hidden: true}),
-				&cli.BoolFlag{Name: "skip-files", Usage: "do not read the files that it names, as on a build machine"}),
+				boolFlag{&cli.BoolFlag{Name: "skip-files", Usage: "do not read the files that it names, as on a build machine"}}),
 			Action: checkConfig,
 		}},
 	}

@@ -126,7 +126,7 @@ func settingFlags(groups ...settingGroup) []cli.Flag {
 			case oneValue:
 				flags = append(flags, &cli.StringFlag{Name: s.flag, Aliases: aliases, Usage: s.usage, Category: group.title, Hidden: group.hidden})
 			case onOff:
-				flags = append(flags, &cli.BoolFlag{Name: s.flag, Aliases: aliases, Usage: s.usage, Category: group.title, Hidden: group.hidden})
+				flags = append(flags, boolFlag{&cli.BoolFlag{Name: s.flag, Aliases: aliases, Usage: s.usage, Category: group.title, Hidden: group.hidden}})
 			default:
 				flags = append(flags, &cli.StringSliceFlag{Name: s.flag, Aliases: aliases, Usage: s.usage, Category: group.title, Hidden: group.hidden})
 			}

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mqttwarden/mqttwarden/internal/siem/sink"
 	"github.com/mqttwarden/mqttwarden/internal/text/hint"
+	"github.com/mqttwarden/mqttwarden/internal/text/scalar"
 )
 
 // setScalar reads text into target, by its type. Free text may be a secret, so it is never quoted back.
@@ -33,7 +33,7 @@ func setScalar(target reflect.Value, text, key string, choices []string) (err er
 	}
 	switch pointer := target.Addr().Interface().(type) {
 	case *time.Duration:
-		*pointer, err = parseDuration(word)
+		*pointer, err = scalar.Duration(word)
 	case *netip.Prefix:
 		*pointer, err = parseNetwork(word)
 	case *netip.Addr:
@@ -43,7 +43,7 @@ func setScalar(target reflect.Value, text, key string, choices []string) (err er
 	case encoding.TextUnmarshaler:
 		err = pointer.UnmarshalText([]byte(text))
 	case *bool:
-		*pointer, err = parseSwitch(word)
+		*pointer, err = scalar.Bool(word)
 	default:
 		if target.CanInt() {
 			return setNumber(target, word, strings.HasSuffix(key, "bytes") || key == memoryKey)
@@ -51,39 +51,6 @@ func setScalar(target reflect.Value, text, key string, choices []string) (err er
 		target.SetString(text)
 	}
 	return err
-}
-
-func parseSwitch(text string) (bool, error) {
-	switch text {
-	case "true", "yes", "on", "1":
-		return true, nil
-	case "false", "no", "off", "0":
-		return false, nil
-	default:
-		return false, fmt.Errorf("want true or false, not %q", text)
-	}
-}
-
-var wholeDays = regexp.MustCompile(`^(\d{1,4})d$`)
-
-func parseDuration(text string) (time.Duration, error) {
-	compact := strings.Join(strings.Fields(text), "")
-	if days := wholeDays.FindStringSubmatch(compact); days != nil {
-		hours, err := time.ParseDuration(days[1] + "h")
-		return 24 * hours, err
-	}
-	duration, err := time.ParseDuration(compact)
-	_, numberErr := strconv.ParseFloat(compact, 64)
-	switch {
-	case strings.HasPrefix(compact, "-"):
-		return 0, fmt.Errorf("a time cannot be negative, as %q is", text)
-	case err == nil:
-		return duration, nil
-	case numberErr == nil:
-		return 0, hint.With(fmt.Errorf("the time %q has no unit", text), fmt.Sprintf("write %[1]ss for seconds, or %[1]sms for milliseconds", compact))
-	default:
-		return 0, hint.With(fmt.Errorf("%q is no time", text), "write it like 500ms, 1.5s, 2m, 1h30m or 7d")
-	}
 }
 
 // parseNetwork takes one address for a network of one.
@@ -110,7 +77,7 @@ func setNumber(target reflect.Value, text string, isSize bool) error {
 	var err error
 	switch {
 	case isSize:
-		if err := (*sink.Size)(&number).UnmarshalText([]byte(text)); err != nil {
+		if err := (*scalar.Size)(&number).UnmarshalText([]byte(text)); err != nil {
 			return err
 		}
 	case wholeNumber.MatchString(text):

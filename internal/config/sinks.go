@@ -4,13 +4,14 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/mqttwarden/mqttwarden/internal/siem/sink"
+	"github.com/mqttwarden/mqttwarden/internal/text/scalar"
 )
 
 // Folder is a folder that we write to, with a budget. With no Dir it is off, and with no Size it
 // has the default of its user.
 type Folder struct {
 	Dir  string
-	Size sink.Size
+	Size scalar.Size
 }
 
 func (c *Config) checkSinks() error {

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/mqttwarden/mqttwarden/internal/siem/spool"
+	"github.com/mqttwarden/mqttwarden/internal/text/scalar"
 )
 
 // batchBytes keeps a request under the limits that receivers have by default.
@@ -44,7 +45,7 @@ type batch struct {
 	bytes    int64
 }
 
-func (b *backlog) setLimits(memory, disk Size) {
+func (b *backlog) setLimits(memory, disk scalar.Size) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.maxMemory, b.maxDisk = int64(memory), int64(disk)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/internal/siem/format"
+	"github.com/mqttwarden/mqttwarden/internal/text/scalar"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -27,7 +28,7 @@ type Config struct {
 	Fold *bool `yaml:"fold"`
 
 	// Queue bounds the undelivered findings in memory.
-	Queue Size `yaml:"queue"`
+	Queue scalar.Size `yaml:"queue"`
 	// Batch bounds the events of one attempt, and Timeout its time.
 	Batch   int           `yaml:"batch"`
 	Timeout time.Duration `yaml:"timeout"`
@@ -46,13 +47,13 @@ type Config struct {
 	TokenHeader string            `yaml:"token_header"`
 	Headers     map[string]string `yaml:"headers"`
 
-	MaxSize Size `yaml:"max_size"`
+	MaxSize scalar.Size `yaml:"max_size"`
 	// Keep is how many rotated files stay.
 	Keep int `yaml:"keep"`
 
-	Framing    string `yaml:"framing"`
-	Facility   string `yaml:"facility"`
-	MaxMessage Size   `yaml:"max_message"`
+	Framing    string      `yaml:"framing"`
+	Facility   string      `yaml:"facility"`
+	MaxMessage scalar.Size `yaml:"max_message"`
 
 	Index      string `yaml:"index"`
 	Sourcetype string `yaml:"sourcetype"`

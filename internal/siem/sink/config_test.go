@@ -54,6 +54,15 @@ func TestAQuerySetsKeysOfEveryType(t *testing.T) {
 	assert.True(t, on, "the caller's config is its own")
 }
 
+func TestAQueryTakesTheFormsOfTheConfig(t *testing.T) {
+	resolved, err := resolve(Config{URL: "splunk+https://h?token_env=T&timeout=1d&ack_timeout=2%20M&fold=No&queue=1%20mib"})
+	require.NoError(t, err)
+	assert.Equal(t, 24*time.Hour, resolved.Timeout)
+	assert.Equal(t, 2*time.Minute, resolved.AckTimeout)
+	assert.Equal(t, new(false), resolved.Fold)
+	assert.EqualValues(t, 1<<20, resolved.Queue)
+}
+
 func TestMistakesAreNamedAndSecretsAreNot(t *testing.T) {
 	for url, want := range map[string]string{
 		"SECRET":                                     "must start with a known scheme",
@@ -150,7 +159,7 @@ func TestWhichSinkTakesOverABacklog(t *testing.T) {
 }
 
 func TestNoTypoInAURLShowsItsQueryOrPassword(t *testing.T) {
-	tails := []string{"?SECRET", "?SECRET=", "?SECRET==x", "?format=SECRET", "?rules=second-connect,SECRET", "?timeout=SECRET", "?batch=SECRET",
+	tails := []string{"?SECRET", "?SECRET=", "?SECRET==x", "?format=SECRET", "?rules=second-connect,SECRET", "?timeout=SECRET", "?timeout=12345", "?batch=SECRET",
 		"?fold=SECRET", "?queue=SECRET", "?min_severity=SECRET", "?framing=SECRET", "?facility=SECRET", "?cert=config.go&key=SECRET", "?a=%zzSECRET"}
 	for _, mark := range []string{"?", "&", ";", "#", ",", " "} {
 		for _, before := range []string{"", ":1", "/path", "?format=cef", "?name=siem", "?ca=ca.pem", "?token_env=T"} {

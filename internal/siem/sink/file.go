@@ -13,11 +13,12 @@ import (
 	"strings"
 
 	"github.com/mqttwarden/mqttwarden/internal/siem/format"
+	"github.com/mqttwarden/mqttwarden/internal/text/scalar"
 )
 
 const (
-	defaultMaxSize Size = 100 << 20
-	defaultKeep         = 5
+	defaultMaxSize scalar.Size = 100 << 20
+	defaultKeep                = 5
 )
 
 var fileScheme = scheme{

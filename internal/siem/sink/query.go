@@ -1,7 +1,6 @@
 package sink
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -9,10 +8,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/mqttwarden/mqttwarden/internal/text/hint"
+	"github.com/mqttwarden/mqttwarden/internal/text/scalar"
 )
 
 // applyQuery sets the keys that a query names. Any others stay in the URL of a webhook.
@@ -101,18 +102,21 @@ func (t *target) setField(field reflect.Value, escaped string) error {
 		*target = slices.Concat(*target, strings.Split(value, ","))
 	case **bool:
 		// A pointer of its own, since the caller's Config shares the old one.
-		set, err := strconv.ParseBool(cmp.Or(map[string]string{"on": "true", "off": "false"}[value], value))
-		if *target = &set; err != nil {
-			return fmt.Errorf("want true or false, not %q", value)
+		*target = new(bool)
+		**target, err = scalar.Bool(value)
+	case *time.Duration:
+		if value == "" {
+			break
+		}
+		// The parser's own hint would repeat the value.
+		if *target, err = scalar.Duration(value); err != nil {
+			return fmt.Errorf("want a duration such as 10s, not %q", value)
 		}
 	default:
 		err = (&yaml.Node{Kind: yaml.ScalarNode, Value: value}).Decode(target)
 	}
 	if _, mistyped := errors.AsType[*yaml.TypeError](err); mistyped {
-		if field.Kind() == reflect.Int {
-			return fmt.Errorf("want a whole number, not %q", value)
-		}
-		return fmt.Errorf("want a duration such as 10s, not %q", value)
+		return fmt.Errorf("want a whole number, not %q", value)
 	}
 	return err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/siem/fold"
 	"github.com/mqttwarden/mqttwarden/internal/siem/format"
 	"github.com/mqttwarden/mqttwarden/internal/siem/spool"
+	"github.com/mqttwarden/mqttwarden/internal/text/scalar"
 )
 
 // removalTimeout is how long a sink that a reload removes may go on delivering.
@@ -153,7 +154,7 @@ func (s *Set) install(endpoints []*endpoint, assignments []assignment, folding f
 	}
 	for i, each := range sinks {
 		each.endpoint.Store(endpoints[i])
-		each.backlog.setLimits(endpoints[i].Queue, s.options.SpoolSize/Size(len(sinks)))
+		each.backlog.setLimits(endpoints[i].Queue, s.options.SpoolSize/scalar.Size(len(sinks)))
 		if assignments[i].sink != nil {
 			each.retryNow.notify()
 			each.toDeliver.notify()

@@ -20,13 +20,14 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/siem/fold"
 	"github.com/mqttwarden/mqttwarden/internal/siem/format"
 	"github.com/mqttwarden/mqttwarden/internal/siem/spool"
+	"github.com/mqttwarden/mqttwarden/internal/text/scalar"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
 // The defaults of Options.
 const (
-	defaultSpoolSize   Size = 1 << 30
-	defaultDownTimeout      = 15 * time.Second
+	defaultSpoolSize   scalar.Size = 1 << 30
+	defaultDownTimeout             = 15 * time.Second
 )
 
 // Options configures a Set.
@@ -35,7 +36,7 @@ type Options struct {
 	Fold  fold.Config
 	// SpoolDir keeps undelivered findings on disk. The sinks share SpoolSize equally.
 	SpoolDir  string
-	SpoolSize Size
+	SpoolSize scalar.Size
 	// DownTimeout is how long a receiver may fail before Send and Close stop waiting for it. The pause
 	// between attempts grows to about a third of it.
 	DownTimeout time.Duration

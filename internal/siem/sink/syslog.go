@@ -13,15 +13,16 @@ import (
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/internal/siem/format"
+	"github.com/mqttwarden/mqttwarden/internal/text/scalar"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
 const (
 	// A receiver cuts a longer message, and over TCP rsyslog reads the tail as a second event.
-	defaultStreamMessage   Size = 8000
-	defaultDatagramMessage Size = 2048
-	minSyslogMessage       Size = 1024
-	maxDatagram            Size = 65000
+	defaultStreamMessage   scalar.Size = 8000
+	defaultDatagramMessage scalar.Size = 2048
+	minSyslogMessage       scalar.Size = 1024
+	maxDatagram            scalar.Size = 65000
 
 	// maxStreamWrite is small enough for a slow receiver to take within the timeout, and bounds what a
 	// broken connection repeats.
@@ -144,7 +145,7 @@ func (s *syslogTransport) frames(events []*format.Event) (frames [][]byte, later
 	return [][]byte{stream}, later
 }
 
-func (s *syslogTransport) message(event *format.Event, limit Size) []byte {
+func (s *syslogTransport) message(event *format.Event, limit scalar.Size) []byte {
 	// Low is syslog's Notice, then come Warning, Error and Critical.
 	level := 6 - int(min(event.Severity, rules.Critical))
 	priority := slices.Index(facilities, cmp.Or(s.Facility, "local0"))*8 + level

@@ -13,13 +13,14 @@ import (
 
 	"github.com/mqttwarden/mqttwarden/internal/siem/format"
 	"github.com/mqttwarden/mqttwarden/internal/text/hint"
+	"github.com/mqttwarden/mqttwarden/internal/text/scalar"
 )
 
 const (
-	defaultBatch        = 500
-	defaultTimeout      = 10 * time.Second
-	defaultQueue   Size = 64 << 20
-	minQueue       Size = 4 << 10
+	defaultBatch               = 500
+	defaultTimeout             = 10 * time.Second
+	defaultQueue   scalar.Size = 64 << 20
+	minQueue       scalar.Size = 4 << 10
 )
 
 // target is a Config with its URL taken apart and its defaults filled in.
