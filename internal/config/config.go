@@ -132,7 +132,11 @@ func Load(path string, assignments ...Assignment) (*Config, error) {
 
 // Parse is Load for a file that has been read.
 func Parse(path string, raw []byte, assignments ...Assignment) (*Config, error) {
-	return fromText(path, textfile.Decode(raw), assignments)
+	text, err := textfile.Decode(raw)
+	if err != nil {
+		return nil, fmt.Errorf("%s:1: %w", path, err)
+	}
+	return fromText(path, text, assignments)
 }
 
 func fromText(path, text string, assignments []Assignment) (*Config, error) {

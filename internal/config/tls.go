@@ -3,6 +3,7 @@ package config
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -143,13 +144,16 @@ func (c *Config) authorities(key, path string) (*x509.CertPool, error) {
 	if path == "" {
 		return nil, nil
 	}
+	const convertDER = "convert a DER file: openssl x509 -inform der -in FILE"
 	text, err := c.readText(key, path)
-	if err != nil {
+	if errors.Is(err, textfile.ErrNotText) {
+		return nil, hint.With(err, convertDER)
+	} else if err != nil {
 		return nil, err
 	}
 	pool := x509.NewCertPool()
 	if !pool.AppendCertsFromPEM([]byte(text)) {
-		return nil, hint.With(c.errorf(key, "%s holds no PEM certificate", path), "convert a DER file: openssl x509 -inform der -in FILE")
+		return nil, hint.With(c.errorf(key, "%s holds no PEM certificate", path), convertDER)
 	}
 	return pool, nil
 }
