@@ -71,8 +71,6 @@ func checkCharacters(line string) error {
 		return hint.With(errors.New("this line is not valid UTF-8"), "save the file as UTF-8")
 	case falseSpace.MatchString(line):
 		return hint.With(fmt.Errorf("this line has %U, which only looks like a space", []rune(falseSpace.FindStringSubmatch(line)[1])[0]), "write plain spaces")
-	case strings.HasPrefix(line, "```"):
-		return hint.With(errors.New("this is a Markdown fence"), "remove the lines of backquotes")
 	case strings.HasPrefix(strings.TrimSpace(line), "//"):
 		return hint.With(errors.New("a comment cannot start with //"), "start it with #")
 	default:
@@ -108,8 +106,11 @@ func syntaxError(path string, lines []string, err error) error {
 	if anchor != nil {
 		parts[2] = "a value that starts with * names no anchor" // the name may be the start of a secret
 	}
-	return hint.With(fmt.Errorf("%s:%d: not valid YAML: %s", path, max(1, reported), parts[2]),
-		"check the indentation, quotes and colons from this line on")
+	next := "check the indentation, quotes and colons from this line on"
+	if strings.Contains(parts[2], "cannot start any token") {
+		next = "nothing may start with `, @ or % unless it is in quotes: remove this line, or quote the value"
+	}
+	return hint.With(fmt.Errorf("%s:%d: not valid YAML: %s", path, max(1, reported), parts[2]), next)
 }
 
 const nullTag = "!!null"

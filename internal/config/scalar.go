@@ -2,7 +2,6 @@ package config
 
 import (
 	"encoding"
-	"errors"
 	"fmt"
 	"net/netip"
 	"reflect"
@@ -18,9 +17,6 @@ import (
 
 // setScalar reads text into target, by its type. Free text may be a secret, so it is never quoted back.
 func setScalar(target reflect.Value, text, key string, choices []string) (err error) {
-	if strings.IndexAny(text, "“”‘’„") == 0 {
-		return hint.With(errors.New("this value has typographic quotes"), `write straight ones: "`)
-	}
 	word := strings.ToLower(strings.TrimSpace(text))
 	if word == "false" && slices.Contains(choices, "off") {
 		word = "off" // a YAML 1.1 tool turns an unquoted off into false

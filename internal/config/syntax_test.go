@@ -87,6 +87,11 @@ func TestAFileReadsAlikeHoweverItWasSaved(t *testing.T) {
 	}
 }
 
+func TestAValueInStraightQuotesOrAFlagIsTakenAsItIs(t *testing.T) {
+	assert.Equal(t, "“edge”", parse(t, `sensor: "“edge”"`).Sensor)
+	assert.Equal(t, "“edge”", parse(t, "", Assignment{Key: "sensor", Source: "--sensor", Values: []string{"“edge”"}}).Sensor)
+}
+
 func TestAnEmptyFileMeansTheDefaults(t *testing.T) {
 	for _, text := range []string{"", "\n", "# nothing\n", "{}", "---\n", "\ufeff"} {
 		c := parse(t, text)
@@ -105,7 +110,8 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 		"verbose: on\nmode:\nsensor: a":                         {"w.yaml:2: mode: this key has no value"},
 		"tls:\n  client_ca:\n":                                  {"w.yaml:2: tls.client_ca: this key has no value"},
 		"mode:\u00a0enforce":                                    {"w.yaml:1:", "U+00A0"},
-		"```yaml\nmode: enforce\n```":                           {"w.yaml:1: this is a Markdown fence"},
+		"```yaml\nmode: enforce\n```":                           {"w.yaml:1: not valid YAML", "nothing may start with `", "remove this line"},
+		"mode: enforce\n\n```":                                  {"w.yaml:3: not valid YAML"},
 		"{\n // note\n}":                                        {"w.yaml:2: a comment cannot start with //"},
 		"mode: [enforce]":                                       {"w.yaml:1: mode: want one value"},
 		"log: {level:warn}":                                     {`w.yaml:1: log: no space follows "level:"`},
@@ -120,7 +126,9 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 		"\xd4\xc3\xb2\xa1\x02\x00\x04\x00":                      {"w.yaml:1: it is not text"},
 		"m\x00o\x00d\x00e\x00":                                  {"UTF-16 needs its byte-order mark"},
 		"mode: strict\n\x1a":                                    {"w.yaml:2: this is not text"},
-		"sensor: “edge”":                                        {"w.yaml:1: sensor:", "typographic quotes"},
+		"sensor: “edge”":                                        {"w.yaml:1: sensor:", "no quote in YAML", "straight quotes"},
+		"overrides:\n  - client_id: [a, «b-*»]":                 {"w.yaml:2: overrides[0].client_id[1]:", "no quote in YAML"},
+		"{“mode”: “strict”}":                                    {"w.yaml:1: unknown key"},
 		"mode: strict\n---\nmode: monitor":                      {"w.yaml:2: a second YAML document"},
 		"mode: strict\nsensor: 'open\n":                         {"w.yaml:2: not valid YAML"},
 		"overrides:\n  - mode: strict\n    client_id: *-test":   {"w.yaml:3: not valid YAML", "needs quotes"},
