@@ -6,6 +6,8 @@ FUZZTIME ?= 1m
 DIST ?= dist
 TARGETS ?= linux/amd64 linux/arm64 linux/armv7 darwin/amd64 darwin/arm64 windows/amd64
 GO_LDFLAGS = -s -w -X main.version=$(VERSION)
+# This leaves out the Markdown and man page writers of urfave/cli, which nothing calls.
+GO_TAGS = urfave_cli_no_docs
 
 # A user's own settings must not reach the demo, the tests or the measurements.
 unexport $(filter MQTTWARDEN_%,$(.VARIABLES))
@@ -22,7 +24,7 @@ RACE = $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v $$(go env CC | cut
 .PHONY: build demo test test-real lint bench soak model mutate fuzz docs dist install clean help
 
 build: ## Build bin/mqttwarden
-	CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '$(GO_LDFLAGS)' -o bin/mqttwarden ./cmd/mqttwarden
+	CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags '$(GO_TAGS)' -ldflags '$(GO_LDFLAGS)' -o bin/mqttwarden ./cmd/mqttwarden
 
 demo: build ## Run correct and faulty devices through the proxy, then analyse a capture
 	@CGO_ENABLED=0 go run -trimpath ./internal/dev/demo bin/mqttwarden bin/demo
@@ -59,7 +61,7 @@ docs: ## Regenerate the generated pages of the manual
 	go generate ./...
 
 dist: build ## Build TARGETS, .deb packages and checksums into DIST
-	VERSION='$(VERSION)' GO_LDFLAGS='$(GO_LDFLAGS)' sh .packaging/dist.sh '$(DIST)' $(TARGETS)
+	VERSION='$(VERSION)' GO_TAGS='$(GO_TAGS)' GO_LDFLAGS='$(GO_LDFLAGS)' sh .packaging/dist.sh '$(DIST)' $(TARGETS)
 
 install: build ## Copy the binary to PREFIX/bin
 	mkdir -p $(DESTDIR)$(PREFIX)/bin

@@ -27,7 +27,7 @@ for target; do
 	binary=$out/mqttwarden_${VERSION}_${os}_$arch
 	[ "$os" != windows ] || binary=$binary.exe
 	echo "building $binary"
-	CGO_ENABLED=0 GOOS=$os GOARCH=${arch%v7} GOARM=7 go build -trimpath -buildvcs=false -ldflags "$GO_LDFLAGS" -o "$binary" ./cmd/mqttwarden
+	CGO_ENABLED=0 GOOS=$os GOARCH=${arch%v7} GOARM=7 go build -trimpath -buildvcs=false -tags "$GO_TAGS" -ldflags "$GO_LDFLAGS" -o "$binary" ./cmd/mqttwarden
 	[ "$os" = linux ] || continue
 	(
 		export BINARY="$binary" ARCH="$(echo "$arch" | sed s/armv7/arm7/)"

@@ -113,7 +113,7 @@ func checkStaticAndLean(t *testing.T, binary string) {
 	info, err := buildinfo.ReadFile(binary)
 	require.NoError(t, err)
 	for _, dependency := range info.Deps {
-		assert.False(t, within(dependency.Path, "github.com/mochi-mqtt", "github.com/eclipse"), dependency.Path)
+		assert.False(t, within(dependency.Path, "github.com/mochi-mqtt", "github.com/eclipse", "github.com/cpuguy83/go-md2man"), dependency.Path)
 	}
 }
 
@@ -137,7 +137,7 @@ func TestTheModuleFromOutside(t *testing.T) {
 	clone, outside := freshClone(t), t.TempDir()
 	env := append(privateModule(t, clone), "GOBIN="+outside, "CLONE="+clone)
 
-	shell(t, outside, "go install "+module+"/cmd/mqttwarden@latest", env...)
+	shell(t, outside, "go install -tags urfave_cli_no_docs "+module+"/cmd/mqttwarden@latest", env...)
 	assert.Contains(t, shell(t, outside, buildDemo(t, clone)+" ./mqttwarden demo"), "All went as expected")
 
 	shell(t, outside, `cp "$CLONE/internal/dev/project/testdata/outside/main.go" "$CLONE/go.sum" .

@@ -45,7 +45,7 @@ var buildOnce = sync.OnceValues(func() (string, error) {
 	defer func() { _ = lock.Unlock() }()
 	path := filepath.Join(dir, "mqttwarden")
 	// With the flags of "make build", it reuses the packages that were compiled for that.
-	build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", path, "./cmd/mqttwarden")
+	build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-tags", "urfave_cli_no_docs", "-o", path, "./cmd/mqttwarden")
 	build.Dir = filepath.Dir(strings.TrimSpace(string(module)))
 	dependOnSources(build.Dir)
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
