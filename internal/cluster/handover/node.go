@@ -8,8 +8,8 @@ import (
 const (
 	// Interval is the longest time between two beats.
 	Interval = 250 * time.Millisecond
-	// Patience is how long a claim waits for the other nodes' marks and the previous owner's record.
-	Patience = time.Second
+	// ClaimTimeout is how long a claim waits for the other nodes' marks and the previous owner's record.
+	ClaimTimeout = time.Second
 	// MaxQueuedBytes bounds the records that wait to be written.
 	MaxQueuedBytes = 128 << 20
 
@@ -174,7 +174,7 @@ func (n *Node) Begin(now time.Time) Request {
 	beat.Highest = n.highest
 	beat.Broken, n.broken = n.broken, false
 	// An ask from before a step of the clock might never be met.
-	if n.asked > beat.Mark+Stamp(Patience.Microseconds()) {
+	if n.asked > beat.Mark+Stamp(ClaimTimeout.Microseconds()) {
 		n.asked = 0
 	}
 	return n.request

@@ -111,7 +111,7 @@ func (c *connection) end(record string) {
 
 func (c *connection) expect(t *testing.T, record string, current bool) {
 	t.Helper()
-	c.node.cluster.run(Patience + Interval)
+	c.node.cluster.run(ClaimTimeout + Interval)
 	require.Equal(t, 1, c.answers, "answers")
 	assert.Equal(t, record, c.record)
 	assert.Equal(t, current, c.current, "current")
@@ -131,7 +131,7 @@ func TestAClosedSessionIsCurrentOnAnotherNode(t *testing.T) {
 func TestAClaimWaitsForThePreviousOwner(t *testing.T) {
 	c, a, b := newCluster()
 	first, second := a.open(), b.open()
-	c.run(Patience / 2)
+	c.run(ClaimTimeout / 2)
 	first.end("one")
 	second.expect(t, "one", true)
 }

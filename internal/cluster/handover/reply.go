@@ -52,13 +52,13 @@ func (n *Node) released(op Op, row Row) {
 	}
 }
 
-// review answers the waiting claims that have no hope left, and spaces the polls of the others.
+// review answers the waiting claims that can no longer be current, and spaces the polls of the others.
 func (n *Node) review(now time.Time, answers []Answer) []Answer {
-	peerIsAway := len(n.peers.dead(now, Patience)) > 0
+	peerIsAway := len(n.peers.dead(now, ClaimTimeout)) > 0
 	for _, ticket := range n.waiting {
 		switch {
 		case ticket.loaded == nil:
-		case ticket.stage == disordered || peerIsAway || now.Sub(ticket.opened) >= Patience:
+		case ticket.stage == disordered || peerIsAway || now.Sub(ticket.opened) >= ClaimTimeout:
 			answers = append(answers, n.conclude(ticket, false))
 		case !n.peers.passed(ticket.latest):
 			ticket.backOff(now)
