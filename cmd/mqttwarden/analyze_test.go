@@ -134,16 +134,6 @@ func TestAnalyzeGivesItsSummaryAfterAnInterrupt(t *testing.T) {
 	assert.Contains(t, stderr.String(), "interrupted")
 }
 
-func TestTheProgressBarMakesRoomForFindings(t *testing.T) {
-	var screen strings.Builder
-	assert.Nil(t, newProgressBar(&screen), "it is for terminals")
-	bar := &progressBar{w: &screen}
-	bar.show(25, 100)
-	assert.Contains(t, screen.String(), "25%")
-	bar.clear()
-	assert.Regexp(t, `\r +\r$`, screen.String())
-}
-
 func TestAnalyzeTakesTheBrokersNameFromAFlagOrTheConfig(t *testing.T) {
 	var file bytes.Buffer
 	c := synth.New(&file, synth.Options{Step: time.Millisecond})

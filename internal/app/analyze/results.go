@@ -1,17 +1,15 @@
-package main
+package analyze
 
 import (
 	"bufio"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"slices"
 
-	"github.com/urfave/cli/v2"
-
 	"github.com/mqttwarden/mqttwarden/internal/capture"
-	"github.com/mqttwarden/mqttwarden/internal/config"
 	"github.com/mqttwarden/mqttwarden/internal/results/junit"
 	"github.com/mqttwarden/mqttwarden/internal/results/report"
 	"github.com/mqttwarden/mqttwarden/internal/results/summary"
@@ -22,7 +20,7 @@ import (
 // results are the files that analyze writes at its end. They are opened first, so that a bad path
 // does not cost a long run.
 type results struct {
-	c *cli.Context
+	options *Options
 	// files is keyed by flag. Standard output is nil.
 	files map[string]*os.File
 	page  *report.Report
@@ -31,23 +29,28 @@ type results struct {
 
 var resultFlags = []string{"summary", "report", "junit"}
 
-func openResults(c *cli.Context, failOn rules.Severity) (*results, error) {
-	r := &results{c: c, files: map[string]*os.File{}}
+// path returns the file that a flag names.
+func (o *Options) path(flag string) string {
+	return map[string]string{"config": o.ConfigPath, "keylog": o.KeyLog, "summary": o.Summary, "report": o.Report, "junit": o.JUnit}[flag]
+}
+
+func openResults(options *Options) (*results, error) {
+	r := &results{options: options, files: map[string]*os.File{}}
 	var err error
 	for _, flag := range resultFlags {
-		if path := c.String(flag); path != "" && err == nil {
+		if path := options.path(flag); path != "" && err == nil {
 			err = r.open(flag, path)
 		}
 	}
-	if c.String("report") != "" && err == nil {
+	if options.Report != "" && err == nil {
 		r.page, err = report.New()
 	}
 	if err != nil {
 		r.close()
 		return nil, err
 	}
-	if c.String("junit") != "" {
-		r.suite = junit.New(failOn)
+	if options.JUnit != "" {
+		r.suite = junit.New(options.FailOn)
 	}
 	return r, nil
 }
@@ -75,12 +78,8 @@ func (r *results) open(flag, path string) error {
 
 // flagNaming returns the flag under which a file is already read or written, if there is one.
 func (r *results) flagNaming(file os.FileInfo) string {
-	paths := map[string]string{"config": configPath(r.c), "keylog": r.c.String("keylog")}
-	for flag := range r.files {
-		paths[flag] = r.c.String(flag)
-	}
-	for flag, path := range paths {
-		if info, err := os.Stat(path); err == nil && os.SameFile(file, info) {
+	for _, flag := range slices.AppendSeq([]string{"config", "keylog"}, maps.Keys(r.files)) {
+		if info, err := os.Stat(r.options.path(flag)); err == nil && os.SameFile(file, info) {
 			return flag
 		}
 	}
@@ -112,8 +111,8 @@ func (r *results) add(finding rules.Finding) {
 	}
 }
 
-func (r *results) write(cfg *config.Config, s *summary.Run) error {
-	policy := cfg.Policy()
+func (r *results) write(s *summary.Run) error {
+	policy := r.options.Config.Policy()
 	var off []string
 	for id, setting := range policy.Rules {
 		if setting.Action == rules.Off {
@@ -125,7 +124,7 @@ func (r *results) write(cfg *config.Config, s *summary.Run) error {
 		r.writeFile("summary", s.WriteJSON),
 		r.writeFile("report", func(w io.Writer) error {
 			return r.page.Write(w, report.Run{
-				Version: r.c.App.Version, Sources: s.Files, Live: r.c.IsSet("interface"), Mode: policy.Mode, First: s.First, Last: s.Last,
+				Version: r.options.Version, Sources: s.Files, Live: r.options.Live, Mode: policy.Mode, First: s.First, Last: s.Last,
 				Frames: s.Frames, Connections: s.Connections, Packets: s.Packets, NotInspected: s.Omissions(), Problem: s.Problem,
 			})
 		}),
@@ -140,7 +139,7 @@ func (r *results) writeFile(flag string, write func(io.Writer) error) error {
 	if !wanted {
 		return nil
 	}
-	buffered := bufio.NewWriter(r.c.App.Writer)
+	buffered := bufio.NewWriter(r.options.Stdout)
 	if file != nil {
 		buffered.Reset(file)
 	}
