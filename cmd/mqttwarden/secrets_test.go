@@ -43,3 +43,12 @@ func TestNoArgumentShowsItsSecret(t *testing.T) {
 		t.Setenv("MQTTWARDEN_CONFIG", "")
 	}
 }
+
+func TestNoResultFileShowsTheSecretOfAnArgument(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for _, url := range testbed.SecretURLs {
+		for _, source := range [][]string{{url}, {"--interface", url}} {
+			assertKeepsSecret(t, append([]string{"analyze", "--summary", "-", "--junit", "-", "--report", "-"}, source...)...)
+		}
+	}
+}

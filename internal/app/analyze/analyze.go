@@ -172,7 +172,7 @@ func deliver(interrupted context.Context, out *output.Output) error {
 
 func (a *analysis) conclude(problem error) error {
 	if problem != nil {
-		a.summary.Problem = config.HideSecrets(problem, a.Captures).Error()
+		a.summary.Problem = config.HideSecrets(problem, append([]string{a.Interface}, a.Captures...)).Error()
 	}
 	if len(a.summary.Files) > 0 {
 		a.printSummary()
