@@ -26,7 +26,7 @@ func enlarge(segments []segment, data []byte, sizes ...int) []segment {
 	return out
 }
 
-func TestASearchCostsNoMoreThanItsFlowsBytesEarn(t *testing.T) {
+func TestASearchStaysWithinItsFlowsBudget(t *testing.T) {
 	behindGap := func(carried string) []segment {
 		return record(t, func(c *synth.Capture) {
 			k := carrierForms[carried]
@@ -52,8 +52,8 @@ func TestASearchCostsNoMoreThanItsFlowsBytesEarn(t *testing.T) {
 				a.frame(&f, uint64(i+1))
 				earned += workPerByte * uint64(len(segments[i].Data)+pieceOverhead)
 			}
-			a.drain(true)
-			a.closeFlows()
+			a.window.drain(true)
+			a.flows.closeAll()
 			spent = a.searchWork
 			return nil
 		})
@@ -76,7 +76,7 @@ func heapGrowth(t *testing.T, options Options, frames []capture.Frame) (growth i
 		for i := range frames {
 			a.frame(&frames[i], uint64(i+1))
 		}
-		a.drain(true)
+		a.window.drain(true)
 		growth = live() - before
 		return nil
 	})

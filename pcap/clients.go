@@ -13,52 +13,43 @@ const (
 	maxPerClient = 8
 	maxLegs      = 8
 	// A proxy may take maxDial to reach its broker. Address translation takes less than maxTranslation.
-	maxDial        = int64(30 * time.Second)
-	maxTranslation = int64(time.Second)
+	maxProxyDial = int64(30 * time.Second)
+	maxNATDelay  = int64(time.Second)
 )
 
-// reconnect is a flow whose client has connected again, to the same broker address or to another.
-type reconnect struct {
-	earlier     *flow
-	sameAddress bool
-}
-
-// ends returns the path from the client to the broker.
-func (r *route) ends() dissect.Path { return r.flow.path(r.client) }
-
-// enlist makes this a client's latest connection, and has its earlier ones brought up to date before
-// the engine compares them.
-func (m *mqttStream) enlist(clientID string) {
-	a := m.flow.a
+// register makes this the latest connection of a client. The earlier ones first give the engine all that
+// they hold, since it is about to compare their packets with those of this one.
+func (m *mqttStream) register(clientID string) {
+	clients := m.env.mqtt.clients
 	var kept []*mqttStream
-	for _, other := range a.clients[clientID] {
+	for _, other := range clients[clientID] {
 		sameAddress := other.ends().Dst == m.ends().Dst
 		if clientID != "" && other.leg == m.leg {
-			a.reconnects = append(a.reconnects, reconnect{other.flow, sameAddress})
+			other.transport.clientReconnected(sameAddress)
 		}
 		if !sameAddress || other.leg != m.leg {
 			kept = append(kept, other)
 		}
 	}
-	m.listed, m.clientID = true, clientID
-	a.clients[clientID] = append(kept[max(0, len(kept)+1-maxPerClient):], m)
+	m.registered, m.clientID = true, clientID
+	clients[clientID] = append(kept[max(0, len(kept)+1-maxPerClient):], m)
 }
 
-func (m *mqttStream) delist() {
-	if !m.listed {
+func (m *mqttStream) unregister() {
+	if !m.registered {
 		return
 	}
-	clients := m.flow.a.clients
+	clients := m.env.mqtt.clients
 	rest := slices.DeleteFunc(clients[m.clientID], func(other *mqttStream) bool { return other == m })
 	if clients[m.clientID] = rest; len(rest) == 0 {
 		delete(clients, m.clientID)
 	}
 }
 
-// findLeg notes whether a CONNECT at a time is one that the capture has already shown on its way to a proxy.
+// findLeg sets leg if the capture has already shown this CONNECT on its way to a proxy or a NAT.
 func (m *mqttStream) findLeg(clientID string, now int64) {
-	a, ends := m.flow.a, m.ends()
-	for _, other := range slices.Backward(a.clients[clientID]) {
+	clients, ends := m.env.mqtt.clients, m.ends()
+	for _, other := range slices.Backward(clients[clientID]) {
 		if theirs := other.ends(); theirs.Src.IP == ends.Src.IP && theirs.Dst == ends.Dst && clientID != "" {
 			m.leg = other.leg
 			break
@@ -68,7 +59,7 @@ func (m *mqttStream) findLeg(clientID string, now int64) {
 		}
 	}
 	if m.leg > 0 {
-		a.summary.SecondLegs++
+		m.env.tally.summary.SecondLegs++
 	}
 }
 
@@ -76,22 +67,24 @@ func (m *mqttStream) findLeg(clientID string, now int64) {
 // next leg, and not like its client's next try.
 func (m *mqttStream) continuesOn(next dissect.Path, now int64) bool {
 	own, waited := m.ends(), now-m.clock
-	unanswered := !m.begun[m.client^1]
+	unanswered := !m.hadData[m.client^1]
 	switch {
-	case m.flow.over && !unanswered:
+	case m.tcp.ended && !unanswered:
 		return false
 	case next.Src.IP == own.Dst.IP && next.Dst != own.Dst:
-		// On one host, only a CONNECT that still waits tells a proxy from a broker with two ports.
-		return waited < maxDial && (unanswered || own.Src.IP != own.Dst.IP && m.clientID != "")
+		// On one host, this may also be a client that tries a second port of its broker. It is a proxy
+		// only if the first CONNECT is still unanswered.
+		return waited < maxProxyDial && (unanswered || own.Src.IP != own.Dst.IP && m.clientID != "")
 	case next.Src == own.Src, next.Src.IP != own.Src.IP && m.clientID != "":
-		return waited < maxTranslation && unanswered
+		return waited < maxNATDelay && unanswered
 	}
 	return false
 }
 
-// brokerName keeps the sessions of each leg apart, since the two would take each other's over.
+// brokerName differs for each leg. The legs have the same client identifier, and the engine would
+// otherwise see a takeover of one session.
 func (m *mqttStream) brokerName() string {
-	name := m.flow.a.options.BrokerName
+	name := m.env.mqtt.brokerName
 	if m.leg > 0 {
 		name += " behind proxy " + strconv.Itoa(int(m.leg))
 	}

@@ -1,136 +1,37 @@
 package pcap
 
-import (
-	"time"
-
-	"github.com/mqttwarden/mqttwarden/internal/capture/dissect"
-)
-
-const (
-	// A sequence number within nearby of the expected one is surely of the same connection, and one
-	// beyond distant is surely not.
-	nearby  = 64 << 10
-	distant = 64 << 20
-	// A SYN that comes again later than this, after data, is from a stack that always counts from
-	// the same number.
-	synEcho = int64(time.Second)
-	// Segments of the previous connection on the same ports are expected for this long.
-	afterlife = int64(5 * time.Second)
-)
-
 // flow is one TCP connection.
 type flow struct {
-	a   *Analyzer
-	key dissect.Path
+	tcpState
+	table *flowTable
 	// handshake says that a SYN was seen, and opener is then the client's direction.
 	handshake bool
 	opener    direction
-	// oneWay says that waiting for the other direction was in vain.
+	// oneWay says that the other direction was waited for, and is not in the capture.
 	oneWay bool
-	// over says that both sides have closed, or one has reset. Once closed or ignored, the flow is
-	// kept only to know its late segments.
-	over, closed, ignored bool
-	lastFrom              direction
-	// reused says that the ports had a connection before, which had got as far as before.
-	reused bool
-	before [2]uint32
-	// doubtful says that a byte was passed on that may not be the stream's own.
-	doubtful bool
-	work     allowance
-
-	half  [2]half
-	began int64
-	last  moment
-	// skew is the longest that a segment was recorded behind the answer to it.
-	skew int64
+	// closed says that the layers have had their last event, and ignored that they want no more. Either
+	// way the flow stays in the table only so that its late segments open no new one.
+	closed, ignored bool
+	// reused says that an earlier connection had the same ports. previousSeq holds its next sequence numbers.
+	reused      bool
+	previousSeq [2]uint32
+	began       int64
+	search      searchBudget
 
 	stream stream
-	mqtt   *mqttStream
+	// timers is nil unless the flow carries MQTT, and is not closed.
+	timers mqttTimers
 
 	list         *flowList
 	older, newer *flow
 }
 
-func (f *flow) path(from direction) dissect.Path {
-	if from == 0 {
-		return f.key
-	}
-	return f.key.Reverse()
-}
+func (f *flow) attach(timers mqttTimers) { f.timers = timers }
 
-// relation is what a segment is to the flow that has its ports.
-type relation uint8
+func (f *flow) isMQTT() bool { return f.timers != nil }
 
-const (
-	belongs relation = iota
-	opens
-	stray
-)
-
-// relation may be called on no flow.
-func (f *flow) relation(from direction, s *segment) relation {
-	switch {
-	case s.SYN && s.RST:
-		return stray
-	case f == nil && (s.SYN || s.Size() > 0):
-		return opens
-	case f == nil:
-		return stray
-	case s.SYN:
-		return f.synRelation(from, s)
-	}
-	h := &f.half[from]
-	start := h.offset(s.Seq)
-	if h.anchored && start == h.next && !f.closed {
-		return belongs
-	}
-	away := max(start-h.next, h.next-start)
-	switch {
-	case (away > nearby || !h.anchored) && f.reused && s.at.time-f.began < afterlife && s.Seq-f.before[from]+nearby <= 2*nearby:
-		return stray
-	case !h.anchored:
-		return belongs
-	case s.Size() == 0 && away > distant:
-		return stray
-	case away > distant, (start > h.sent+nearby || start < -nearby) && namesConnect(s.Data):
-		return opens
-	case f.closed && s.Size() > 0 && start >= h.sent:
-		return opens
-	case start+int64(s.Size()) < 0:
-		return stray
-	}
-	return belongs
-}
-
-func (f *flow) synRelation(from direction, s *segment) relation {
-	h, peer := &f.half[from], &f.half[from^1]
-	if h.anchored && h.base == s.Seq+1 {
-		if f.over || h.next > 0 && s.at.time-f.began > synEcho {
-			return opens
-		}
-		return belongs
-	}
-	answers := s.ACK && peer.anchored && s.Ack-peer.base <= uint32(peer.sent)
-	if answers && h.sent == 0 && !f.over {
-		return belongs
-	}
-	return opens
-}
-
-// lacksPeers reports whether a segment acknowledges bytes that have not shown up.
-func (f *flow) lacksPeers(from direction, s *segment) bool {
-	peer := &f.half[from^1]
-	if !s.ACK || f.oneWay && !peer.seen || f.closed || f.ignored {
-		return false
-	}
-	acked := peer.offset(s.Ack)
-	return !peer.anchored || acked > peer.next && acked > peer.acked && acked-peer.next <= distant
-}
-
-// lacksOwn reports whether a segment lies behind a hole on which no ACK will rule.
-func (f *flow) lacksOwn(from direction, s *segment) bool {
-	h := &f.half[from]
-	return !f.half[from^1].seen && !s.SYN && s.Size() > 0 && !f.closed && !f.ignored && h.offset(s.Seq) > h.next
+func (f *flow) clientReconnected(sameAddress bool) {
+	f.table.reconnects = append(f.table.reconnects, reconnect{f, sameAddress})
 }
 
 // emit passes an event to the layers above TCP.
@@ -142,15 +43,15 @@ func (f *flow) emit(e event) {
 		if e.kind != dataEvent && e.kind != gapEvent {
 			return
 		}
-		f.stream = &opening{route: route{flow: f, client: f.opener, hasRoles: f.handshake, fromStart: f.handshake}}
+		f.stream = f.table.firstLayer(&f.tcpState, f, &f.search, f.opener, f.handshake)
 	}
-	f.work.earn(&e)
+	f.search.earn(&e)
 	if f.stream = f.stream.handle(e); f.stream == nil {
 		f.ignored = true
 	}
 }
 
-// flush stops waiting for what has not shown up.
+// flush turns the open holes into gaps, and has the layers decide on all that they hold.
 func (f *flow) flush() {
 	if f.closed {
 		return
@@ -159,67 +60,6 @@ func (f *flow) flush() {
 		f.skipTo(from, f.half[from].sent)
 	}
 	f.emit(event{kind: flushEvent, at: f.last})
-}
-
-// tickSilent runs the connection's timers by the time of other flows' frames. Silence proves
-// something only while the capture ran, and only if it has missed nothing else of this flow.
-func (f *flow) tickSilent(now int64) {
-	watched := f.last.time >= max(f.a.quietUntil, f.a.blindUntil)
-	for from := range direction(2) {
-		watched = watched && f.mqtt != nil && !f.mqtt.holed[from] && f.half[from].bareAcks && !f.half[from].hasHole()
-	}
-	if watched && !f.over {
-		f.mqtt.tick(moment{time: now, frame: f.last.frame})
-	}
-}
-
-// tickBeforeAck runs the timers that are due before a segment's ACK number counts, so that the engine
-// sees how long the bytes went unacknowledged. A segment that shows a hole runs none: what they wait
-// for may be in it.
-func (f *flow) tickBeforeAck(from direction, first uint32, s *segment) {
-	own, peer := &f.half[from], &f.half[from^1]
-	acked := peer.offset(s.Ack)
-	if acked <= peer.acked || f.mqtt == nil || f.over {
-		return
-	}
-	whole := max(own.sent, own.offset(first)) <= own.next && max(peer.sent, acked) <= peer.next
-	if whole && f.mqtt.due(s.at.time) {
-		f.mqtt.tick(s.at)
-	}
-}
-
-// supersede brings the flow up to date, because its client has connected again. At another address
-// that may be to another broker, and this connection may live on.
-func (f *flow) supersede(now int64, sameAddress bool) {
-	if f.flush(); f.mqtt != nil && f.mqtt.conn != nil && !f.over && f.last.time < f.a.blindUntil {
-		f.mqtt.doubt(f.last)
-	}
-	f.tickSilent(now)
-	switch {
-	case f.mqtt == nil:
-	case f.over:
-		f.close()
-	case sameAddress:
-		// A dead link never closes, so the flow must not count as open for long.
-		f.unlink()
-		f.a.flows.other.append(f)
-	}
-}
-
-// abandon ends the flow because a segment has opened another on its ports.
-func (f *flow) abandon(from direction, s *segment) {
-	f.flush()
-	switch {
-	case f.mqtt == nil || f.over:
-	case s.SYN:
-		f.tickSilent(s.at.time)
-		if s.ACK {
-			from ^= 1
-		}
-		f.end(from, s.at)
-	default:
-		f.mqtt.doubt(f.last)
-	}
 }
 
 func (f *flow) end(from direction, at moment) {
@@ -235,8 +75,8 @@ func (f *flow) close() {
 	}
 	f.flush()
 	f.emit(event{kind: closeEvent, at: f.last})
-	f.closed, f.stream, f.mqtt = true, nil, nil
-	if f.list == &f.a.flows.mqtt {
-		f.a.flows.touch(f)
+	f.closed, f.stream, f.timers = true, nil, nil
+	if f.list == &f.table.mqtt {
+		f.table.touch(f)
 	}
 }

@@ -2,70 +2,38 @@ package pcap
 
 import (
 	"bytes"
-	"time"
 
 	"github.com/mqttwarden/mqttwarden/internal/capture/dissect"
 )
 
-const (
-	// linger is how long a connection that has ended waits for segments still under way.
-	linger    = int64(2 * time.Second)
-	cacheBits = 12
-	// maxHoleAge is the longest that TCP waits between two retransmissions.
-	maxHoleAge = int64(2 * time.Minute)
-	// maxIdle exceeds one and a half times the longest Keep Alive.
-	maxIdle = int64(28 * time.Hour)
-)
+const cacheBits = 12
 
 // direction is 0 or 1. Which of them the client sends in is learnt later.
 type direction uint8
 
-// flowList orders flows by their latest segment.
-type flowList struct {
-	oldest, newest *flow
-	count          int
-}
-
-func (l *flowList) append(f *flow) {
-	f.list, f.older, f.newer = l, l.newest, nil
-	if l.newest == nil {
-		l.oldest = f
-	} else {
-		l.newest.newer = f
-	}
-	l.newest = f
-	l.count++
-}
-
-func (f *flow) unlink() {
-	l := f.list
-	if l == nil {
-		return
-	}
-	if f.older == nil {
-		l.oldest = f.newer
-	} else {
-		f.older.newer = f.newer
-	}
-	if f.newer == nil {
-		l.newest = f.older
-	} else {
-		f.newer.older = f.older
-	}
-	f.list, f.older, f.newer = nil, nil, nil
-	l.count--
+// tcpEnv is what all flows share.
+type tcpEnv struct {
+	tally    *tally
+	held     *heldBytes
+	clock    *captureClock
+	brokers  brokerSet
+	limits   Limits
+	timeouts timeouts
+	// firstLayer makes the stream above a flow, once there is something to give it.
+	firstLayer func(tcp *tcpState, transport transport, search *searchBudget, client direction, sawSYN bool) stream
 }
 
 // flowTable holds the flows. Those with MQTT are listed apart, so that no flood of others evicts one.
 type flowTable struct {
+	tcpEnv
 	byPath      map[dissect.Path]*flow
 	mqtt, other flowList
 	// cache saves most lookups in byPath. A collision costs only one more.
 	cache [1 << cacheBits]*flow
-	// ending holds the flows that linger, in order.
+	// ending holds the flows that have ended and still wait for late segments, oldest first.
 	ending []*flow
-	// now is the time of the segment that has its turn.
-	now int64
+	// reconnects waits for the end of the segment, so that no flow is changed from within the layers of another.
+	reconnects []reconnect
 	// swept is when the silent flows were last looked at, and sinceSweep counts the calls since.
 	swept      int64
 	sinceSweep int
@@ -108,7 +76,7 @@ func (t *flowTable) find(p *dissect.Path) (*flow, direction) {
 // touch marks a flow as the most recently heard.
 func (t *flowTable) touch(f *flow) {
 	list := &t.other
-	if f.mqtt != nil {
+	if f.isMQTT() {
 		list = &t.mqtt
 	}
 	if list.newest != f {
@@ -117,98 +85,39 @@ func (t *flowTable) touch(f *flow) {
 	}
 }
 
-// openFlow starts a flow at its first segment, in place of any that used the same ports.
-func (a *Analyzer) openFlow(old *flow, from direction, s *segment) *flow {
-	f := &flow{a: a, key: keyOf(&s.Path), began: s.at.time, last: s.at}
+// open starts a flow at its first segment, in place of any that used the same ports. own and peer are
+// the sequence numbers at which the two streams start.
+func (t *flowTable) open(old *flow, from direction, s *segment, own, peer uint32) *flow {
+	f := &flow{tcpState: tcpState{key: keyOf(&s.Path), last: s.at}, table: t, began: s.at.time, search: searchBudget{tally: t.tally}}
 	if old != nil {
-		f.reused, f.before = true, [2]uint32{old.half[0].nextSeq(), old.half[1].nextSeq()}
-		old.abandon(from, s)
-		a.forget(old)
+		f.reused, f.previousSeq = true, [2]uint32{old.half[0].nextSeq(), old.half[1].nextSeq()}
+		old.endForPortReuse(from, s)
+		t.remove(old)
 	}
-	own, peer := s.Seq+1, s.Ack
 	if s.SYN {
 		f.handshake, f.opener = true, from
 		if s.ACK {
 			f.opener ^= 1
 		}
-	} else {
-		own, peer = a.window.earliest(s.Path, s.Seq), a.window.earliest(s.Reverse(), s.Ack)
 	}
-	f.half[from].anchor(own)
+	f.half[from].setBase(own)
 	if s.ACK {
-		f.half[from^1].anchor(peer)
+		f.half[from^1].setBase(peer)
 	}
-	a.flows.byPath[f.key] = f
-	a.flows.other.append(f)
+	t.byPath[f.key] = f
+	t.other.append(f)
 	return f
 }
 
-func (a *Analyzer) forget(f *flow) {
+func (t *flowTable) remove(f *flow) {
 	f.close()
 	f.unlink()
-	delete(a.flows.byPath, f.key)
-	*a.flows.slot(&f.key) = nil
+	delete(t.byPath, f.key)
+	*t.slot(&f.key) = nil
 }
 
-// housekeep does what is due between two segments.
-func (a *Analyzer) housekeep(now int64) {
-	t := &a.flows
-	for len(a.reconnects) > 0 {
-		r := a.reconnects[0]
-		a.reconnects = a.reconnects[1:]
-		r.earlier.supersede(now, r.sameAddress)
-	}
-	for len(t.ending) > 0 && (t.ending[0].closed || now-t.ending[0].last.time > linger || len(t.ending) > a.options.Limits.OtherFlows) {
-		f := t.ending[0]
-		t.ending[0], t.ending = nil, t.ending[1:]
-		f.close()
-	}
-	for t.mqtt.count > a.options.Limits.Connections {
-		a.omit(connectionsLimit, 1)
-		a.forget(t.mqtt.oldest)
-	}
-	for t.other.count > a.options.Limits.OtherFlows {
-		if f := t.other.oldest; !f.closed && !f.over && f.mqtt == nil && !f.ignored {
-			a.omit(otherFlowsLimit, 1)
-		}
-		a.forget(t.other.oldest)
-	}
-	// The count keeps the cost for a frame flat, however the timestamps jump.
-	if t.sinceSweep++; (now-t.swept > a.patience.sweep || now < t.swept-a.patience.silence) && t.sinceSweep > t.mqtt.count/8 {
-		a.sweep(now)
-	}
-}
-
-// sweep ends the waiting of the silent connections, and forgets the dead ones.
-func (a *Analyzer) sweep(now int64) {
-	t := &a.flows
-	t.swept, t.sinceSweep = now, 0
-	for f, next := t.mqtt.oldest, (*flow)(nil); f != nil && now-f.last.time > a.patience.silence; f = next {
-		next = f.newer
-		if now-f.last.time > maxHoleAge {
-			f.flush()
-		} else {
-			f.emit(event{kind: flushEvent, at: f.last})
-		}
-		dead := now-f.last.time > maxIdle
-		if dead || a.patience.live {
-			f.tickSilent(now - a.patience.silence)
-		}
-		if dead {
-			a.forget(f)
-		}
-	}
-}
-
-func (a *Analyzer) closeFlows() {
-	t := &a.flows
-	for _, list := range []*flowList{&t.mqtt, &t.other} {
-		for list.oldest != nil {
-			f := list.oldest
-			f.flush()
-			f.tickSilent(a.now)
-			a.forget(f)
-		}
-	}
-	t.ending, a.reconnects = nil, nil
+// reconnect is a flow whose client has connected again, to the same broker address or to another.
+type reconnect struct {
+	earlier     *flow
+	sameAddress bool
 }

@@ -116,7 +116,7 @@ var damages = map[string]func(*rand.Rand, []segment) []segment{
 	},
 }
 
-func TestNobodyIsAccusedOfWhatTheCaptureLost(t *testing.T) {
+func TestWhatTheCaptureLostIsNoFinding(t *testing.T) {
 	var packets uint64
 	seeds := uint64(64 * rounds)
 	if raceEnabled {
@@ -429,7 +429,7 @@ func TestTimersRunBeforeAnAckCountsUnlessItsSegmentShowsAHole(t *testing.T) {
 				for i, f := range (form{}).frames(segments) {
 					a.frame(&f, uint64(i+1))
 				}
-				a.drain(true)
+				a.window.drain(true)
 				assert.Equal(t, name == "no hole", a.summary.Findings == 1, "%s %s", carried, name)
 				return nil
 			})

@@ -1,10 +1,6 @@
 package pcap
 
 import (
-	"errors"
-
-	"golang.org/x/crypto/cryptobyte"
-
 	"github.com/mqttwarden/mqttwarden/internal/capture/tlskeys"
 )
 
@@ -15,10 +11,10 @@ const (
 	minRecord     = 14
 	// maxFailures bounds the records in a row that a direction is tried on in vain. A TLS 1.3
 	// handshake fails too, since only the keys of the application data are used.
-	maxFailures = 64
-	maxSlack    = 1 << 16
-	// After a gap, a record's number is found by trial. Each byte of a record earns trialsPerByte
-	// bytes of trials, so that no capture can make them take long.
+	maxFailures      = 64
+	maxMissedRecords = 1 << 16
+	// After a gap, a record's sequence number is found by trying each. Each byte of a record allows
+	// trialsPerByte more bytes of trials, so that their time stays linear in the size of the capture.
 	initialTrialBytes = 256 << 20
 	trialsPerByte     = 32
 	// trialOverhead is what a trial costs beside the record's bytes.
@@ -42,18 +38,19 @@ const (
 
 // tlsStream decrypts a flow, if its secrets are known.
 type tlsStream struct {
-	route
+	flowInfo
 	inner stream
 	hello tlskeys.Hello
 	half  [2]tlsHalf
-	// greeted says that a ClientHello was read, and answered that the ServerHello to it was.
-	greeted, answered bool
-	// obstacle says why nothing is decrypted, unless opened.
-	obstacle omissionKind
-	opened   bool
-	// early is set while early data is announced, and its fate is open.
+	// sawServerHello says that the answer to the latest ClientHello was read.
+	sawClientHello, sawServerHello bool
+	// decrypted says that a record was decrypted. If none ever is, the flow is counted under failureCause.
+	failureCause omissionKind
+	decrypted    bool
+	// early is set from a ClientHello that offers early data until the server is known to have accepted or
+	// rejected it.
 	early *earlyData
-	// buffered is the size of the partial records, as counted in the Analyzer's held bytes.
+	// buffered is the size of the partial records, as counted in heldBytes.
 	buffered int
 }
 
@@ -61,25 +58,19 @@ type tlsHalf struct {
 	// partial is the start of a record. skip counts what is left of one that a gap has spoilt.
 	partial []byte
 	skip    int
-	// lost says that the next byte may not start a record.
-	lost bool
-	// encrypted says that TLS 1.2 has switched to its keys, and proven that they have fitted.
-	encrypted, proven bool
-	keys              *tlskeys.Keys
-	// The next record has the number seq, or one up to slack higher.
-	seq, slack uint64
-	failures   int
+	// unframed says that the next byte may not start a record.
+	unframed bool
+	// encrypted says that TLS 1.2 has switched to its keys, and keysFit that they have decrypted a record.
+	encrypted, keysFit bool
+	keys               *tlskeys.Keys
+	// The next record has the number seq, or one up to maxMissed higher.
+	seq, maxMissed uint64
+	failures       int
 }
 
-func newTLS(r route) *tlsStream {
+func newTLS(r flowInfo) *tlsStream {
 	r.carriers |= overTLS
-	return &tlsStream{route: r, inner: &opening{route: r}, obstacle: encryptedFlows}
-}
-
-// isTLSRecord reports whether data starts with a record's header.
-func isTLSRecord(data []byte) bool {
-	return len(data) >= recordHeader && data[0] >= recordChangeCipher && data[0] <= recordData &&
-		data[1] == 3 && data[2] <= 4 && be.Uint16(data[3:]) <= maxRecordBody
+	return &tlsStream{flowInfo: r, inner: &classifier{flowInfo: r}, failureCause: encryptedFlows}
 }
 
 func (t *tlsStream) emit(e event) {
@@ -91,39 +82,39 @@ func (t *tlsStream) emit(e event) {
 }
 
 func (t *tlsStream) handle(e event) stream {
-	a, h := t.flow.a, &t.half[e.from]
-	next := t.take(e)
-	a.held -= t.buffered
+	held, h := t.env.held, &t.half[e.from]
+	next := t.apply(e)
+	held.used -= t.buffered
 	if t.buffered = 0; next == nil || e.kind == closeEvent {
 		return next
 	}
-	// A record that finds no room is skipped.
-	if len(h.partial) > recordHeader && e.kind == dataEvent && a.overBudget() {
+	// A partial record that exceeds the limit on held bytes is skipped.
+	if len(h.partial) > recordHeader && e.kind == dataEvent && held.exceeded() {
 		h.partial, h.skip = nil, recordSize(h.partial)-len(h.partial)
 		t.miss(e, 1)
 	}
 	t.buffered = cap(t.half[0].partial) + cap(t.half[1].partial)
-	a.held += t.buffered
+	held.used += t.buffered
 	return next
 }
 
-func (t *tlsStream) take(e event) stream {
+func (t *tlsStream) apply(e event) stream {
 	switch e.kind {
 	case dataEvent:
 		t.read(e)
 	case gapEvent:
 		t.gap(e)
 	case closeEvent:
-		if !t.opened {
+		if !t.decrypted {
 			return t.giveUp(e)
 		}
 		t.emit(e)
 	default:
-		t.admitLosses(e.at)
+		t.reportMissedRecords(e.at)
 		t.emit(e)
 	}
 	switch {
-	case !t.opened && max(t.half[0].failures, t.half[1].failures) > maxFailures:
+	case !t.decrypted && max(t.half[0].failures, t.half[1].failures) > maxFailures:
 		return t.giveUp(e)
 	case t.inner == nil:
 		return nil
@@ -132,213 +123,31 @@ func (t *tlsStream) take(e event) stream {
 }
 
 func (t *tlsStream) giveUp(e event) stream {
-	t.flow.a.omit(t.obstacle, 1)
+	t.env.tally.omit(t.failureCause, 1)
 	t.emit(event{kind: closeEvent, at: e.at})
 	return nil
 }
 
-func (t *tlsStream) gap(e event) {
-	h := &t.half[e.from]
-	left := h.skip
-	if len(h.partial) >= recordHeader {
-		left = recordSize(h.partial) - len(h.partial)
-	}
-	if h.partial, h.skip = nil, 0; e.lost > 0 && e.lost <= uint64(left) {
-		h.skip = left - int(e.lost)
-	} else {
-		h.lost = true
-	}
-	t.miss(e, 1+e.lost/minRecord)
-}
-
-// miss accounts for up to so many records that were not decrypted.
+// miss notes that up to so many records were not decrypted.
 func (t *tlsStream) miss(e event, records uint64) {
 	h := &t.half[e.from]
 	if t.early != nil && e.from == t.client {
 		t.endEarly(e, earlyUnknown)
 	}
-	h.slack = min(h.slack+records, maxSlack)
-	// Before any record has fitted, the next one's number shows whether data was lost.
-	if h.proven || t.opened && h.failures > maxFailures || !t.flow.half[e.from].seen {
+	h.maxMissed = min(h.maxMissed+records, maxMissedRecords)
+	// Until the keys fit, a missed record may be one of the handshake. The number of the first that is
+	// decrypted shows whether data was lost.
+	if h.keysFit || t.decrypted && h.failures > maxFailures || !t.tcp.half[e.from].seen {
 		t.emit(e.gap(0))
 	}
 }
 
-// admitLosses reports a gap in a direction that has missed records, and has had none since to show
+// reportMissedRecords reports a gap in a direction that has missed records, and has had none since to show
 // whether they held data.
-func (t *tlsStream) admitLosses(at moment) {
+func (t *tlsStream) reportMissedRecords(at moment) {
 	for from := range direction(2) {
-		if h := &t.half[from]; t.opened && !h.proven && h.slack > 0 {
+		if h := &t.half[from]; t.decrypted && !h.keysFit && h.maxMissed > 0 {
 			t.emit(event{kind: gapEvent, from: from, at: at})
-		}
-	}
-}
-
-func recordSize(header []byte) int { return recordHeader + int(be.Uint16(header[3:])) }
-
-func (t *tlsStream) read(e event) {
-	h := &t.half[e.from]
-	skipped := min(h.skip, len(e.data))
-	h.skip -= skipped
-	for data := e.data[skipped:]; len(data) > 0; {
-		if h.lost {
-			data = h.seek(data)
-			continue
-		}
-		var record []byte
-		switch record, data = h.assemble(data); {
-		case h.lost:
-			h.failures++
-			t.miss(e, 1)
-		case record != nil:
-			t.record(e, record)
-		}
-	}
-}
-
-// seek returns data from the first record's header on.
-func (h *tlsHalf) seek(data []byte) []byte {
-	at := 0
-	for at < len(data) && !isTLSRecord(data[at:]) {
-		at++
-	}
-	h.lost, h.slack = at == len(data), min(h.slack+uint64(at+minRecord-1)/minRecord, maxSlack)
-	return data[at:]
-}
-
-// assemble takes bytes towards one record, and returns that once it is whole.
-func (h *tlsHalf) assemble(data []byte) (record, rest []byte) {
-	if h.partial == nil && isTLSRecord(data) && recordSize(data) <= len(data) {
-		return data[:recordSize(data)], data[recordSize(data):]
-	}
-	if len(h.partial) < recordHeader {
-		n := min(recordHeader-len(h.partial), len(data))
-		if h.partial, data = append(h.partial, data[:n]...), data[n:]; len(h.partial) < recordHeader {
-			return nil, data
-		}
-		if !isTLSRecord(h.partial) {
-			h.partial, h.lost = nil, true
-			return nil, data
-		}
-	}
-	n := min(recordSize(h.partial)-len(h.partial), len(data))
-	if h.partial = append(h.partial, data[:n]...); len(h.partial) == recordSize(h.partial) {
-		record, h.partial = h.partial, nil
-	}
-	return record, data[n:]
-}
-
-func (t *tlsStream) record(e event, record []byte) {
-	h, kind, modern := &t.half[e.from], record[0], t.hello.TLS13()
-	switch {
-	case kind == recordChangeCipher:
-		if !modern && t.answered {
-			h.encrypted, h.keys, h.seq, h.slack = true, nil, 0, 0
-		}
-	case kind == recordData && t.early != nil && e.from == t.client && t.readEarly(e, record):
-	case kind == recordData && !t.answered && !h.proven:
-		// This is early data with no secret, or the ServerHello was missed.
-		h.failures++
-		t.emit(e.gap(0))
-	case kind == recordData, h.encrypted:
-		h.encrypted = !modern
-		t.decrypt(e, record)
-	case kind == recordHandshake:
-		t.handshake(e.from, record[recordHeader:])
-	}
-}
-
-func (t *tlsStream) decrypt(e event, record []byte) {
-	h := &t.half[e.from]
-	if h.keys == nil && h.failures <= maxFailures {
-		t.derive(e.from)
-	}
-	kind, plain, ok := t.open(h, record)
-	if !ok {
-		h.failures++
-		if h.proven || h.keys == nil || !t.hello.TLS13() || t.opened && h.failures > maxFailures {
-			t.miss(e, 1)
-		}
-		if !t.hello.TLS13() && record[0] == recordData {
-			t.admitLosses(e.at)
-		}
-		return
-	}
-	first := uint64(1)
-	if !t.hello.TLS13() {
-		first++ // Its Finished is the first.
-	}
-	if !h.proven && h.seq > first {
-		t.emit(e.gap(0))
-	}
-	h.proven, t.opened, h.failures = true, true, 0
-	switch {
-	case kind == recordData && len(plain) > 0:
-		t.emit(e.carrying(plain, false))
-	case kind == recordHandshake:
-		t.handshake(e.from, plain)
-	}
-}
-
-// derive looks for a direction's keys, and notes what to blame if they open nothing.
-func (t *tlsStream) derive(from direction) {
-	keys, err := t.flow.a.keys.Derive(&t.hello, from == t.client)
-	t.half[from].keys = keys
-	switch {
-	case err == nil:
-		t.obstacle = wrongKeyFlows
-	case errors.Is(err, tlskeys.ErrNoSecret):
-		t.obstacle = encryptedFlows
-	default:
-		t.obstacle = unsupportedFlows
-	}
-}
-
-// open decrypts a record under the first number that fits.
-func (t *tlsStream) open(h *tlsHalf, record []byte) (kind byte, plain []byte, ok bool) {
-	if h.keys == nil || h.failures > maxFailures {
-		return 0, nil, false
-	}
-	a := t.flow.a
-	a.trialBytes = min(a.trialBytes+trialsPerByte*(len(record)+trialOverhead), initialTrialBytes)
-	for seq := h.seq; seq <= h.seq+h.slack && (seq == h.seq || a.trialBytes > 0); seq++ {
-		if kind, plain, ok = h.keys.Open(a.plainBuffer(), seq, record); ok {
-			h.seq, h.slack = seq+1, 0
-			return kind, plain, true
-		}
-		a.trialBytes -= len(record) + trialOverhead
-	}
-	return 0, nil, false
-}
-
-// plainBuffer returns room for one record's content.
-func (a *Analyzer) plainBuffer() []byte {
-	if a.decrypted == nil {
-		a.decrypted = make([]byte, 0, maxRecordBody)
-	}
-	return a.decrypted
-}
-
-// handshake reads the messages that start in a record. Those of use here are short, and whole in one.
-func (t *tlsStream) handshake(from direction, messages cryptobyte.String) {
-	const bodyAt, randomAt = 4, 6
-	h := &t.half[from]
-	if from == t.client && len(messages) >= randomAt+32 && messages[0] == clientHello && (!t.greeted || h.encrypted) {
-		if !t.greeted && tlskeys.OffersEarlyData(messages[bodyAt:]) {
-			t.early = new(earlyData)
-		}
-		t.hello.ClientRandom, t.greeted, t.answered = [32]byte(messages[randomAt:]), true, false
-		return
-	}
-	var kind uint8
-	var body cryptobyte.String
-	for messages.ReadUint8(&kind) && messages.ReadUint24LengthPrefixed(&body) {
-		switch {
-		case kind == serverHello && from != t.client && t.greeted && !t.answered:
-			t.answered = t.hello.ReadServerHello(body)
-		case kind == keyUpdate && h.proven && t.hello.TLS13():
-			h.keys, h.seq = h.keys.Updated(), 0
-			return // What follows is under the new keys, so in another record.
 		}
 	}
 }

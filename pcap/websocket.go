@@ -3,31 +3,28 @@ package pcap
 import (
 	"errors"
 
-	"github.com/gobwas/ws"
-
-	"github.com/mqttwarden/mqttwarden/decode"
 	"github.com/mqttwarden/mqttwarden/internal/wire/websocket"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
 // wsStream takes the WebSocket framing off a flow. Its arrays are indexed by direction.
 type wsStream struct {
-	route
+	flowInfo
 	inner    stream
 	deframer [2]websocket.Deframer
-	// lost says that the next byte may not start a frame, and unproven that no frame has ended with
-	// a segment since then.
-	lost, unproven [2]bool
-	// held keeps both directions in order while the start of a frame is being settled.
+	// unframed says that the next byte may not start a frame. unconfirmed says that no frame has ended
+	// with a segment since then, so that the framing may be wrong and its faults are not reported.
+	unframed, unconfirmed [2]bool
+	// held keeps both directions in order until the start of a frame is found.
 	held       queue
 	compressed bool
 }
 
 // upgrade starts the layer behind a handshake. The answer is zero if it was not captured.
-func upgrade(r route, at moment, offer, answer *websocket.Handshake) stream {
+func upgrade(r flowInfo, at moment, offer, answer *websocket.Handshake) stream {
 	r.carriers |= overWebSocket
-	r.announced = offer.NamesMQTT()
-	w := &wsStream{route: r, inner: &opening{route: r}}
+	r.offeredMQTT = offer.NamesMQTT()
+	w := &wsStream{flowInfo: r, inner: &classifier{flowInfo: r}}
 	fault := event{kind: faultEvent, from: r.client, at: at, fault: rules.WrongSubprotocol}
 	if offer.NamesStandard() {
 		if answer.Status == 0 || answer.NamesStandard() {
@@ -40,9 +37,9 @@ func upgrade(r route, at moment, offer, answer *websocket.Handshake) stream {
 }
 
 // joinWebSocket starts the layer in mid-stream.
-func joinWebSocket(r route) stream {
+func joinWebSocket(r flowInfo) stream {
 	r.carriers |= overWebSocket
-	return &wsStream{route: r, inner: &prospect{route: r}, lost: [2]bool{true, true}}
+	return &wsStream{flowInfo: r, inner: &detector{flowInfo: r}, unframed: [2]bool{true, true}}
 }
 
 func (w *wsStream) emit(e event) {
@@ -52,42 +49,42 @@ func (w *wsStream) emit(e event) {
 }
 
 func (w *wsStream) handle(e event) stream {
-	if a := w.flow.a; len(w.held.events) == 0 && !w.lost[e.from] {
+	if len(w.held.events) == 0 && !w.unframed[e.from] {
 		w.apply(e)
 	} else {
-		w.held.push(a, e)
+		w.held.push(w.env.held, e)
 		for decided := true; decided && len(w.held.events) > 0; {
-			decided = w.resume(e.kind == flushEvent || e.kind == closeEvent || w.held.full(a) || w.inner == nil)
+			decided = w.processHeld(e.kind == flushEvent || e.kind == closeEvent || w.held.full(w.env.held) || w.inner == nil)
 		}
-		w.held.keep()
+		w.held.copyBorrowed()
 	}
 	if w.inner == nil {
-		return w.held.replay(w.flow.a, nil)
+		return w.held.replay(w.env.held, nil)
 	}
 	return w
 }
 
-// resume deals with the first held event, and reports whether it could.
-func (w *wsStream) resume(final bool) bool {
-	a, from := w.flow.a, w.held.events[0].from
-	if w.held.events[0].kind == dataEvent && w.lost[from] {
-		r, result := w.flow.join(&w.held, 0, from, final)
+// processHeld applies or skips the first held event. It returns false if that needs more bytes.
+func (w *wsStream) processHeld(final bool) bool {
+	from := w.held.events[0].from
+	if w.held.events[0].kind == dataEvent && w.unframed[from] {
+		r, result := w.search.join(&w.held, 0, from, final)
 		if result == yes {
-			result = w.flow.startsFrames(&r, from == w.client)
+			result = w.search.startsFrames(&r, from == w.client)
 		}
 		switch result {
-		case tooSoon:
+		case needMore:
 			return false
 		case no:
-			if skipped := w.held.pop(a); w.flow.mqtt != nil {
-				a.omit(skippedBytes, uint64(len(skipped.data)))
+			if skipped := w.held.pop(w.env.held); w.transport.isMQTT() {
+				w.env.tally.omit(skippedBytes, uint64(len(skipped.data)))
 			}
 			return true
 		case yes:
-			w.lost[from] = false
+			w.unframed[from] = false
 		}
 	}
-	w.apply(w.held.pop(a))
+	w.apply(w.held.pop(w.env.held))
 	return true
 }
 
@@ -95,105 +92,37 @@ func (w *wsStream) apply(e event) {
 	switch {
 	case e.kind == dataEvent:
 		w.read(e)
-	case e.kind != gapEvent, !w.lost[e.from] && w.deframer[e.from].Skip(e.lost):
+	case e.kind != gapEvent, !w.unframed[e.from] && w.deframer[e.from].Skip(e.lost):
 		w.emit(e)
 	default:
-		w.lose(e)
+		w.loseFraming(e)
 	}
 }
 
-func (w *wsStream) lose(e event) {
-	w.deframer[e.from], w.lost[e.from], w.unproven[e.from] = websocket.Deframer{}, true, true
+func (w *wsStream) loseFraming(e event) {
+	w.deframer[e.from], w.unframed[e.from], w.unconfirmed[e.from] = websocket.Deframer{}, true, true
 	w.emit(e.gap(0))
 }
 
 func (w *wsStream) read(e event) {
-	a, deframer := w.flow.a, &w.deframer[e.from]
+	deframer := &w.deframer[e.from]
 	for data := e.data; len(data) > 0; {
 		n, piece, err := deframer.Next(data)
 		if err != nil {
-			if errors.Is(err, websocket.ErrExtension) && !w.compressed && !w.unproven[e.from] {
+			if errors.Is(err, websocket.ErrExtension) && !w.compressed && !w.unconfirmed[e.from] {
 				w.compressed = true
-				a.omit(compressedFlows, 1)
+				w.env.tally.omit(compressedFlows, 1)
 			}
-			w.lose(e)
+			w.loseFraming(e)
 			return
 		}
-		if piece.Text() && !w.unproven[e.from] {
+		if piece.Text() && !w.unconfirmed[e.from] {
 			w.emit(event{kind: faultEvent, from: e.from, at: e.at, fault: rules.TextFrame})
 		}
 		if piece.Data() && len(piece.Wire) > 0 {
-			w.emit(e.carrying(piece.Plain(&a.unmasked), e.cut && !piece.Last))
+			w.emit(e.carrying(piece.Plain(&w.env.unmasked), e.cut && !piece.Last))
 		}
 		data = data[n:]
 	}
-	w.unproven[e.from] = w.unproven[e.from] && !deframer.AtBoundary()
-}
-
-// framing is what a run comes to if it starts with a frame.
-type framing struct {
-	// payload is the start of what the data frames hold.
-	payload []byte
-	// valid says that nothing speaks against it, and whole that a frame ends with a segment.
-	valid, whole bool
-	// long says that the first frame is a binary one that needs more segments.
-	long bool
-}
-
-func (f *flow) readFraming(r *run, masked bool) (found framing) {
-	const longFrame, enoughPayload, perFrame = 126, 4 << 10, 32
-	var deframer websocket.Deframer
-	var scratch []byte
-	for at := 0; at < len(r.data); {
-		n, piece, err := deframer.Next(r.data[at:])
-		f.spend(perFrame)
-		h := &piece.Header
-		if err != nil || piece.First && (h.Masked != masked || h.OpCode == ws.OpText || !piece.Data() && (!h.Fin || h.Length >= longFrame)) {
-			return framing{}
-		}
-		found.long = found.long || at == 0 && h.OpCode == ws.OpBinary && h.Fin && h.Length >= longFrame && n >= r.ends[0]
-		if at += n; piece.Data() && len(found.payload) < enoughPayload {
-			f.spend(n)
-			found.payload = append(found.payload, piece.Plain(&scratch)...)
-		}
-		found.whole = found.whole || piece.Last && r.endsSegment(at) && !r.alone(at-1)
-	}
-	found.valid = true
-	return found
-}
-
-// startsFrames reports whether a run starts with a frame of a flow that is known to be WebSocket.
-func (f *flow) startsFrames(r *run, masked bool) guess {
-	switch found := f.readFraming(r, masked); {
-	case !found.valid:
-		return no
-	case !r.bytewiseFrom(0) && (found.whole || found.long):
-		return yes
-	default:
-		return found.holdsMQTT(r.final)
-	}
-}
-
-// startsMQTTFrames reports whether a run of any flow starts with a binary frame that holds MQTT.
-func (f *flow) startsMQTTFrames(r *run) (masked bool, result guess) {
-	masked = len(r.data) > 1 && r.data[1]&0x80 != 0
-	if ws.OpCode(r.data[0]&0x7f) != ws.OpBinary {
-		return false, no
-	}
-	if found := f.readFraming(r, masked); found.valid {
-		return masked, found.holdsMQTT(r.final)
-	}
-	return false, no
-}
-
-func (f *framing) holdsMQTT(final bool) guess {
-	switch {
-	case len(f.payload) > 0:
-		s := seeker{startOnly: true, mayOpen: 1<<decode.Connect | 1<<decode.Connack}
-		_, result, _ := s.seek(&run{data: f.payload, ends: []int{len(f.payload)}, final: final})
-		return result
-	case final:
-		return no
-	}
-	return tooSoon
+	w.unconfirmed[e.from] = w.unconfirmed[e.from] && !deframer.AtBoundary()
 }

@@ -66,8 +66,6 @@ func TestAFileReadsAlikeHoweverItWasSaved(t *testing.T) {
 		"byte-order mark":    "\ufeff" + cleanFile,
 		"UTF-16":             asUTF16("\ufeff"+edit("\n", "\r\n"), binary.LittleEndian),
 		"UTF-16, big":        asUTF16("\ufeff"+cleanFile, binary.BigEndian),
-		"UTF-16, no mark":    asUTF16(cleanFile, binary.LittleEndian),
-		"DOS end of file":    cleanFile + "\x1a",
 		"no last line break": strings.TrimSpace(cleanFile),
 		"blanks":             edit("\n", " \t\n\t\n"),
 		"capitals":           edit("mode", "Mode", "enforce", "Enforce", "off", "OFF", "second-connect", "Second-Connect"),
@@ -89,6 +87,11 @@ func TestAFileReadsAlikeHoweverItWasSaved(t *testing.T) {
 	}
 }
 
+func TestAValueInStraightQuotesOrAFlagIsTakenAsItIs(t *testing.T) {
+	assert.Equal(t, "“edge”", parse(t, `sensor: "“edge”"`).Sensor)
+	assert.Equal(t, "“edge”", parse(t, "", Assignment{Key: "sensor", Source: "--sensor", Values: []string{"“edge”"}}).Sensor)
+}
+
 func TestAnEmptyFileMeansTheDefaults(t *testing.T) {
 	for _, text := range []string{"", "\n", "# nothing\n", "{}", "---\n", "\ufeff"} {
 		c := parse(t, text)
@@ -107,7 +110,8 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 		"verbose: on\nmode:\nsensor: a":                         {"w.yaml:2: mode: this key has no value"},
 		"tls:\n  client_ca:\n":                                  {"w.yaml:2: tls.client_ca: this key has no value"},
 		"mode:\u00a0enforce":                                    {"w.yaml:1:", "U+00A0"},
-		"```yaml\nmode: enforce\n```":                           {"w.yaml:1: this is a Markdown fence"},
+		"```yaml\nmode: enforce\n```":                           {"w.yaml:1: not valid YAML", "nothing may start with `", "remove this line"},
+		"mode: enforce\n\n```":                                  {"w.yaml:3: not valid YAML"},
 		"{\n // note\n}":                                        {"w.yaml:2: a comment cannot start with //"},
 		"mode: [enforce]":                                       {"w.yaml:1: mode: want one value"},
 		"log: {level:warn}":                                     {`w.yaml:1: log: no space follows "level:"`},
@@ -119,8 +123,12 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 		"log:\n  level: info\n\tformat: json":                   {"w.yaml:3: this line is indented with a tab"},
 		"rules:\n\u00a0\u00a0second-connect: off":               {"w.yaml:2:", "U+00A0"},
 		"\nsensor: gr\xf6\xdfe":                                 {"w.yaml:2: this line is not valid UTF-8"},
-		"\xd4\xc3\xb2\xa1\x02\x00\x04\x00":                      {"w.yaml:1: this is not text"},
-		"sensor: “edge”":                                        {"w.yaml:1: sensor:", "typographic quotes"},
+		"\xd4\xc3\xb2\xa1\x02\x00\x04\x00":                      {"w.yaml:1: it is not text"},
+		"m\x00o\x00d\x00e\x00":                                  {"UTF-16 needs its byte-order mark"},
+		"mode: strict\n\x1a":                                    {"w.yaml:2: this is not text"},
+		"sensor: “edge”":                                        {"w.yaml:1: sensor:", "no quote in YAML", "straight quotes"},
+		"overrides:\n  - client_id: [a, «b-*»]":                 {"w.yaml:2: overrides[0].client_id[1]:", "no quote in YAML"},
+		"{“mode”: “strict”}":                                    {"w.yaml:1: unknown key"},
 		"mode: strict\n---\nmode: monitor":                      {"w.yaml:2: a second YAML document"},
 		"mode: strict\nsensor: 'open\n":                         {"w.yaml:2: not valid YAML"},
 		"overrides:\n  - mode: strict\n    client_id: *-test":   {"w.yaml:3: not valid YAML", "needs quotes"},

@@ -8,8 +8,8 @@ import (
 const (
 	// Interval is the longest time between two beats.
 	Interval = 250 * time.Millisecond
-	// Patience is how long a claim waits for the other nodes' marks and the previous owner's record.
-	Patience = time.Second
+	// ClaimTimeout is how long a claim waits for the other nodes' marks and the previous owner's record.
+	ClaimTimeout = time.Second
 	// MaxQueuedBytes bounds the records that wait to be written.
 	MaxQueuedBytes = 128 << 20
 
@@ -38,9 +38,6 @@ type Counts struct {
 // Begin, and ends the exchange with Finish or Fail before it begins another. It is not safe for
 // concurrent use.
 type Node struct {
-	// Exited, if set, reports whether a peer is known to be dead, so that its lease need not run out.
-	Exited func(node string) bool
-
 	id    string
 	lease time.Duration
 	limit int
@@ -169,7 +166,7 @@ func (n *Node) Begin(now time.Time) Request {
 		n.addReleases()
 		n.addClaims()
 		n.addReads(now)
-		beat.Evict = n.peers.dead(now, n.lease, n.Exited)
+		beat.Evict = n.peers.dead(now, n.lease)
 		beat.Leave = n.leaving && len(n.tickets)+n.queued() == 0
 	}
 	beat.Node, beat.Mark = n.id, n.mark(now)
@@ -177,7 +174,7 @@ func (n *Node) Begin(now time.Time) Request {
 	beat.Highest = n.highest
 	beat.Broken, n.broken = n.broken, false
 	// An ask from before a step of the clock might never be met.
-	if n.asked > beat.Mark+Stamp(Patience.Microseconds()) {
+	if n.asked > beat.Mark+Stamp(ClaimTimeout.Microseconds()) {
 		n.asked = 0
 	}
 	return n.request

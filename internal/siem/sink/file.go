@@ -6,15 +6,59 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/url"
 	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
 
 	"github.com/mqttwarden/mqttwarden/internal/siem/format"
+	"github.com/mqttwarden/mqttwarden/internal/text/scalar"
 )
 
 const (
-	defaultMaxSize Size = 100 << 20
-	defaultKeep         = 5
+	defaultMaxSize scalar.Size = 100 << 20
+	defaultKeep                = 5
 )
+
+var fileScheme = scheme{
+	protocol:     fileProtocol,
+	keys:         []string{"max_size", "keep"},
+	parseAddress: parseFileAddress,
+	destination:  fileDestination,
+	open:         openFile,
+}
+
+// misplacedPassword finds the credentials of a URL that was given the scheme of a file.
+var misplacedPassword = regexp.MustCompile(`^(//|[\w+]+://)[^/]*:[^@]*@`)
+
+func parseFileAddress(t *target, _, rest string) error {
+	if misplacedPassword.MatchString(rest) {
+		return errCredentials
+	}
+	t.address.Path = filePath(rest)
+	if t.displayName = "file:" + t.address.Path; t.address.Path == "" {
+		return errors.New("the URL names no file: write file:///var/log/findings.json")
+	}
+	return nil
+}
+
+// filePath reads file:///absolute, file:relative, file://relative and file:///C:/windows.
+func filePath(rest string) string {
+	path := strings.TrimPrefix(rest, "//")
+	if unescaped, err := url.PathUnescape(path); err == nil {
+		path = unescaped
+	}
+	if len(path) > 2 && path[0] == '/' && path[2] == ':' {
+		return path[1:]
+	}
+	return path
+}
+
+func fileDestination(t *target) (address, index string) {
+	path, _ := filepath.Abs(t.address.Path)
+	return path, ""
+}
 
 // fileTransport appends lines to a file, and rotates it to NAME.1, NAME.2 and so on.
 type fileTransport struct {
@@ -27,7 +71,7 @@ type fileTransport struct {
 
 func openFile(t *target) (transport, error) {
 	f := &fileTransport{target: t}
-	if info, err := os.Stat(t.where.Path); err == nil && info.Mode()&fs.ModeNamedPipe != 0 {
+	if info, err := os.Stat(t.address.Path); err == nil && info.Mode()&fs.ModeNamedPipe != 0 {
 		// Opening it waits for a reader, which only the sink's own goroutine may do.
 		return f, nil
 	}
@@ -38,7 +82,7 @@ func openFile(t *target) (transport, error) {
 }
 
 func (f *fileTransport) open() error {
-	file, err := os.OpenFile(f.where.Path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640)
+	file, err := os.OpenFile(f.address.Path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640)
 	if err != nil {
 		return err
 	}
@@ -47,18 +91,18 @@ func (f *fileTransport) open() error {
 		return errors.Join(err, file.Close())
 	}
 	f.file, f.size, f.regular = file, info.Size(), info.Mode().IsRegular()
-	if link, err := os.Lstat(f.where.Path); err == nil && !link.Mode().IsRegular() {
+	if link, err := os.Lstat(f.address.Path); err == nil && !link.Mode().IsRegular() {
 		// Rotating a link, such as /dev/stdout, would rename the link.
 		f.regular = false
 	}
 	return nil
 }
 
-// ready opens the file if need be, also if it was moved or deleted under us.
-func (f *fileTransport) ready() error {
+// ensureOpen opens the file if need be, also if it was moved or deleted under us.
+func (f *fileTransport) ensureOpen() error {
 	if f.file != nil {
 		held, _ := f.file.Stat()
-		if named, err := os.Stat(f.where.Path); err == nil && held != nil && os.SameFile(held, named) {
+		if named, err := os.Stat(f.address.Path); err == nil && held != nil && os.SameFile(held, named) {
 			f.size = held.Size()
 			return nil
 		}
@@ -67,14 +111,14 @@ func (f *fileTransport) ready() error {
 	if err := f.open(); err != nil {
 		return err
 	}
-	if f.regular && f.size > 0 && endsInScrap(f.where.Path, f.size) {
+	if f.regular && f.size > 0 && lacksFinalNewline(f.address.Path, f.size) {
 		return f.write([]byte("\n"))
 	}
 	return nil
 }
 
-// endsInScrap reports whether a crash left the last line unfinished.
-func endsInScrap(path string, size int64) bool {
+// lacksFinalNewline reports whether a crash left the last line unfinished.
+func lacksFinalNewline(path string, size int64) bool {
 	file, err := os.Open(path)
 	if err != nil {
 		return false
@@ -86,7 +130,7 @@ func endsInScrap(path string, size int64) bool {
 }
 
 func (f *fileTransport) send(_ context.Context, events []*format.Event) attempt {
-	if err := f.ready(); err != nil {
+	if err := f.ensureOpen(); err != nil {
 		return failed(events, err)
 	}
 	var lines []byte
@@ -100,10 +144,10 @@ func (f *fileTransport) send(_ context.Context, events []*format.Event) attempt 
 			if err := f.write(lines[:before]); err != nil {
 				return failed(events, err)
 			}
-			return attempt{again: events[i:]}
+			return attempt{retry: events[i:]}
 		}
 		if f.size > 0 {
-			return attempt{again: events, err: f.rotate()}
+			return attempt{retry: events, err: f.rotate()}
 		}
 	}
 	return failed(events, f.write(lines))
@@ -128,7 +172,7 @@ func (f *fileTransport) write(lines []byte) error {
 
 func (f *fileTransport) rotate() error {
 	f.close()
-	numbered := func(n int) string { return fmt.Sprintf("%s.%d", f.where.Path, n) }
+	numbered := func(n int) string { return fmt.Sprintf("%s.%d", f.address.Path, n) }
 	// Only the files up to the first free number move, so a rotation that is retried deletes no more.
 	last := 1
 	for ; last < cmp.Or(f.Keep, defaultKeep); last++ {
@@ -141,7 +185,7 @@ func (f *fileTransport) rotate() error {
 			return err
 		}
 	}
-	return os.Rename(f.where.Path, numbered(1))
+	return os.Rename(f.address.Path, numbered(1))
 }
 
 func (f *fileTransport) close() {

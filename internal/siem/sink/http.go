@@ -27,6 +27,18 @@ const (
 	quotedBytes = 300
 )
 
+func parseHTTPAddress(t *target, name, rest string) error {
+	address, err := t.parseRemote(name, rest)
+	if err != nil {
+		return err
+	}
+	t.address = url.URL{Scheme: "http", Host: address.Host, Path: address.Path, RawPath: address.RawPath}
+	if t.scheme.tls {
+		t.address.Scheme = "https"
+	}
+	return nil
+}
+
 // httpClient is what the three HTTP sinks share.
 type httpClient struct {
 	*target
@@ -35,8 +47,8 @@ type httpClient struct {
 	redactor
 }
 
-// newHTTPClient sends a token as "Authorization: SCHEME TOKEN".
-func newHTTPClient(t *target, scheme string) (*httpClient, error) {
+// newHTTPClient sends a token as "Authorization: AUTHSCHEME TOKEN".
+func newHTTPClient(t *target, authScheme string) (*httpClient, error) {
 	config, err := t.tlsConfig()
 	if err != nil {
 		return nil, err
@@ -49,9 +61,9 @@ func newHTTPClient(t *target, scheme string) (*httpClient, error) {
 	}
 	for name, value := range t.Headers {
 		c.header.Set(name, value)
-		c.hideIfLong(value)
+		c.hideIfLong(append(alphanumericRuns.FindAllString(value, -1), value)...)
 	}
-	if err := c.authorize(scheme); err != nil {
+	if err := c.authorize(authScheme); err != nil {
 		return nil, err
 	}
 	for name, values := range c.header {
@@ -62,26 +74,26 @@ func newHTTPClient(t *target, scheme string) (*httpClient, error) {
 	return c, nil
 }
 
-func (c *httpClient) authorize(scheme string) error {
+func (c *httpClient) authorize(authScheme string) error {
 	token, tokenErr := readSecret("token", c.TokenFile, c.TokenEnv)
 	password, passwordErr := readSecret("password", c.PasswordFile, c.PasswordEnv)
 	switch {
 	case password != "":
 		basic := base64.StdEncoding.EncodeToString([]byte(c.Username + ":" + password))
 		c.header.Set("Authorization", "Basic "+basic)
-		c.hideExactly(basic)
+		c.hideToken(basic)
 		c.hideSecret(password)
 	case token != "" && c.TokenHeader != "":
 		c.header.Set(c.TokenHeader, token)
-		c.hideExactly(token)
+		c.hideToken(token)
 	case token != "":
-		c.header.Set("Authorization", scheme+" "+token)
-		c.hideExactly(token)
+		c.header.Set("Authorization", authScheme+" "+token)
+		c.hideToken(token)
 	}
 	return cmp.Or(tokenErr, passwordErr)
 }
 
-// quote makes a receiver's words fit for the log.
+// quote redacts, shortens and escapes a receiver's text for the log.
 func (c *httpClient) quote(text string) string {
 	return fmt.Sprintf("%.*q", quotedBytes, strings.TrimSpace(c.redact(text)))
 }
@@ -105,8 +117,8 @@ func statusOf(err error) int {
 }
 
 // request returns the body of a successful answer.
-func (c *httpClient) request(ctx context.Context, method string, where *url.URL, contentType string, body []byte) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, method, where.String(), bytes.NewReader(body))
+func (c *httpClient) request(ctx context.Context, method string, address *url.URL, contentType string, body []byte) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, method, address.String(), bytes.NewReader(body))
 	if err != nil {
 		return nil, c.withoutURL(err)
 	}
@@ -132,7 +144,7 @@ func (c *httpClient) withoutURL(err error) error {
 		err = wrapper.Err
 	}
 	if text := c.redact(err.Error()); text != err.Error() {
-		return reworded{err, text}
+		return redactedError{err, text}
 	}
 	if errors.Is(err, io.EOF) {
 		return errors.New("the receiver closed the connection with no answer; check whether the port wants https")
@@ -165,21 +177,21 @@ func retryAfter(value string) time.Duration {
 	return 0
 }
 
-// errRefused marks a request that failed for an event in it, with no word on which.
-var errRefused = errors.New("refused")
+// errBadEvent marks a request that was refused because of one event, which the answer does not identify.
+var errBadEvent = errors.New("refused")
 
-// inPieces posts the events, or as many of the first as the receiver takes. It halves a request
+// postOrSplit posts the events, or as many of the first as the receiver takes. It halves a request
 // that is too large or holds a bad event, until the event at fault stands alone.
-func inPieces(events []*format.Event, post func([]*format.Event) attempt) attempt {
+func postOrSplit(events []*format.Event, post func([]*format.Event) attempt) attempt {
 	for size := len(events); ; size /= 2 {
 		a := post(events[:size:size])
-		if statusOf(a.err) == http.StatusRequestEntityTooLarge || errors.Is(a.err, errRefused) {
+		if statusOf(a.err) == http.StatusRequestEntityTooLarge || errors.Is(a.err, errBadEvent) {
 			if size > 1 {
 				continue
 			}
 			a = attempt{refused: events[:1], refusal: a.err}
 		}
-		a.again = slices.Concat(a.again, events[size:])
+		a.retry = slices.Concat(a.retry, events[size:])
 		return a
 	}
 }
