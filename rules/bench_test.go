@@ -20,7 +20,7 @@ const (
 
 // load plays rounds of legal QoS 1 traffic: a batch of publishes, and then their acks.
 type load struct {
-	*line
+	*testConn
 	publishes, acks []byte
 	batch           int
 	distinct        bool
@@ -29,12 +29,12 @@ type load struct {
 
 func newLoad(tb testing.TB, version decode.Version, batch int, distinct bool) *load {
 	tb.Helper()
-	return newLab(tb, enforcing()).load(version, "dev1", batch, distinct)
+	return newTestEngine(tb, enforcing()).load(version, "dev1", batch, distinct)
 }
 
 // load returns a connection whose history is already full.
-func (l *lab) load(version decode.Version, clientID string, batch int, distinct bool) *load {
-	w := &load{line: l.connect(version, clientID, true, false), batch: batch, distinct: distinct}
+func (e *testEngine) load(version decode.Version, clientID string, batch int, distinct bool) *load {
+	w := &load{testConn: e.connect(version, clientID, true, false), batch: batch, distinct: distinct}
 	for range batch {
 		w.publishes = append(w.publishes, w.encode(publish(1, strings.Repeat("x", payloadBytes)))...)
 		w.acks = append(w.acks, w.encode(puback(1))...)
@@ -57,7 +57,7 @@ func (w *load) round() {
 			binary.BigEndian.PutUint64(packet[size-8:], w.sent)
 		}
 	}
-	w.lab.wait(10 * time.Microsecond)
+	w.engine.wait(10 * time.Microsecond)
 	w.pass(rules.Client, w.publishes)
 	w.pass(rules.Broker, w.acks)
 }
@@ -78,13 +78,13 @@ func BenchmarkMessage(b *testing.B) {
 		{"a million sessions", 1, 32, 1_000_000, distinctPayloads},
 	} {
 		b.Run(work.name, func(b *testing.B) {
-			l := newLab(b, enforcing())
+			e := newTestEngine(b, enforcing())
 			for i := range work.sessions {
-				l.leaveOwed(fmt.Sprint("idle", i))
+				e.leaveUnacked(fmt.Sprint("idle", i))
 			}
 			loads := make([]*load, work.connections)
 			for i := range loads {
-				loads[i] = l.load(decode.V311, fmt.Sprint("dev", i), work.batch, work.distinct)
+				loads[i] = e.load(decode.V311, fmt.Sprint("dev", i), work.batch, work.distinct)
 			}
 			runtime.GC()
 			b.ReportAllocs()
@@ -93,25 +93,33 @@ func BenchmarkMessage(b *testing.B) {
 				loads[rounds%len(loads)].round()
 			}
 			b.ReportMetric(float64(b.Elapsed())/float64(rounds*work.batch), "ns/message")
-			if len(l.findings) > 0 {
-				b.Fatalf("legal traffic earned %v", l.verdicts())
+			if len(e.findings) > 0 {
+				b.Fatalf("legal traffic earned %v", e.verdicts())
 			}
 		})
 	}
 }
 
-// BenchmarkConnection gives the cost of connecting, publishing once and closing.
-func BenchmarkConnection(b *testing.B) {
-	l := newLab(b, enforcing())
-	c := l.open(decode.V311)
+// shortConnection returns a function that connects, publishes once and closes.
+func shortConnection(tb testing.TB) func() {
+	e := newTestEngine(tb, enforcing())
+	c := e.open(decode.V311)
 	steps := [][]byte{c.encode(connect("dev1", true)), c.encode(connack(false)), c.encode(publish(1, "x")), c.encode(puback(1))}
-	b.ReportAllocs()
-	for b.Loop() {
-		c.Conn = l.Open(l.at(), rules.ConnInfo{BrokerName: "broker"})
+	return func() {
+		c.Conn = e.Open(e.at(), rules.ConnInfo{BrokerName: "broker"})
 		for i, data := range steps {
 			c.pass(rules.Side(i%2), data)
 		}
 		c.hangUp()
+	}
+}
+
+// BenchmarkConnection gives the cost of a shortConnection.
+func BenchmarkConnection(b *testing.B) {
+	run := shortConnection(b)
+	b.ReportAllocs()
+	for b.Loop() {
+		run()
 	}
 }
 
@@ -120,27 +128,27 @@ func BenchmarkMemory(b *testing.B) {
 	for _, work := range []struct {
 		name  string
 		count int
-		add   func(l *lab, clientID string) any
+		add   func(e *testEngine, clientID string) any
 	}{
-		{"idle connection", 20_000, func(l *lab, id string) any {
-			c := l.open(decode.V311)
-			c.Conn = l.Open(l.at(), rules.ConnInfo{BrokerName: "broker"})
+		{"idle connection", 20_000, func(e *testEngine, id string) any {
+			c := e.open(decode.V311)
+			c.Conn = e.Open(e.at(), rules.ConnInfo{BrokerName: "broker"})
 			c.send(connect(id, true))
 			c.receive(connack(false))
 			return c.Conn
 		}},
-		{"session that owes a message", 100_000, func(l *lab, id string) any { l.leaveOwed(id); return nil }},
-		{"busy connection", 100, func(l *lab, id string) any { return l.load(decode.V311, id, 32, distinctPayloads).Conn }},
+		{"session with an unacked message", 100_000, func(e *testEngine, id string) any { e.leaveUnacked(id); return nil }},
+		{"busy connection", 100, func(e *testEngine, id string) any { return e.load(decode.V311, id, 32, distinctPayloads).Conn }},
 	} {
 		b.Run(work.name, func(b *testing.B) {
 			for b.Loop() {
-				l, kept := newLab(b, enforcing()), make([]any, work.count)
+				e, kept := newTestEngine(b, enforcing()), make([]any, work.count)
 				before := liveHeap()
 				for i := range kept {
-					kept[i] = work.add(l, fmt.Sprint("device-", i))
+					kept[i] = work.add(e, fmt.Sprint("device-", i))
 				}
 				b.ReportMetric(float64(liveHeap()-before)/float64(work.count), "bytes/each")
-				runtime.KeepAlive([]any{l, kept})
+				runtime.KeepAlive([]any{e, kept})
 			}
 		})
 	}

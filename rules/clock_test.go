@@ -12,18 +12,18 @@ import (
 )
 
 func TestKeepAliveIsTimedAgainAfterAGap(t *testing.T) {
-	l := newLab(t, rules.Options{})
-	c, hello := l.open(decode.V311), connect("dev1", true)
-	hello.Connect.KeepAlive = 2
-	c.send(hello)
+	e := newTestEngine(t, rules.Options{})
+	c, connectPacket := e.open(decode.V311), connect("dev1", true)
+	connectPacket.Connect.KeepAlive = 2
+	c.send(connectPacket)
 	c.receive(connack(false))
-	c.Gap(rules.Client, l.at(), 2)
-	l.wait(10 * time.Second)
-	c.Tick(l.at())
-	assert.Empty(t, l.findings)
+	c.Gap(rules.Client, e.at(), 2)
+	e.wait(10 * time.Second)
+	c.Tick(e.at())
+	assert.Empty(t, e.findings)
 
 	c.send(encode.Packet{Type: decode.Publish, Topic: "plant/valve"})
-	l.wait(4 * time.Second)
-	c.Tick(l.at())
-	assert.Equal(t, []string{"keep-alive-overrun suspected flag"}, l.verdicts())
+	e.wait(4 * time.Second)
+	c.Tick(e.at())
+	assert.Equal(t, []string{"keep-alive-overrun suspected flag"}, e.verdicts())
 }

@@ -16,10 +16,10 @@ var corruptions = flag.Int("corruptions", 300, "how many corrupted transcripts t
 
 // corrupt returns a copy of the script with a few bytes changed, or packets moved or turned round.
 func corrupt(script *transcript.Script, r *rand.Rand) *transcript.Script {
-	spoiled := *script
-	spoiled.Steps = slices.Clone(script.Steps)
+	corrupted := *script
+	corrupted.Steps = slices.Clone(script.Steps)
 	for range 1 + r.IntN(3) {
-		step, other := &spoiled.Steps[r.IntN(len(spoiled.Steps))], script.Steps[r.IntN(len(script.Steps))]
+		step, other := &corrupted.Steps[r.IntN(len(corrupted.Steps))], script.Steps[r.IntN(len(script.Steps))]
 		switch choice := r.IntN(8); {
 		case choice == 0:
 			*step = other
@@ -30,7 +30,7 @@ func corrupt(script *transcript.Script, r *rand.Rand) *transcript.Script {
 			step.Data[r.IntN(len(step.Data))] ^= 1 << r.IntN(8)
 		}
 	}
-	return &spoiled
+	return &corrupted
 }
 
 // The scripts reach every rule, so their near neighbours reach the corners of each.

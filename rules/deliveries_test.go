@@ -12,7 +12,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-func (c *line) subscribe(filters ...string) {
+func (c *testConn) subscribe(filters ...string) {
 	request := encode.Packet{Type: decode.Subscribe, ID: 1, Properties: []encode.Property{encode.Number(decode.SubscriptionID, 7)}}
 	for _, filter := range filters {
 		request.Filters = append(request.Filters, encode.Filter{Filter: filter})
@@ -22,8 +22,8 @@ func (c *line) subscribe(filters ...string) {
 }
 
 // subscriber returns a connection under limits, with this many filters, and a delivery for it.
-func (l *lab) subscriber(version decode.Version, filters int) (*line, encode.Packet) {
-	c := l.open(version)
+func (e *testEngine) subscriber(version decode.Version, filters int) (*testConn, encode.Packet) {
+	c := e.open(version)
 	c.send(connect("dev1", true))
 	c.receive(encode.Packet{Type: decode.Connack, Properties: []encode.Property{
 		encode.Number(decode.MaximumPacketSize, 1000), encode.Number(decode.MaximumQoS, 1), encode.Number(decode.TopicAliasMaximum, 5),
@@ -38,8 +38,8 @@ func TestCleanPublishWithPropertiesAllocatesNothing(t *testing.T) {
 	if raceEnabled {
 		t.Skip("under the race detector a sync.Pool drops items at random")
 	}
-	l := newLab(t, enforcing())
-	c, delivery := l.subscriber(decode.V5, 50)
+	e := newTestEngine(t, enforcing())
+	c, delivery := e.subscriber(decode.V5, 50)
 	down, up := c.encode(delivery), c.encode(encode.Packet{Type: decode.Publish, Topic: "küche/温度", Retain: true, Properties: []encode.Property{
 		encode.Number(decode.TopicAlias, 1), encode.Number(decode.PayloadFormat, 1), encode.Text(decode.ResponseTopic, "reply"),
 		encode.Text(decode.ContentType, "text/plain"), encode.User("k", "v"),
@@ -48,24 +48,24 @@ func TestCleanPublishWithPropertiesAllocatesNothing(t *testing.T) {
 		c.pass(rules.Broker, down)
 		c.pass(rules.Client, up)
 	}))
-	assert.Empty(t, l.verdicts())
+	assert.Empty(t, e.verdicts())
 }
 
 func TestSubscriptionLimitIsOursNotTheDevices(t *testing.T) {
-	for name, fill := range map[string]func(c *line, filter string){
-		"granted": func(c *line, filter string) { c.subscribe(filter) },
-		"unanswered": func(c *line, filter string) {
+	for name, fill := range map[string]func(c *testConn, filter string){
+		"granted": func(c *testConn, filter string) { c.subscribe(filter) },
+		"unanswered": func(c *testConn, filter string) {
 			c.send(encode.Packet{Type: decode.Subscribe, ID: uint16(len(filter)), Filters: []encode.Filter{{Filter: filter}}})
 		},
 	} {
-		l := newLab(t, rules.Options{Limits: rules.Limits{SubscriptionBytes: 1000}})
-		c, _ := l.subscriber(decode.V311, 1)
+		e := newTestEngine(t, rules.Options{Limits: rules.Limits{SubscriptionBytes: 1000}})
+		c, _ := e.subscriber(decode.V311, 1)
 		for i := range 30 {
 			fill(c, strings.Repeat("x", 1+i))
 		}
 		c.receive(encode.Packet{Type: decode.Publish, Topic: "other"})
-		assert.NotZero(t, l.Stats().LimitsReached["subscription_bytes"], name)
-		assert.Empty(t, l.verdicts(), name)
+		assert.NotZero(t, e.Stats().LimitsReached["subscription_bytes"], name)
+		assert.Empty(t, e.verdicts(), name)
 	}
 }
 
@@ -74,14 +74,14 @@ func BenchmarkDelivery(b *testing.B) {
 	for _, version := range []decode.Version{decode.V311, decode.V5} {
 		for _, filters := range []int{0, 1, 2000} {
 			b.Run(fmt.Sprintf("%s/%d filters", version, filters), func(b *testing.B) {
-				l := newLab(b, enforcing())
-				c, delivery := l.subscriber(version, filters)
+				e := newTestEngine(b, enforcing())
+				c, delivery := e.subscriber(version, filters)
 				data := c.encode(delivery)
 				b.ReportAllocs()
 				for b.Loop() {
 					c.pass(rules.Broker, data)
 				}
-				assert.Empty(b, l.verdicts())
+				assert.Empty(b, e.verdicts())
 			})
 		}
 	}

@@ -17,7 +17,7 @@ import (
 const (
 	fuzzBudget   = 64
 	fuzzSessions = 2
-	fuzzLines    = 3
+	fuzzConns    = 3
 	whole        = 1 << 20
 )
 
@@ -69,7 +69,7 @@ func (p *program) packet(kind decode.Type) encode.Packet {
 }
 
 // flood repeats a packet, with identifiers that count and, if it chooses, payloads and aliases too.
-func (p *program) flood(c *line, packet encode.Packet) (data []byte) {
+func (p *program) flood(c *testConn, packet encode.Packet) (data []byte) {
 	if !p.floods || p.choose(3) != 0 {
 		return c.encode(packet)
 	}
@@ -91,7 +91,7 @@ var tinyLimits = rules.Limits{Sessions: fuzzSessions, History: 8, TotalHistory: 
 // play runs a program, with the bytes of each write given in pieces of at most this size.
 func (p *program) play(t *testing.T, limits rules.Limits, piece int) []rules.Finding {
 	t.Helper()
-	l := newLab(t, rules.Options{
+	e := newTestEngine(t, rules.Options{
 		Policy: rules.Policy{
 			Mode: rules.Mode(1 + p.choose(3)),
 			Rules: map[string]rules.Setting{
@@ -102,46 +102,46 @@ func (p *program) play(t *testing.T, limits rules.Limits, piece int) []rules.Fin
 		Limits: limits,
 		DryRun: p.choose(2) == 0, Trail: 3,
 	})
-	l.SetSeed([16]byte{1})
-	var lines [fuzzLines]*line
+	e.SetSeed([16]byte{1})
+	var conns [fuzzConns]*testConn
 	for len(p.rest) > 0 {
-		i := p.choose(2*fuzzLines) % fuzzLines
-		if lines[i] == nil {
-			lines[i] = l.open(decode.Version(3 + p.choose(3)))
+		i := p.choose(2*fuzzConns) % fuzzConns
+		if conns[i] == nil {
+			conns[i] = e.open(decode.Version(3 + p.choose(3)))
 			p.connections++
 			switch p.choose(8) {
 			case 0:
 			case 1:
-				lines[i].Gap(rules.Client, l.at(), 1)
-				lines[i].AssumeVersion(lines[i].version)
+				conns[i].Gap(rules.Client, e.at(), 1)
+				conns[i].AssumeVersion(conns[i].version)
 			default:
-				lines[i].send(p.packet(decode.Connect))
+				conns[i].send(p.packet(decode.Connect))
 			}
 		}
-		if !p.step(lines[i], piece) {
-			lines[i].Close(l.at())
-			lines[i] = nil
+		if !p.step(conns[i], piece) {
+			conns[i].Close(e.at())
+			conns[i] = nil
 		}
-		// Beyond the budget, each of a book's four tables is assured room for 16.
-		if stats := l.Stats(); p.floods {
+		// Beyond the budget, each of a ledger's four tables is assured room for 16.
+		if stats := e.Stats(); p.floods {
 			require.LessOrEqual(t, stats.Memory, limits.Memory)
 		} else {
-			require.LessOrEqual(t, stats.History, fuzzBudget+(2*fuzzLines+fuzzSessions)*4*16)
+			require.LessOrEqual(t, stats.History, fuzzBudget+(2*fuzzConns+fuzzSessions)*4*16)
 		}
 	}
-	for _, c := range lines {
+	for _, c := range conns {
 		if c != nil {
-			c.Close(l.at())
+			c.Close(e.at())
 		}
 	}
-	findings := l.findings
+	findings := e.findings
 	for _, clientID := range []string{"a", "b", "c"} {
-		l.connect(decode.V311, clientID, true, false).hangUp()
+		e.connect(decode.V311, clientID, true, false).hangUp()
 	}
-	l.wait(time.Hour)
-	l.open(decode.V311).Close(l.at())
+	e.wait(time.Hour)
+	e.open(decode.V311).Close(e.at())
 	// Raw bytes can name other clients, whose sessions may hold a little room even after they end.
-	if stats := l.Stats(); !p.wroteRaw {
+	if stats := e.Stats(); !p.wroteRaw {
 		require.Zero(t, stats.History, "room that outlasts every session")
 		require.Zero(t, stats.Memory, "memory that outlasts every session")
 	}
@@ -149,9 +149,9 @@ func (p *program) play(t *testing.T, limits rules.Limits, piece int) []rules.Fin
 }
 
 // step makes one call, and reports whether the connection goes on.
-func (p *program) step(c *line, piece int) bool {
+func (p *program) step(c *testConn, piece int) bool {
 	op := p.choose(64)
-	from, at := rules.Side(op&1), c.lab.at()
+	from, at := rules.Side(op&1), c.engine.at()
 	var data []byte
 	switch op >>= 1; {
 	case op < 16:
@@ -167,13 +167,13 @@ func (p *program) step(c *line, piece int) bool {
 	case op == 26:
 		c.Gap(from, at, uint64(p.choose(8)))
 	case op == 27:
-		c.deaf = !c.deaf
+		c.downlinkDead = !c.downlinkDead
 	case op == 28:
 		c.End(from, at)
 	case op == 29:
 		return false
 	default:
-		c.lab.wait(time.Duration(p.choose(64)) * 300 * time.Millisecond)
+		c.engine.wait(time.Duration(p.choose(64)) * 300 * time.Millisecond)
 	}
 	p.sent, p.calls = p.sent+len(data), p.calls+1
 	arrived := c.arrived
@@ -186,12 +186,12 @@ func (p *program) step(c *line, piece int) bool {
 			c.arrived[from.Peer()] += uint64(size - verdict.Cleared)
 		}
 	}
-	return !c.Tick(c.lab.at())
+	return !c.Tick(c.engine.at())
 }
 
 func checkSplits(t *testing.T, data []byte) {
 	t.Helper()
-	told := func(findings []rules.Finding) []rules.Finding {
+	withoutDigests := func(findings []rules.Finding) []rules.Finding {
 		for i := range findings {
 			// The digests of credentials are keyed anew in each engine.
 			for j := range findings[i].Trail {
@@ -200,9 +200,9 @@ func checkSplits(t *testing.T, data []byte) {
 		}
 		return findings
 	}
-	unsplit := told((&program{rest: data}).play(t, tinyLimits, whole))
+	unsplit := withoutDigests((&program{rest: data}).play(t, tinyLimits, whole))
 	for _, piece := range []int{1, 2 + len(data)%7} {
-		require.Equal(t, unsplit, told((&program{rest: data}).play(t, tinyLimits, piece)), "in pieces of %d", piece)
+		require.Equal(t, unsplit, withoutDigests((&program{rest: data}).play(t, tinyLimits, piece)), "in pieces of %d", piece)
 	}
 }
 

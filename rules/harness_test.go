@@ -12,8 +12,8 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-// lab drives an engine through its Go interface, for what a transcript cannot say.
-type lab struct {
+// testEngine drives an engine through its Go interface, for what a transcript cannot say.
+type testEngine struct {
 	*rules.Engine
 	now      time.Time
 	findings []rules.Finding
@@ -22,69 +22,69 @@ type lab struct {
 	brokerAddr netip.AddrPort
 }
 
-func newLab(tb testing.TB, options rules.Options) *lab {
+func newTestEngine(tb testing.TB, options rules.Options) *testEngine {
 	tb.Helper()
-	l := &lab{now: time.Unix(1_700_000_000, 0)}
-	options.Report = func(f rules.Finding) { l.findings = append(l.findings, f) }
+	e := &testEngine{now: time.Unix(1_700_000_000, 0)}
+	options.Report = func(f rules.Finding) { e.findings = append(e.findings, f) }
 	var err error
-	l.Engine, err = rules.New(options)
+	e.Engine, err = rules.New(options)
 	require.NoError(tb, err)
-	return l
+	return e
 }
 
 func enforcing() rules.Options { return rules.Options{Policy: rules.Policy{Mode: rules.Enforce}} }
 
-func (l *lab) at() rules.Moment { return rules.Moment{Time: l.now} }
+func (e *testEngine) at() rules.Moment { return rules.Moment{Time: e.now} }
 
-func (l *lab) wait(d time.Duration) { l.now = l.now.Add(d) }
+func (e *testEngine) wait(d time.Duration) { e.now = e.now.Add(d) }
 
 // verdicts returns each finding as "rule confidence action".
-func (l *lab) verdicts() []string {
+func (e *testEngine) verdicts() []string {
 	var all []string
-	for _, f := range l.findings {
+	for _, f := range e.findings {
 		all = append(all, f.Rule+" "+f.Confidence.String()+" "+f.Action.String())
 	}
 	return all
 }
 
-// line is one connection of a lab, and its Link.
-type line struct {
+// testConn is one connection of a testEngine, and its Link.
+type testConn struct {
 	*rules.Conn
-	lab     *lab
+	engine  *testEngine
 	version decode.Version
-	// arrived counts the bytes that reached each side, which stops while deaf.
-	arrived     [2]uint64
-	deaf        bool
-	asked, woke int
+	// arrived counts the bytes that reached each side, which stops for the client while downlinkDead is set.
+	arrived      [2]uint64
+	downlinkDead bool
+	asked, woke  int
 }
 
-func (l *lab) open(version decode.Version) *line {
-	l.port++
-	c := &line{lab: l, version: version}
-	info := rules.ConnInfo{ClientAddr: netip.AddrPortFrom(netip.MustParseAddr("192.0.2.10"), l.port), Listener: "plant", Link: c}
-	if info.BrokerAddr = l.brokerAddr; !l.brokerAddr.IsValid() {
+func (e *testEngine) open(version decode.Version) *testConn {
+	e.port++
+	c := &testConn{engine: e, version: version}
+	info := rules.ConnInfo{ClientAddr: netip.AddrPortFrom(netip.MustParseAddr("192.0.2.10"), e.port), Listener: "plant", Link: c}
+	if info.BrokerAddr = e.brokerAddr; !e.brokerAddr.IsValid() {
 		info.BrokerName = "broker"
 	}
-	c.Conn = l.Open(l.at(), info)
+	c.Conn = e.Open(e.at(), info)
 	return c
 }
 
 // connect opens an accepted connection.
-func (l *lab) connect(version decode.Version, clientID string, clean, present bool) *line {
-	c := l.open(version)
+func (e *testEngine) connect(version decode.Version, clientID string, clean, present bool) *testConn {
+	c := e.open(version)
 	c.send(connect(clientID, clean))
 	c.receive(connack(present))
 	return c
 }
 
-func (c *line) Delivered(to rules.Side) (uint64, bool) {
+func (c *testConn) Delivered(to rules.Side) (uint64, bool) {
 	c.asked++
 	return c.arrived[to], true
 }
 
-func (c *line) Wake() { c.woke++ }
+func (c *testConn) Wake() { c.woke++ }
 
-func (c *line) encode(packets ...encode.Packet) (data []byte) {
+func (c *testConn) encode(packets ...encode.Packet) (data []byte) {
 	for _, p := range packets {
 		p.Version = c.version
 		data = append(data, p.Bytes()...)
@@ -92,41 +92,41 @@ func (c *line) encode(packets ...encode.Packet) (data []byte) {
 	return data
 }
 
-func (c *line) pass(from rules.Side, data []byte) rules.Verdict {
-	verdict := c.Inspect(from, c.lab.at(), data)
-	if from == rules.Client || !c.deaf {
+func (c *testConn) pass(from rules.Side, data []byte) rules.Verdict {
+	verdict := c.Inspect(from, c.engine.at(), data)
+	if from == rules.Client || !c.downlinkDead {
 		c.arrived[from.Peer()] += uint64(verdict.Cleared)
 	}
 	return verdict
 }
 
-func (c *line) send(packets ...encode.Packet) rules.Verdict {
+func (c *testConn) send(packets ...encode.Packet) rules.Verdict {
 	return c.pass(rules.Client, c.encode(packets...))
 }
 
-func (c *line) receive(packets ...encode.Packet) rules.Verdict {
+func (c *testConn) receive(packets ...encode.Packet) rules.Verdict {
 	return c.pass(rules.Broker, c.encode(packets...))
 }
 
 // runTimer lets time pass up to the connection's deadline, and reports whether it is killed then.
-func (c *line) runTimer() (kill bool) {
-	if deadline := c.Deadline(); deadline.After(c.lab.now) {
-		c.lab.now = deadline
+func (c *testConn) runTimer() (kill bool) {
+	if deadline := c.Deadline(); deadline.After(c.engine.now) {
+		c.engine.now = deadline
 	}
-	return c.Tick(c.lab.at())
+	return c.Tick(c.engine.at())
 }
 
-// renumber re-sends the message of leaveOwed as 8, and waits out the time for its original.
-func (c *line) renumber() {
+// renumber re-sends the message of leaveUnacked as 8, and waits out the time for its original.
+func (c *testConn) renumber() {
 	c.send(again(publish(8, "open")))
-	c.lab.wait(time.Second)
-	c.Tick(c.lab.at())
+	c.engine.wait(time.Second)
+	c.Tick(c.engine.at())
 }
 
-func (c *line) hangUp() {
-	c.End(rules.Client, c.lab.at())
-	c.End(rules.Broker, c.lab.at())
-	c.Close(c.lab.at())
+func (c *testConn) hangUp() {
+	c.End(rules.Client, c.engine.at())
+	c.End(rules.Broker, c.engine.at())
+	c.Close(c.engine.at())
 }
 
 func publish(id uint16, payload string) encode.Packet {
@@ -155,9 +155,9 @@ func connack(present bool) encode.Packet {
 	return p
 }
 
-// leaveOwed ends a new lasting session with message 7 unanswered.
-func (l *lab) leaveOwed(clientID string) {
-	c := l.connect(decode.V311, clientID, false, false)
+// leaveUnacked ends a new lasting session with message 7 unanswered.
+func (e *testEngine) leaveUnacked(clientID string) {
+	c := e.connect(decode.V311, clientID, false, false)
 	c.send(publish(7, "open"))
 	c.hangUp()
 }

@@ -13,20 +13,20 @@ import (
 )
 
 func TestKillClearsOnlyWhatCameBefore(t *testing.T) {
-	c := newLab(t, enforcing()).connect(decode.V311, "dev1", true, false)
+	c := newTestEngine(t, enforcing()).connect(decode.V311, "dev1", true, false)
 	before := c.encode(publish(1, "a"))
 
 	verdict := c.send(publish(1, "a"), connect("dev2", true), publish(2, "b"))
 
 	assert.Equal(t, rules.Verdict{Cleared: len(before), Kill: true}, verdict)
 	assert.Equal(t, rules.Verdict{Kill: true}, c.send(publish(3, "c")))
-	farewell, ready := c.Farewell()
+	lastPacket, ready := c.Farewell()
 	assert.True(t, ready)
-	assert.Empty(t, farewell, "MQTT 3.1.1 has no DISCONNECT from the broker")
+	assert.Empty(t, lastPacket, "MQTT 3.1.1 has no DISCONNECT from the broker")
 }
 
 func TestFarewellWaitsForTheEndOfTheBrokersPacket(t *testing.T) {
-	c := newLab(t, enforcing()).connect(decode.V5, "dev1", true, false)
+	c := newTestEngine(t, enforcing()).connect(decode.V5, "dev1", true, false)
 	long := c.encode(publish(1, strings.Repeat("x", 100)))
 	c.pass(rules.Broker, long[:30])
 	require.True(t, c.send(connect("dev1", true)).Kill)
@@ -34,76 +34,76 @@ func TestFarewellWaitsForTheEndOfTheBrokersPacket(t *testing.T) {
 	_, ready := c.Farewell()
 	assert.False(t, ready)
 	assert.Equal(t, len(long)-30, c.pass(rules.Broker, append(long[30:], c.encode(publish(2, "next"))...)).Cleared)
-	farewell, ready := c.Farewell()
+	lastPacket, ready := c.Farewell()
 	assert.True(t, ready)
-	assert.Equal(t, []byte{0xe0, 2, 0x82, 0}, farewell)
+	assert.Equal(t, []byte{0xe0, 2, 0x82, 0}, lastPacket)
 }
 
 func TestKillForAnUnknownLevelGivesTheCONNACKThatRefusesIt(t *testing.T) {
-	c := newLab(t, enforcing()).open(decode.V311)
+	c := newTestEngine(t, enforcing()).open(decode.V311)
 	data := c.encode(connect("dev1", true))
 	data[8] = 6
 
 	require.Equal(t, rules.Verdict{Kill: true}, c.pass(rules.Client, data))
 
-	farewell, ready := c.Farewell()
+	lastPacket, ready := c.Farewell()
 	assert.True(t, ready)
-	assert.Equal(t, []byte{0x20, 2, 0, 1}, farewell)
+	assert.Equal(t, []byte{0x20, 2, 0, 1}, lastPacket)
 }
 
 func TestDryRunKillsAndHoldsNothingUnderAnyOverride(t *testing.T) {
-	l := newLab(t, rules.Options{Policy: rules.Policy{DryRun: true, Overrides: []rules.Override{{ClientIDs: []string{"*"}, Mode: rules.Strict}}}})
-	l.leaveOwed("dev1")
-	c := l.connect(decode.V311, "dev1", false, true)
+	e := newTestEngine(t, rules.Options{Policy: rules.Policy{DryRun: true, Overrides: []rules.Override{{ClientIDs: []string{"*"}, Mode: rules.Strict}}}})
+	e.leaveUnacked("dev1")
+	c := e.connect(decode.V311, "dev1", false, true)
 
 	assert.False(t, c.send(again(publish(8, "open"))).Hold)
 	assert.False(t, c.runTimer())
 	assert.False(t, c.send(publish(9, "a"), publish(10, "a")).Kill)
 	assert.False(t, c.runTimer())
 
-	require.Equal(t, []string{"resend-new-id certain kill", "resend-new-id suspected kill"}, l.verdicts())
-	assert.True(t, l.findings[0].WouldKill && l.findings[1].WouldKill)
+	require.Equal(t, []string{"resend-new-id certain kill", "resend-new-id suspected kill"}, e.verdicts())
+	assert.True(t, e.findings[0].WouldKill && e.findings[1].WouldKill)
 }
 
 func TestSuspicionKillsAtItsDeadlineButNotWhilePaused(t *testing.T) {
-	l := newLab(t, rules.Options{Policy: rules.Policy{Mode: rules.Strict}})
-	c := l.connect(decode.V311, "dev1", true, false)
+	e := newTestEngine(t, rules.Options{Policy: rules.Policy{Mode: rules.Strict}})
+	c := e.connect(decode.V311, "dev1", true, false)
 	c.send(publish(7, "open"), publish(8, "open"))
-	l.wait(400 * time.Millisecond)
+	e.wait(400 * time.Millisecond)
 
-	c.Pause(rules.Broker, l.at())
-	l.wait(time.Hour)
+	c.Pause(rules.Broker, e.at())
+	e.wait(time.Hour)
 	assert.True(t, c.Deadline().IsZero())
-	assert.False(t, c.Tick(l.at()))
-	c.Resume(rules.Broker, l.at())
+	assert.False(t, c.Tick(e.at()))
+	c.Resume(rules.Broker, e.at())
 
-	assert.Equal(t, l.now.Add(600*time.Millisecond), c.Deadline())
-	l.now = c.Deadline()
-	assert.True(t, c.Tick(l.at()))
-	assert.Equal(t, []string{"resend-new-id suspected kill"}, l.verdicts())
+	assert.Equal(t, e.now.Add(600*time.Millisecond), c.Deadline())
+	e.now = c.Deadline()
+	assert.True(t, c.Tick(e.at()))
+	assert.Equal(t, []string{"resend-new-id suspected kill"}, e.verdicts())
 }
 
 func TestSecondConnectThatNeverEnds(t *testing.T) {
-	l := newLab(t, enforcing())
-	c := l.connect(decode.V311, "dev1", true, false)
+	e := newTestEngine(t, enforcing())
+	c := e.connect(decode.V311, "dev1", true, false)
 	assert.False(t, c.pass(rules.Client, []byte{0x10, 0x7f, 0}).Kill)
 
-	l.now = c.Deadline()
+	e.now = c.Deadline()
 
-	assert.True(t, c.Tick(l.at()))
-	require.Equal(t, []string{"second-connect certain kill"}, l.verdicts())
-	assert.Equal(t, "unknown", l.findings[0].Details["case"])
+	assert.True(t, c.Tick(e.at()))
+	require.Equal(t, []string{"second-connect certain kill"}, e.verdicts())
+	assert.Equal(t, "unknown", e.findings[0].Details["case"])
 }
 
 func TestNewPolicyReachesOpenConnections(t *testing.T) {
-	l := newLab(t, rules.Options{})
-	c := l.connect(decode.V311, "dev1", true, false)
+	e := newTestEngine(t, rules.Options{})
+	c := e.connect(decode.V311, "dev1", true, false)
 	assert.False(t, c.send(connect("dev1", true)).Kill)
-	assert.True(t, l.findings[0].WouldKill)
+	assert.True(t, e.findings[0].WouldKill)
 
-	require.Error(t, l.SetPolicy(rules.Policy{Mode: rules.Enforce, Rules: map[string]rules.Setting{"no-such-rule": {}}}))
+	require.Error(t, e.SetPolicy(rules.Policy{Mode: rules.Enforce, Rules: map[string]rules.Setting{"no-such-rule": {}}}))
 	assert.False(t, c.send(connect("dev1", true)).Kill)
-	require.NoError(t, l.SetPolicy(rules.Policy{Mode: rules.Enforce}))
+	require.NoError(t, e.SetPolicy(rules.Policy{Mode: rules.Enforce}))
 	assert.True(t, c.send(connect("dev1", true)).Kill)
 }
 
@@ -121,13 +121,13 @@ func TestPolicyErrorsNameTheCause(t *testing.T) {
 }
 
 func TestOverrideGlobs(t *testing.T) {
-	l := newLab(t, rules.Options{Policy: rules.Policy{Overrides: []rules.Override{
+	e := newTestEngine(t, rules.Options{Policy: rules.Policy{Overrides: []rules.Override{
 		{ClientIDs: []string{"lab/*", "pump-?", `star\*`, "a.b"}, Mode: rules.Strict},
 	}}})
 	for id, want := range map[string]rules.Mode{
 		"lab/a/b": rules.Strict, "lab/\n": rules.Strict, "pump-ü": rules.Strict, "star*": rules.Strict, "a.b": rules.Strict,
 		"xlab/a": rules.Monitor, "pump-12": rules.Monitor, "starry": rules.Monitor, "axb": rules.Monitor,
 	} {
-		assert.Equal(t, want, l.connect(decode.V311, id, true, false).State().Mode, "%q", id)
+		assert.Equal(t, want, e.connect(decode.V311, id, true, false).State().Mode, "%q", id)
 	}
 }

@@ -17,7 +17,7 @@ import (
 )
 
 // exchange publishes and acknowledges n distinct messages.
-func (c *line) exchange(n int) {
+func (c *testConn) exchange(n int) {
 	for i := range n {
 		id := uint16(i%65535 + 1)
 		c.send(publish(id, strconv.Itoa(i)))
@@ -27,53 +27,53 @@ func (c *line) exchange(n int) {
 
 func TestEvictedSessionIsForgottenAndCounted(t *testing.T) {
 	var reached []rules.Limit
-	l := newLab(t, rules.Options{Limits: rules.Limits{Sessions: 2}, LimitReached: func(limit rules.Limit) { reached = append(reached, limit) }})
+	e := newTestEngine(t, rules.Options{Limits: rules.Limits{Sessions: 2}, LimitReached: func(limit rules.Limit) { reached = append(reached, limit) }})
 	for _, id := range []string{"oldest", "middle", "newest"} {
-		l.leaveOwed(id)
+		e.leaveUnacked(id)
 	}
 	assert.Equal(t, []rules.Limit{"sessions"}, reached)
-	assert.Equal(t, 2, l.Stats().Sessions)
+	assert.Equal(t, 2, e.Stats().Sessions)
 
-	l.connect(decode.V311, "oldest", false, true).renumber()
-	assert.Empty(t, l.findings)
-	l.connect(decode.V311, "newest", false, true).renumber()
-	assert.Equal(t, []string{"resend-new-id certain flag"}, l.verdicts())
+	e.connect(decode.V311, "oldest", false, true).renumber()
+	assert.Empty(t, e.findings)
+	e.connect(decode.V311, "newest", false, true).renumber()
+	assert.Equal(t, []string{"resend-new-id certain flag"}, e.verdicts())
 }
 
 func TestBusyConnectionTakesHistoryFromIdleSessions(t *testing.T) {
-	l := newLab(t, rules.Options{Limits: rules.Limits{TotalHistory: 600}})
-	idle := l.connect(decode.V311, "idle", false, false)
+	e := newTestEngine(t, rules.Options{Limits: rules.Limits{TotalHistory: 600}})
+	idle := e.connect(decode.V311, "idle", false, false)
 	idle.exchange(400)
 	idle.hangUp()
 
-	busy := l.connect(decode.V311, "busy", true, false)
+	busy := e.connect(decode.V311, "busy", true, false)
 	busy.exchange(400)
 	busy.send(again(publish(401, "0")))
 
-	assert.Equal(t, []string{"resend-new-id certain flag"}, l.verdicts())
-	assert.LessOrEqual(t, l.Stats().History, 600)
+	assert.Equal(t, []string{"resend-new-id certain flag"}, e.verdicts())
+	assert.LessOrEqual(t, e.Stats().History, 600)
 }
 
 func TestHistoryCutShortLowersTheConfidence(t *testing.T) {
-	l := newLab(t, rules.Options{Limits: rules.Limits{History: 8}})
-	c := l.connect(decode.V311, "dev1", true, false)
+	e := newTestEngine(t, rules.Options{Limits: rules.Limits{History: 8}})
+	c := e.connect(decode.V311, "dev1", true, false)
 	c.exchange(20)
 	c.send(publish(21, "open"), again(publish(22, "open")))
 	c.hangUp()
 
-	assert.Equal(t, []string{"resend-new-id suspected flag"}, l.verdicts())
-	assert.Equal(t, uint64(1), l.Stats().LimitsReached["history"])
+	assert.Equal(t, []string{"resend-new-id suspected flag"}, e.verdicts())
+	assert.Equal(t, uint64(1), e.Stats().LimitsReached["history"])
 }
 
 func TestEndedSessionsGiveAllTheirRoomBack(t *testing.T) {
-	l := newLab(t, rules.Options{})
+	e := newTestEngine(t, rules.Options{})
 	for i := range 50 {
-		c := l.connect(decode.V311, fmt.Sprint("dev", i%7), true, false)
+		c := e.connect(decode.V311, fmt.Sprint("dev", i%7), true, false)
 		c.exchange(i)
-		c.send(publish(1000, "owed"))
+		c.send(publish(1000, "unacked"))
 		c.hangUp()
 	}
-	stats := l.Stats()
+	stats := e.Stats()
 	assert.Zero(t, stats.History)
 	assert.Zero(t, stats.Sessions)
 	assert.Equal(t, uint64(50), stats.Packets[rules.Broker][decode.Connack])
@@ -82,25 +82,25 @@ func TestEndedSessionsGiveAllTheirRoomBack(t *testing.T) {
 func TestOversizePacketPassesUnreadAndIsNoFault(t *testing.T) {
 	options := enforcing()
 	options.Limits.HeaderBytes = 100
-	l := newLab(t, options)
-	c := l.connect(decode.V311, "dev1", true, false)
+	e := newTestEngine(t, options)
+	c := e.connect(decode.V311, "dev1", true, false)
 	data := c.encode(encode.Packet{Type: decode.Subscribe, ID: 1, Filters: []encode.Filter{{Filter: strings.Repeat("a", 200)}}})
 
 	assert.Equal(t, rules.Verdict{Cleared: len(data)}, c.pass(rules.Client, data))
 	c.receive(encode.Packet{Type: decode.Suback, ID: 1, Codes: []byte{0}})
 
-	assert.Empty(t, l.findings)
-	assert.Equal(t, uint64(len(data)), l.Stats().UninspectedBytes)
+	assert.Empty(t, e.findings)
+	assert.Equal(t, uint64(len(data)), e.Stats().UninspectedBytes)
 	assert.True(t, c.send(connect("dev1", true)).Kill, "inspection goes on")
 }
 
 func TestLinkIsAskedOnceASecondAtMostWhileAcksArrive(t *testing.T) {
-	l := newLab(t, rules.Options{})
-	c := l.connect(decode.V311, "dev1", true, false)
+	e := newTestEngine(t, rules.Options{})
+	c := e.connect(decode.V311, "dev1", true, false)
 	for id := uint16(1); id <= 1000; id++ {
 		c.send(publish(id, fmt.Sprint(id%3)))
 		c.receive(puback(id))
-		l.wait(10 * time.Millisecond)
+		e.wait(10 * time.Millisecond)
 	}
 	assert.InDelta(t, 9, c.asked, 1)
 
@@ -110,7 +110,7 @@ func TestLinkIsAskedOnceASecondAtMostWhileAcksArrive(t *testing.T) {
 		c.runTimer()
 	}
 	assert.Zero(t, c.asked, "once all has arrived")
-	assert.Empty(t, l.findings)
+	assert.Empty(t, e.findings)
 }
 
 func TestCleanTrafficAllocatesNothing(t *testing.T) {
@@ -120,7 +120,7 @@ func TestCleanTrafficAllocatesNothing(t *testing.T) {
 	for _, version := range []decode.Version{decode.V31, decode.V311, decode.V5} {
 		load := newLoad(t, version, 32, distinctPayloads)
 		assert.Zero(t, testing.AllocsPerRun(200, load.round), "MQTT %s", version)
-		assert.Empty(t, load.lab.findings)
+		assert.Empty(t, load.engine.findings)
 	}
 }
 
@@ -130,11 +130,11 @@ func TestTakeoversFromManyGoroutines(t *testing.T) {
 	var group sync.WaitGroup
 	for range 4 {
 		group.Go(func() {
-			l := &lab{Engine: engine, now: time.Unix(1_700_000_000, 0)}
+			e := &testEngine{Engine: engine, now: time.Unix(1_700_000_000, 0)}
 			for i := range 100 {
-				c := l.open(decode.V311)
-				c.Close(l.at())
-				c.Conn = engine.Open(l.at(), rules.ConnInfo{BrokerName: "broker"})
+				c := e.open(decode.V311)
+				c.Close(e.at())
+				c.Conn = engine.Open(e.at(), rules.ConnInfo{BrokerName: "broker"})
 				c.send(connect(fmt.Sprint("dev", i%3), i%5 == 0))
 				c.receive(connack(i%5 != 0))
 				c.exchange(20)
@@ -147,12 +147,12 @@ func TestTakeoversFromManyGoroutines(t *testing.T) {
 }
 
 func TestALateAckIsNoticedAfterTheBrokerHasClosed(t *testing.T) {
-	l := newLab(t, rules.Options{})
-	c := l.connect(decode.V311, "dev1", true, false)
-	c.deaf = true
+	e := newTestEngine(t, rules.Options{})
+	c := e.connect(decode.V311, "dev1", true, false)
+	c.downlinkDead = true
 	c.send(publish(7, "4"))
 	c.receive(puback(7))
-	c.End(rules.Broker, l.at())
+	c.End(rules.Broker, e.at())
 	for range 30 {
 		c.runTimer()
 	}
@@ -160,5 +160,12 @@ func TestALateAckIsNoticedAfterTheBrokerHasClosed(t *testing.T) {
 
 	c.send(publish(8, "4"))
 
-	assert.Equal(t, []string{"resend-new-id suspected flag"}, l.verdicts())
+	assert.Equal(t, []string{"resend-new-id suspected flag"}, e.verdicts())
+}
+
+func TestAConnectionAllocatesSevenTimes(t *testing.T) {
+	if raceEnabled {
+		t.Skip("the race detector empties pools at random")
+	}
+	assert.LessOrEqual(t, testing.AllocsPerRun(200, shortConnection(t)), 7.0)
 }

@@ -24,16 +24,16 @@ func aliased(id, alias uint16, topic string) encode.Packet {
 	return p
 }
 
-func (l *lab) connectV5(clientID string, expiry uint32) *line {
-	c, hello, accept := l.open(decode.V5), connect(clientID, false), connack(false)
-	hello.Properties = []encode.Property{encode.Number(decode.SessionExpiry, expiry)}
+func (e *testEngine) connectV5(clientID string, expiry uint32) *testConn {
+	c, connectPacket, accept := e.open(decode.V5), connect(clientID, false), connack(false)
+	connectPacket.Properties = []encode.Property{encode.Number(decode.SessionExpiry, expiry)}
 	accept.Properties = []encode.Property{encode.Number(decode.TopicAliasMaximum, 65535)}
-	c.send(hello)
+	c.send(connectPacket)
 	c.receive(accept)
 	return c
 }
 
-func (c *line) subscribeToMany(filters int) {
+func (c *testConn) subscribeToMany(filters int) {
 	request := encode.Packet{Type: decode.Subscribe, ID: 1}
 	for i := range filters {
 		request.Filters = append(request.Filters, encode.Filter{Filter: fmt.Sprintf("%03x", i)})
@@ -42,7 +42,7 @@ func (c *line) subscribeToMany(filters int) {
 	c.receive(encode.Packet{Type: decode.Suback, ID: 1, Codes: make([]byte, filters)})
 }
 
-func (c *line) sendEach(n int, packet func(i uint16) encode.Packet) {
+func (c *testConn) sendEach(n int, packet func(i uint16) encode.Packet) {
 	packets := make([]encode.Packet, n)
 	for i := range packets {
 		packets[i] = packet(uint16(i + 1))
@@ -52,58 +52,58 @@ func (c *line) sendEach(n int, packet func(i uint16) encode.Packet) {
 
 func numbered(i uint16) encode.Packet { return publish(i, strconv.Itoa(int(i))) }
 
-// hoards are the ways in which a legal client makes the engine remember 100 to 300 kB.
-var hoards = map[string]func(l *lab, clientID string){
-	"messages in flight": func(l *lab, id string) {
-		c := l.connect(decode.V311, id, true, false)
+// memoryLoads are the ways in which a legal client makes the engine remember 100 to 300 kB.
+var memoryLoads = map[string]func(e *testEngine, clientID string){
+	"messages in flight": func(e *testEngine, id string) {
+		c := e.connect(decode.V311, id, true, false)
 		c.sendEach(1500, numbered)
 	},
-	"history": func(l *lab, id string) {
-		c := l.connect(decode.V311, id, true, false)
+	"history": func(e *testEngine, id string) {
+		c := e.connect(decode.V311, id, true, false)
 		c.exchange(2100)
 	},
-	"spare acks": func(l *lab, id string) {
-		c := l.connect(decode.V311, id, false, true)
+	"extra acks": func(e *testEngine, id string) {
+		c := e.connect(decode.V311, id, false, true)
 		c.sendEach(5000, puback)
 	},
-	"equal messages that wait": func(l *lab, id string) {
-		c := l.connect(decode.V311, id, true, false)
+	"equal messages that wait": func(e *testEngine, id string) {
+		c := e.connect(decode.V311, id, true, false)
 		c.sendEach(600, func(i uint16) encode.Packet { return publish(i, strconv.Itoa(int(i/2))) })
 	},
-	"filters": func(l *lab, id string) {
-		c := l.connectV5(id, 0)
+	"filters": func(e *testEngine, id string) {
+		c := e.connectV5(id, 0)
 		c.subscribeToMany(1000)
 	},
-	"aliases": func(l *lab, id string) {
-		c := l.connectV5(id, 0)
+	"aliases": func(e *testEngine, id string) {
+		c := e.connectV5(id, 0)
 		c.sendEach(200, func(i uint16) encode.Packet {
 			p := aliased(0, i, strings.Repeat("t", 1000))
 			p.QoS = 0
 			return p
 		})
 	},
-	"packets ahead of CONNACK": func(l *lab, id string) {
-		c := l.open(decode.V5)
+	"packets ahead of CONNACK": func(e *testEngine, id string) {
+		c := e.open(decode.V5)
 		c.send(connect(id, false), aliased(5000, 1, strings.Repeat("t", 1024)))
 		c.sendEach(1500, func(i uint16) encode.Packet { return aliased(i, 1, "") })
 	},
-	"a packet that never ends": func(l *lab, id string) {
-		c := l.connect(decode.V311, id, true, false)
+	"a packet that never ends": func(e *testEngine, id string) {
+		c := e.connect(decode.V311, id, true, false)
 		long := encode.Filter{Filter: strings.Repeat("f", 60_000)}
 		c.pass(rules.Client, c.encode(encode.Packet{Type: decode.Subscribe, ID: 1, Filters: []encode.Filter{long, long, long}})[:150_000])
 	},
-	"long names": func(l *lab, id string) {
-		c, hello := l.open(decode.V311), connect(id+strings.Repeat("i", 60_000), true)
-		hello.Connect.Username = new(strings.Repeat("u", 60_000))
-		c.send(hello)
+	"long names": func(e *testEngine, id string) {
+		c, connectPacket := e.open(decode.V311), connect(id+strings.Repeat("i", 60_000), true)
+		connectPacket.Connect.Username = new(strings.Repeat("u", 60_000))
+		c.send(connectPacket)
 	},
-	"idle sessions": func(l *lab, id string) {
+	"idle sessions": func(e *testEngine, id string) {
 		for i := range 150 {
-			l.leaveOwed(fmt.Sprint(id, "-", i))
+			e.leaveUnacked(fmt.Sprint(id, "-", i))
 		}
 	},
-	"idle histories": func(l *lab, id string) {
-		c := l.connect(decode.V311, id, false, false)
+	"idle histories": func(e *testEngine, id string) {
+		c := e.connect(decode.V311, id, false, false)
 		c.exchange(2100)
 		c.hangUp()
 	},
@@ -112,18 +112,18 @@ var hoards = map[string]func(l *lab, clientID string){
 func TestOneBudgetBoundsAllThatIsRemembered(t *testing.T) {
 	// What a connection may hold beside the budget, and the table of evicted clients.
 	const perConnection, evicted = 8 << 10, 1 << 20
-	for name, hoard := range hoards {
+	for name, memoryLoad := range memoryLoads {
 		for _, clients := range []int{4, 40} {
 			if raceEnabled && clients > 4 {
 				continue // the detector is slow, and finds nothing on one goroutine
 			}
 			t.Run(fmt.Sprint(name, "/", clients), func(t *testing.T) {
 				budget := clients * 64 << 10
-				l := newLab(t, rules.Options{Limits: rules.Limits{Memory: budget}})
+				e := newTestEngine(t, rules.Options{Limits: rules.Limits{Memory: budget}})
 				before := liveHeap()
 				for i := range clients {
-					hoard(l, fmt.Sprint("dev", i))
-					require.LessOrEqual(t, l.Stats().Memory, budget)
+					memoryLoad(e, fmt.Sprint("dev", i))
+					require.LessOrEqual(t, e.Stats().Memory, budget)
 				}
 
 				allowed := budget*2/3 + clients*perConnection
@@ -131,62 +131,62 @@ func TestOneBudgetBoundsAllThatIsRemembered(t *testing.T) {
 					allowed += evicted
 				}
 				assert.LessOrEqual(t, int(liveHeap()-before), allowed)
-				assert.NotZero(t, l.Stats().LimitsReached["memory"])
-				assert.Empty(t, l.verdicts())
-				runtime.KeepAlive(l)
+				assert.NotZero(t, e.Stats().LimitsReached["memory"])
+				assert.Empty(t, e.verdicts())
+				runtime.KeepAlive(e)
 			})
 		}
 	}
 }
 
-func TestTheLargestUserGivesWayFirst(t *testing.T) {
-	l := newLab(t, rules.Options{Limits: rules.Limits{Memory: 512 << 10}})
-	l.leaveOwed("quiet")
-	modest, greedy := l.connect(decode.V311, "modest", true, false), l.connect(decode.V311, "greedy", true, false)
+func TestTheLargestUserShrinksFirst(t *testing.T) {
+	e := newTestEngine(t, rules.Options{Limits: rules.Limits{Memory: 512 << 10}})
+	e.leaveUnacked("quiet")
+	modest, greedy := e.connect(decode.V311, "modest", true, false), e.connect(decode.V311, "greedy", true, false)
 	greedy.sendEach(1500, numbered)
-	require.Zero(t, l.Stats().LimitsReached["memory"])
+	require.Zero(t, e.Stats().LimitsReached["memory"])
 
 	modest.sendEach(500, numbered)
 
-	assert.NotZero(t, l.Stats().LimitsReached["memory"])
+	assert.NotZero(t, e.Stats().LimitsReached["memory"])
 	assert.Equal(t, []int{0, 500}, []int{greedy.State().InFlight[rules.Client], modest.State().InFlight[rules.Client]})
 	greedy.receive(puback(1))
 	greedy.send(again(numbered(2)))
-	l.connect(decode.V311, "quiet", false, true).renumber()
-	assert.Equal(t, []string{"resend-new-id certain flag"}, l.verdicts(), "only the quiet client, which is at fault")
+	e.connect(decode.V311, "quiet", false, true).renumber()
+	assert.Equal(t, []string{"resend-new-id certain flag"}, e.verdicts(), "only the quiet client, which is at fault")
 }
 
-func TestStrangersCannotPushOutWhatAcceptedClientsNeed(t *testing.T) {
-	l := newLab(t, rules.Options{Limits: rules.Limits{Memory: 1 << 20}})
-	l.leaveOwed("quiet")
-	busy := l.connect(decode.V311, "busy", true, false)
+func TestUnacceptedClientsCannotPushOutWhatAcceptedClientsNeed(t *testing.T) {
+	e := newTestEngine(t, rules.Options{Limits: rules.Limits{Memory: 1 << 20}})
+	e.leaveUnacked("quiet")
+	busy := e.connect(decode.V311, "busy", true, false)
 	busy.sendEach(1500, numbered)
 	for i := range 20 {
-		hoards["packets ahead of CONNACK"](l, fmt.Sprint("stranger", i))
-		hoards["long names"](l, fmt.Sprint("stranger", i))
+		memoryLoads["packets ahead of CONNACK"](e, fmt.Sprint("unaccepted", i))
+		memoryLoads["long names"](e, fmt.Sprint("unaccepted", i))
 	}
 
 	assert.Equal(t, 1500, busy.State().InFlight[rules.Client])
-	l.connect(decode.V311, "quiet", false, true).renumber()
-	assert.Equal(t, []string{"resend-new-id certain flag"}, l.verdicts())
+	e.connect(decode.V311, "quiet", false, true).renumber()
+	assert.Equal(t, []string{"resend-new-id certain flag"}, e.verdicts())
 }
 
 func TestAConnectionHasASmallShareUntilItIsAccepted(t *testing.T) {
-	l := newLab(t, rules.Options{})
-	c := l.open(decode.V311)
+	e := newTestEngine(t, rules.Options{})
+	c := e.open(decode.V311)
 	c.send(connect("dev1", true))
 	c.sendEach(20_000, numbered)
 
-	assert.Less(t, l.Stats().Memory, 256<<10*3/2)
-	assert.NotZero(t, l.Stats().LimitsReached["memory"])
+	assert.Less(t, e.Stats().Memory, 256<<10*3/2)
+	assert.NotZero(t, e.Stats().LimitsReached["memory"])
 }
 
 func TestAHoldEndsWhenItsBytesAreNeeded(t *testing.T) {
 	options := enforcing()
 	options.Limits.Memory = 128 << 10
-	l := newLab(t, options)
-	l.leaveOwed("dev1")
-	c := l.connect(decode.V311, "dev1", false, true)
+	e := newTestEngine(t, options)
+	e.leaveUnacked("dev1")
+	c := e.connect(decode.V311, "dev1", false, true)
 	require.True(t, c.send(again(publish(8, "open"))).Hold)
 
 	c.send(publish(9, strings.Repeat("x", 100_000)))
@@ -195,89 +195,89 @@ func TestAHoldEndsWhenItsBytesAreNeeded(t *testing.T) {
 	assert.Equal(t, 1, c.woke)
 }
 
-func TestAnExpiredSessionKeepsOnlyItsTailAndThenNothing(t *testing.T) {
-	l := newLab(t, rules.Options{})
-	other := l.connect(decode.V311, "other", true, false)
-	c := l.connectV5("dev1", 10)
+func TestAnExpiredSessionKeepsOnlyItsLeftoversAndThenNothing(t *testing.T) {
+	e := newTestEngine(t, rules.Options{})
+	other := e.connect(decode.V311, "other", true, false)
+	c := e.connectV5("dev1", 10)
 	c.subscribeToMany(1000)
 	c.exchange(1000)
-	c.deaf = true
+	c.downlinkDead = true
 	c.send(publish(7, "last"))
 	c.receive(puback(7))
 	c.hangUp()
 	after := func(d time.Duration) int {
-		l.wait(d)
-		other.Tick(l.at())
-		return l.Stats().Memory
+		e.wait(d)
+		other.Tick(e.at())
+		return e.Stats().Memory
 	}
 
 	assert.Greater(t, after(11*time.Second), 100_000)
 	assert.InDelta(t, 1000, after(time.Second), 900)
-	assert.Zero(t, l.Stats().History)
+	assert.Zero(t, e.Stats().History)
 	assert.Zero(t, after(15*time.Minute))
 }
 
-func TestTheTailOutlastsAnExpiredSession(t *testing.T) {
-	l := newLab(t, rules.Options{})
-	c := l.connectV5("dev1", 1200)
-	c.deaf = true
+func TestLeftoversOutlastAnExpiredSession(t *testing.T) {
+	e := newTestEngine(t, rules.Options{})
+	c := e.connectV5("dev1", 1200)
+	c.downlinkDead = true
 	c.send(publish(7, "last"))
 	c.receive(puback(7))
 	c.hangUp()
-	l.wait(25 * time.Minute)
-	l.connect(decode.V311, "other", true, false)
+	e.wait(25 * time.Minute)
+	e.connect(decode.V311, "other", true, false)
 
-	l.connectV5("dev1", 1200).send(publish(1, "last"))
+	e.connectV5("dev1", 1200).send(publish(1, "last"))
 
-	assert.Equal(t, []string{"duplicate-message suspected flag"}, l.verdicts())
+	assert.Equal(t, []string{"duplicate-message suspected flag"}, e.verdicts())
 }
 
-func TestAHandshakeThatTheBudgetSkipsAccusesNobody(t *testing.T) {
+func TestAHandshakeThatTheBudgetSkipsCausesNoFinding(t *testing.T) {
 	long := strings.Repeat("x", 60_000)
-	start := func() (*lab, *line, func(rules.Side, encode.Packet)) {
+	start := func() (*testEngine, *testConn, func(rules.Side, encode.Packet)) {
 		options := enforcing()
 		options.Limits.Memory = 64 << 10
 		options.Policy.Overrides = []rules.Override{{ClientIDs: []string{"legacy-*"}, Mode: rules.Monitor}}
-		l := newLab(t, options)
-		c := l.open(decode.V5)
-		return l, c, func(from rules.Side, p encode.Packet) {
+		e := newTestEngine(t, options)
+		c := e.open(decode.V5)
+		return e, c, func(from rules.Side, p encode.Packet) {
 			data := c.encode(p)
 			c.pass(from, data[:len(data)-1])
 			c.pass(from, data[len(data)-1:])
-			require.NotZero(t, l.Stats().LimitsReached["memory"])
+			require.NotZero(t, e.Stats().LimitsReached["memory"])
 		}
 	}
 	t.Run("CONNECT", func(t *testing.T) {
 		_, c, passInTwo := start()
-		hello := connect("legacy-1", true)
-		hello.Connect.Password = &long
-		passInTwo(rules.Client, hello)
+		connectPacket := connect("legacy-1", true)
+		connectPacket.Connect.Password = &long
+		passInTwo(rules.Client, connectPacket)
 		c.receive(connack(false))
 		assert.False(t, c.send(connect("legacy-1", true)).Kill)
 	})
 	t.Run("CONNACK", func(t *testing.T) {
-		l, c, passInTwo := start()
-		hello, accept := connect("dev1", true), connack(false)
-		hello.Connect.KeepAlive = 10
+		e, c, passInTwo := start()
+		connectPacket, accept := connect("dev1", true), connack(false)
+		connectPacket.Connect.KeepAlive = 10
 		accept.Properties = []encode.Property{
 			encode.Number(decode.TopicAliasMaximum, 10), encode.Number(decode.ServerKeepAlive, 600), encode.Text(decode.ReasonString, long),
 		}
-		c.send(hello)
+		c.send(connectPacket)
 		passInTwo(rules.Broker, accept)
-		l.wait(20 * time.Second)
+		e.wait(20 * time.Second)
 		c.send(aliased(1, 1, "a/b"))
-		assert.Empty(t, l.verdicts())
+		assert.Empty(t, e.verdicts())
 	})
 }
 
 func TestASessionThatWasWrittenToTheStoreIsStillCounted(t *testing.T) {
-	l := node(t, new(oneRecord), 1)
-	c := l.connect(decode.V311, "dev1", false, false)
+	e := node(t, new(oneRecord), 1)
+	c := e.connect(decode.V311, "dev1", false, false)
 	c.exchange(1000)
 
-	c.End(rules.Broker, l.at())
+	c.End(rules.Broker, e.at())
 
-	assert.Greater(t, l.Stats().Memory, 48_000)
+	assert.Greater(t, e.Stats().Memory, 48_000)
 }
 
 func TestConnectionsGiveWayToEachOtherAcrossGoroutines(t *testing.T) {
@@ -286,16 +286,16 @@ func TestConnectionsGiveWayToEachOtherAcrossGoroutines(t *testing.T) {
 	var group sync.WaitGroup
 	for range 4 {
 		group.Go(func() {
-			l := &lab{Engine: engine, now: time.Unix(1_700_000_000, 0)}
+			e := &testEngine{Engine: engine, now: time.Unix(1_700_000_000, 0)}
 			for i := range 40 {
-				c := &line{lab: l, version: decode.V5}
-				c.Conn = engine.Open(l.at(), rules.ConnInfo{BrokerAddr: netip.AddrPortFrom(netip.IPv6Loopback(), uint16(1+i%2))})
+				c := &testConn{engine: e, version: decode.V5}
+				c.Conn = engine.Open(e.at(), rules.ConnInfo{BrokerAddr: netip.AddrPortFrom(netip.IPv6Loopback(), uint16(1+i%2))})
 				c.send(connect(fmt.Sprint("dev", i%5), false), again(publish(200, "3")))
 				c.receive(connack(true))
 				c.sendEach(100, numbered)
 				c.receive(puback(1), puback(2))
 				c.hangUp()
-				l.wait(20 * time.Minute)
+				e.wait(20 * time.Minute)
 			}
 		})
 	}

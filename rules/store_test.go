@@ -26,16 +26,16 @@ func (s *oneRecord) Claim(_ string, loaded func([]byte, bool)) func([]byte) {
 	return func(record []byte) { s.record = record }
 }
 
-func node(t *testing.T, store *oneRecord, seed byte) *lab {
+func node(t *testing.T, store *oneRecord, seed byte) *testEngine {
 	t.Helper()
 	options := enforcing()
 	options.Store = store
-	l := newLab(t, options)
-	l.SetSeed([16]byte{seed})
-	return l
+	e := newTestEngine(t, options)
+	e.SetSeed([16]byte{seed})
+	return e
 }
 
-func owedRecord(t *testing.T) []byte {
+func unackedRecord(t *testing.T) []byte {
 	t.Helper()
 	store := new(oneRecord)
 	c := node(t, store, 1).connect(decode.V311, "dev1", false, false)
@@ -45,15 +45,15 @@ func owedRecord(t *testing.T) []byte {
 	return store.record
 }
 
-func renumberOn(l *lab) []string {
-	c := l.connect(decode.V311, "dev1", false, true)
+func renumberOn(e *testEngine) []string {
+	c := e.connect(decode.V311, "dev1", false, true)
 	c.send(again(publish(8, "open")), encode.Packet{Type: decode.Disconnect})
 	c.hangUp()
-	return l.verdicts()
+	return e.verdicts()
 }
 
 func TestRecordCarriesASessionToAnotherEngine(t *testing.T) {
-	record := owedRecord(t)
+	record := unackedRecord(t)
 	assert.NotContains(t, string(record), "open")
 	assert.NotContains(t, string(record), "dev1")
 
@@ -73,8 +73,8 @@ func TestRecordOfVersion1(t *testing.T) {
 }
 
 func TestACopyIsHeldForASlowStore(t *testing.T) {
-	slow := func(t *testing.T, id uint16) *line {
-		store := &oneRecord{record: owedRecord(t), silent: true}
+	slow := func(t *testing.T, id uint16) *testConn {
+		store := &oneRecord{record: unackedRecord(t), silent: true}
 		c := node(t, store, 1).connect(decode.V311, "dev1", false, true)
 		assert.False(t, c.send(publish(20, "new")).Hold)
 		assert.Equal(t, rules.Verdict{Hold: true}, c.send(again(publish(id, "open"))))
@@ -82,7 +82,7 @@ func TestACopyIsHeldForASlowStore(t *testing.T) {
 		store.loaded(store.record, true)
 
 		assert.Equal(t, 1, c.woke)
-		assert.False(t, c.Tick(c.lab.at()))
+		assert.False(t, c.Tick(c.engine.at()))
 		return c
 	}
 	t.Run("and stopped", func(t *testing.T) {
@@ -95,51 +95,51 @@ func TestACopyIsHeldForASlowStore(t *testing.T) {
 
 func TestDeadStoreKillsNobody(t *testing.T) {
 	store := &oneRecord{silent: true}
-	l := node(t, store, 1)
-	l.leaveOwed("dev1")
+	e := node(t, store, 1)
+	e.leaveUnacked("dev1")
 	store.loaded(nil, false)
-	c := l.connect(decode.V311, "dev1", false, true)
+	c := e.connect(decode.V311, "dev1", false, true)
 	c.send(again(publish(8, "open")))
 
 	assert.False(t, c.runTimer())
 
 	assert.Zero(t, c.Held())
-	assert.Equal(t, []string{"resend-new-id suspected flag"}, l.verdicts())
+	assert.Equal(t, []string{"resend-new-id suspected flag"}, e.verdicts())
 }
 
 func TestConnectionsQuickerThanTheStoreAreJudged(t *testing.T) {
 	store := &oneRecord{silent: true}
-	node(t, store, 1).leaveOwed("dev1")
+	node(t, store, 1).leaveUnacked("dev1")
 	store.loaded(nil, true)
 
-	l := node(t, store, 1)
-	assert.Empty(t, renumberOn(l))
+	e := node(t, store, 1)
+	assert.Empty(t, renumberOn(e))
 	store.loaded(store.record, true)
 
-	assert.Equal(t, []string{"resend-new-id certain flag"}, l.verdicts())
+	assert.Equal(t, []string{"resend-new-id certain flag"}, e.verdicts())
 }
 
 func TestTheRecordIsWrittenWhenTheBrokerCloses(t *testing.T) {
 	store := new(oneRecord)
-	l := node(t, store, 1)
-	c := l.connect(decode.V311, "dev1", false, false)
+	e := node(t, store, 1)
+	c := e.connect(decode.V311, "dev1", false, false)
 	c.send(publish(7, "open"))
 
-	c.End(rules.Broker, l.at())
+	c.End(rules.Broker, e.at())
 
 	assert.Equal(t, []string{"resend-new-id certain kill"}, renumberOn(node(t, store, 1)))
 }
 
 func TestATakeoverOnOneNodeDoesNotWaitForTheOldClose(t *testing.T) {
 	store := new(oneRecord)
-	l := node(t, store, 1)
-	l.connect(decode.V311, "dev1", false, false).send(publish(7, "open"))
+	e := node(t, store, 1)
+	e.connect(decode.V311, "dev1", false, false).send(publish(7, "open"))
 	store.silent = true
-	c := l.connect(decode.V311, "dev1", false, true)
+	c := e.connect(decode.V311, "dev1", false, true)
 	c.send(again(publish(8, "open")))
 
 	store.loaded(store.record, store.record != nil)
 
-	assert.False(t, c.Tick(l.at()))
+	assert.False(t, c.Tick(e.at()))
 	assert.True(t, c.runTimer())
 }

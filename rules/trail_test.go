@@ -24,72 +24,72 @@ func sketch(trail []rules.Summary) (lines []string) {
 	return lines
 }
 
-func TestTrailKeepsHandshakesAndAnOwedOriginal(t *testing.T) {
+func TestTrailKeepsHandshakesAndAnUnackedOriginal(t *testing.T) {
 	var sequel []rules.Summary
-	l := newLab(t, rules.Options{Trail: 2, Sequel: func(_ string, packets []rules.Summary) { sequel = packets }})
-	first := l.connect(decode.V311, "dev1", false, false)
+	e := newTestEngine(t, rules.Options{Trail: 2, Sequel: func(_ string, packets []rules.Summary) { sequel = packets }})
+	first := e.connect(decode.V311, "dev1", false, false)
 	first.send(publish(70, "open"))
 	first.exchange(5)
 	first.hangUp()
 
-	second := l.connect(decode.V311, "dev1", false, true)
+	second := e.connect(decode.V311, "dev1", false, true)
 	second.send(again(publish(71, "open")))
 	second.runTimer()
 	second.receive(puback(71))
 	second.hangUp()
 
-	require.Len(t, l.findings, 1)
+	require.Len(t, e.findings, 1)
 	assert.Equal(t, []string{
 		"CONNECT 0", "CONNACK 0", "PUBLISH 70 original", "(8)", "PUBLISH 5", "PUBACK 5",
 		"CONNECT 0", "CONNACK 0", "PUBLISH 71 offender",
-	}, sketch(l.findings[0].Trail))
+	}, sketch(e.findings[0].Trail))
 	assert.Equal(t, []string{"PUBACK 71"}, sketch(sequel))
 }
 
 func TestTrailMarksTheLostAck(t *testing.T) {
-	l := newLab(t, rules.Options{Trail: 8})
-	c := l.connect(decode.V311, "dev1", true, false)
-	c.deaf = true
+	e := newTestEngine(t, rules.Options{Trail: 8})
+	c := e.connect(decode.V311, "dev1", true, false)
+	c.downlinkDead = true
 	c.send(publish(7, "41"))
 	c.receive(puback(7))
-	l.wait(2 * time.Second)
+	e.wait(2 * time.Second)
 	c.send(publish(8, "41"))
 
-	require.Len(t, l.findings, 1)
-	assert.Contains(t, l.findings[0].Message, "its PUBACK passed here and did not arrive")
-	assert.Equal(t, []string{"CONNECT 0", "CONNACK 0", "PUBLISH 7 original", "PUBACK 7 lost", "PUBLISH 8 offender"}, sketch(l.findings[0].Trail))
+	require.Len(t, e.findings, 1)
+	assert.Contains(t, e.findings[0].Message, "its PUBACK passed here and did not arrive")
+	assert.Equal(t, []string{"CONNECT 0", "CONNACK 0", "PUBLISH 7 original", "PUBACK 7 lost", "PUBLISH 8 offender"}, sketch(e.findings[0].Trail))
 }
 
 func TestFindingHoldsNoSecret(t *testing.T) {
-	l := newLab(t, rules.Options{Trail: 8})
-	c := l.open(decode.V5)
-	hello := connect("dev1", true)
-	hello.Connect.Username, hello.Connect.Password = new("plant"), new("secret password")
-	hello.Connect.Will = &encode.Will{Topic: "status", Payload: []byte("secret will")}
-	c.send(hello, publish(1, "secret payload"), hello)
+	e := newTestEngine(t, rules.Options{Trail: 8})
+	c := e.open(decode.V5)
+	connectPacket := connect("dev1", true)
+	connectPacket.Connect.Username, connectPacket.Connect.Password = new("plant"), new("secret password")
+	connectPacket.Connect.Will = &encode.Will{Topic: "status", Payload: []byte("secret will")}
+	c.send(connectPacket, publish(1, "secret payload"), connectPacket)
 
-	require.Len(t, l.findings, 1)
-	f := l.findings[0]
+	require.Len(t, e.findings, 1)
+	f := e.findings[0]
 	assert.NotContains(t, fmt.Sprintf("%+v %+v", f, f.Trail[0].Connect), "secret")
 	assert.Equal(t, f.Trail[0].Connect, f.Trail[2].Connect)
 }
 
 func TestTrailReachesBackToTheEndedSessionAndItsLostPUBCOMP(t *testing.T) {
-	l := newLab(t, rules.Options{Trail: 8})
+	e := newTestEngine(t, rules.Options{Trail: 8})
 	reading := publish(7, "41")
 	reading.QoS = 2
-	c := l.connect(decode.V311, "dev1", true, false)
+	c := e.connect(decode.V311, "dev1", true, false)
 	c.send(reading)
 	c.receive(encode.Packet{Type: decode.Pubrec, ID: 7})
-	c.deaf = true
+	c.downlinkDead = true
 	c.send(encode.Packet{Type: decode.Pubrel, ID: 7})
 	c.receive(encode.Packet{Type: decode.Pubcomp, ID: 7})
 	c.hangUp()
 
-	l.connect(decode.V311, "dev1", true, false).send(reading)
+	e.connect(decode.V311, "dev1", true, false).send(reading)
 
-	require.Equal(t, []string{"duplicate-message suspected flag"}, l.verdicts())
+	require.Equal(t, []string{"duplicate-message suspected flag"}, e.verdicts())
 	assert.Equal(t, []string{
 		"CONNECT 0", "CONNACK 0", "PUBLISH 7 original", "PUBREC 7", "PUBREL 7", "PUBCOMP 7 lost", "CONNECT 0", "CONNACK 0", "PUBLISH 7 offender",
-	}, sketch(l.findings[0].Trail))
+	}, sketch(e.findings[0].Trail))
 }

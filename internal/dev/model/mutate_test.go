@@ -17,11 +17,11 @@ import (
 )
 
 // proofs names the functions whose conditions make a re-send certain.
-var proofs = []string{"provedOnFreshConnection", "provableAfterReconnect", "mustBeResent"}
+var proofs = []string{"provedOnCleanConnection", "provableAfterReconnect", "MustBeResent"}
 
 // TestEveryConditionIsNeeded builds the engine once for each condition, with that one always true.
 func TestEveryConditionIsNeeded(t *testing.T) {
-	path, err := filepath.Abs("../../../rules/twin.go")
+	path, err := filepath.Abs("../../../rules/internal/grade/grade.go")
 	require.NoError(t, err)
 	source, err := os.ReadFile(path)
 	require.NoError(t, err)
@@ -37,7 +37,7 @@ func TestEveryConditionIsNeeded(t *testing.T) {
 			t.Run(name+"/"+string(source[from:to]), func(t *testing.T) {
 				output, err := playWith(t, path, slices.Concat(source[:from], []byte("true"), source[to:]))
 				require.Error(t, err, "no transcript needs this condition: add one, or remove it")
-				// The wait for an original relies on its being owed, and fails outright without that.
+				// The wait for an original relies on its being unacknowledged, and fails outright without that.
 				require.Regexp(t, "unexpected resend-new-id certain|panic: runtime error", output)
 			})
 		}
@@ -71,6 +71,6 @@ func playWith(t *testing.T, path string, source []byte) (string, error) {
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(mutant, source, 0o600))
 	require.NoError(t, os.WriteFile(overlay, mapping, 0o600))
-	output, err := exec.Command("go", "test", "-vet=off", "-overlay", overlay, "-run", "TestTranscripts", filepath.Dir(path)).CombinedOutput()
+	output, err := exec.Command("go", "test", "-vet=off", "-overlay", overlay, "-run", "TestTranscripts", "../../../rules").CombinedOutput()
 	return string(output), err
 }

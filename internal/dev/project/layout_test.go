@@ -120,6 +120,41 @@ func TestImportsBetweenGroupsRunOneWay(t *testing.T) {
 	assert.Len(t, packagesIn(t, "."), grouped, "a package is in no group")
 }
 
+// engineLayers lists the packages under rules/internal from the bottom up, with those that each may import.
+var engineLayers = []struct{ name, imports string }{
+	{"work", ""},
+	{"budget", ""},
+	{"grade", ""},
+	{"packet", "work"},
+	{"catalog", "packet"},
+	{"policy", "catalog"},
+	{"subs", "work budget packet"},
+	{"ledger", "work budget packet subs"},
+	{"session", "budget packet ledger"},
+	{"state", "work budget packet catalog policy subs"},
+	{"delivery", "work budget grade packet catalog subs ledger session state"},
+	{"view", "packet catalog subs state delivery"},
+	{"checks", "work packet catalog subs state view"},
+	{"join", "packet catalog ledger session state delivery"},
+	{"lifecycle", "packet catalog policy state checks join"},
+}
+
+func TestImportsInTheEngineRunOneWay(t *testing.T) {
+	var below []string
+	for _, layer := range engineLayers {
+		allowed := strings.Fields(layer.imports)
+		require.Subset(t, below, allowed, "%s may import only what stands before it", layer.name)
+		for _, imported := range directImports(t, "rules/internal/"+layer.name) {
+			if isOurs(imported) && imported != "./decode" {
+				assert.Contains(t, allowed, strings.TrimPrefix(imported, "./rules/internal/"), "%s imports %s", layer.name, imported)
+			}
+		}
+		below = append(below, layer.name)
+	}
+	assert.Len(t, packagesIn(t, "rules/internal"), len(below), "a package is in no layer")
+	assert.Empty(t, directImports(t, "rules/internal/grade"), "grading is a pure function")
+}
+
 func TestNoBrokerClientOrTestCodeIsLinked(t *testing.T) {
 	linked := imports(t, "cmd/mqttwarden")
 	require.Contains(t, linked, "./decode")

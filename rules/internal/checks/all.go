@@ -23,7 +23,7 @@ var all = []ruleChecks{
 	authMethodRule, authSequenceRule,
 	connackFlagsRule, assignedIDMissingRule, clientIDRefusedRule, unsupportedWillAcceptedRule, unrequestedInformationRule, lateSessionExpiryRule,
 	unknownProtocolRule, connectReservedFlagRule, willFlagsRule, passwordWithoutUsernameRule, emptyClientIDRule, connectPayloadRule,
-	retainedDelivery,
+	retainedDeliveryRule,
 	noFiltersRule, subscriptionOptionsRule, grantAboveRequestRule, unsubackOrderRule,
 	reservedFlagsRule, wrongDirectionRule, invalidQoSRule, dupAtQoS0Rule, lengthNotShortestRule,
 	keepAliveCutShortRule, payloadFormatRule, unknownPropertyRule, reasonCodeRule,

@@ -93,9 +93,9 @@ var maximumQoSRule = ruleChecks{
 		ReasonCode: packet.ReasonNoQoS,
 	},
 	checks: []check{{on: on(decode.Publish), versions: onlyV5, from: clientOnly, when: framed, run: func(x *Inspection) {
-		if t := x.limited(state.QoSLimited); t != nil && x.QoS() > t.MaxQoS() {
-			x.report(x.limitConfidence(), citeMaximumQoS, catalog.Details{"qos": int64(x.QoS()), "limit": int64(t.MaxQoS())},
-				"%s has QoS %d, against a Maximum QoS of %d", x.Label(), x.QoS(), t.MaxQoS())
+		if n := x.limited(state.QoSLimited); n != nil && x.QoS() > n.MaxQoS() {
+			x.report(x.limitConfidence(), citeMaximumQoS, catalog.Details{"qos": int64(x.QoS()), "limit": int64(n.MaxQoS())},
+				"%s has QoS %d, against a Maximum QoS of %d", x.Label(), x.QoS(), n.MaxQoS())
 		}
 	}}},
 }
@@ -161,13 +161,13 @@ var subscriptionUnavailableRule = ruleChecks{
 }
 
 func judgeAvailability(x *Inspection) {
-	t := x.limited(state.NoWildcards | state.NoSubscriptionIDs | state.NoSharing)
-	if t == nil {
+	n := x.limited(state.NoWildcards | state.NoSubscriptionIDs | state.NoSharing)
+	if n == nil {
 		return
 	}
 	var reported state.Feature
 	uses := func(filter []byte, used bool, feature state.Feature, cited catalog.Clause, name string) {
-		if used && t.Has(feature&^reported) {
+		if used && n.Has(feature&^reported) {
 			reported |= feature
 			x.reportOn(filter, x.limitConfidence(), cited, nil, "SUBSCRIBE %d uses %s, which the broker does not support", x.ID, name)
 		}
@@ -195,15 +195,15 @@ var unannouncedLimitRule = ruleChecks{
 
 // judgeDisconnectReason goes through whole tables, so it judges only the first DISCONNECT of each side.
 func judgeDisconnectReason(x *Inspection) {
-	c, t := x.conn, x.negotiated()
+	c, n := x.conn, x.negotiated()
 	switch {
-	case t == nil || c.Phase() != state.Accepted || c.Is(state.AnyGap) || c.Disconnected(x.From):
+	case n == nil || c.Phase() != state.Accepted || c.Is(state.AnyGap) || c.Disconnected(x.From):
 	case x.Code == packet.ReasonAliasInvalid && c.UsedAliasesWell(x.From.Peer()):
 		x.suspect(citeHonourAlias[x.From], "DISCONNECT calls a Topic Alias invalid, though all were mapped and within the maximum")
 	case x.Code != packet.ReasonNoQoS || x.From == packet.Client || c.Is(state.ClientAtFault):
-	case !t.Has(state.QoSLimited):
+	case !n.Has(state.QoSLimited):
 		x.suspect(citeAnnounceQoS, "DISCONNECT says that a QoS is not supported, though CONNACK announced no Maximum QoS")
-	case !t.Has(state.PublishedBeforeConnack) && t.AsksAboveMaxQoS():
-		x.suspect(citeAnyQoSAsked, "DISCONNECT says that a QoS is not supported, though only a subscription asked for more than %d", t.MaxQoS())
+	case !n.Has(state.PublishedBeforeConnack) && n.AsksAboveMaxQoS():
+		x.suspect(citeAnyQoSAsked, "DISCONNECT says that a QoS is not supported, though only a subscription asked for more than %d", n.MaxQoS())
 	}
 }

@@ -41,9 +41,9 @@ var authMethodRule = ruleChecks{
 }
 
 func judgeConnackMethod(x *Inspection, _ state.ConnectInfo) {
-	switch t, method := x.negotiated(), x.authMethod(); {
-	case t == nil || method == t.Method() || t.EchoesMethod(packet.Broker, method):
-	case t.Method() == 0:
+	switch n, method := x.negotiated(), x.authMethod(); {
+	case n == nil || method == n.Method() || n.EchoesMethod(packet.Broker, method):
+	case n.Method() == 0:
 		x.certain(citeNoMethod[packet.Broker], "CONNACK has an Authentication Method, though CONNECT had none")
 	case x.Code == 0:
 		x.certain(citeSameMethod, "CONNACK accepts the client without repeating its Authentication Method")
@@ -51,10 +51,10 @@ func judgeConnackMethod(x *Inspection, _ state.ConnectInfo) {
 }
 
 func judgeAuthMethod(x *Inspection) {
-	t, method := x.negotiated(), x.authMethod()
+	n, method := x.negotiated(), x.authMethod()
 	switch {
-	case t != nil && t.Method() == 0:
-		if !t.AnswersAuth(x.From) {
+	case n != nil && n.Method() == 0:
+		if !n.AnswersAuth(x.From) {
 			x.certain(citeNoMethod[x.From].And(citeAuthMethod), "the %s sent AUTH, though CONNECT had no Authentication Method", x.From)
 		}
 	case x.Decoded.Remaining == 0:
@@ -65,7 +65,7 @@ func judgeAuthMethod(x *Inspection) {
 		}
 	case method == 0:
 		x.certain(citeAuthLacks.And(citeSameMethod), "AUTH has no Authentication Method")
-	case t == nil || method == t.Method() || t.EchoesMethod(x.From, method):
+	case n == nil || method == n.Method() || n.EchoesMethod(x.From, method):
 	case x.Code == packet.ReasonReauthenticate:
 		x.certain(citeReauth.And(citeSameMethod).And(citeAuthMethod), "re-authentication uses another method than CONNECT")
 	default:
@@ -89,7 +89,7 @@ var authSequenceRule = ruleChecks{
 				if !x.BeforeConnack {
 					return
 				}
-				if t := x.negotiated(); t != nil && t.Method() != 0 && x.reporter.FirstReport(state.OnceSentDuringAuth) {
+				if n := x.negotiated(); n != nil && n.Method() != 0 && x.reporter.FirstReport(state.OnceSentDuringAuth) {
 					x.certain(citeAwaitConnack, "%s was sent before authentication ended with CONNACK", x.Label())
 				}
 			},
@@ -99,19 +99,19 @@ var authSequenceRule = ruleChecks{
 }
 
 func judgeAuthTurn(x *Inspection) {
-	t := x.negotiated()
-	if t == nil || t.Method() == 0 || x.conn.Is(state.AnyGap) || !x.mayUse(x.Code) {
+	n := x.negotiated()
+	if n == nil || n.Method() == 0 || x.conn.Is(state.AnyGap) || !x.mayUse(x.Code) {
 		return
 	}
 	switch {
 	case x.BeforeConnack && x.Code == 0:
 		x.certain(citeContinue[packet.Broker], "the broker sent AUTH with success, where only CONNACK may end the exchange")
-	case x.Code == packet.ReasonReauthenticate && t.Auth() == state.AuthChallenged:
+	case x.Code == packet.ReasonReauthenticate && n.Auth() == state.AuthChallenged:
 		// After CONNACK it may be a new start that crossed the challenge.
 		x.report(catalog.CertainIf(x.BeforeConnack), citeContinue[packet.Client], nil, "the client answered a challenge with 0x19 instead of 0x18")
 	case x.Code == packet.ReasonReauthenticate && x.BeforeConnack:
 		x.certain(citeReauth, "the client started re-authentication before CONNACK")
-	case x.From == packet.Client && x.Code == packet.ReasonContinueAuth && t.Auth() == state.AuthIdle && x.conn.Phase() == state.Accepted:
+	case x.From == packet.Client && x.Code == packet.ReasonContinueAuth && n.Auth() == state.AuthIdle && x.conn.Phase() == state.Accepted:
 		x.suspect(citeReauth, "the client started re-authentication with 0x18 instead of 0x19")
 	}
 }

@@ -118,7 +118,7 @@ var unrequestedInformationRule = ruleChecks{
 	},
 	checks: []check{
 		{on: on(decode.Connack), from: brokerOnly, when: withProperties, run: func(x *Inspection) {
-			if t := x.negotiated(); t != nil && !t.Has(state.WantsResponseInfo) && x.Decoded.Properties.Has(decode.ResponseInformation) {
+			if n := x.negotiated(); n != nil && !n.Has(state.WantsResponseInfo) && x.Decoded.Properties.Has(decode.ResponseInformation) {
 				x.certain(citeResponseInfo, "CONNACK has Response Information that CONNECT did not request")
 			}
 		}},
@@ -126,7 +126,7 @@ var unrequestedInformationRule = ruleChecks{
 			on:   on(decode.Puback, decode.Pubrec, decode.Pubrel, decode.Pubcomp, decode.Suback, decode.Unsuback, decode.Auth),
 			from: brokerOnly, when: withProperties, run: func(x *Inspection) {
 				list := &x.Decoded.Properties
-				if t := x.negotiated(); t != nil && t.Has(state.NoProblemInfo) && (list.Has(decode.ReasonString) || list.Has(decode.UserProperty)) {
+				if n := x.negotiated(); n != nil && n.Has(state.NoProblemInfo) && (list.Has(decode.ReasonString) || list.Has(decode.UserProperty)) {
 					x.certain(citeProblemInfo, "%s has a Reason String or User Property, though CONNECT declined problem information", x.Label())
 				}
 			},
@@ -145,7 +145,7 @@ var lateSessionExpiryRule = ruleChecks{
 	},
 	checks: []check{{on: on(decode.Disconnect), from: clientOnly, when: withProperties, run: func(x *Inspection) {
 		expiry := x.Decoded.Properties.Number(decode.SessionExpiry, 0)
-		if t := x.negotiated(); t != nil && !t.Has(state.LastingSession) && expiry != 0 {
+		if n := x.negotiated(); n != nil && !n.Has(state.LastingSession) && expiry != 0 {
 			x.certain(citeLateExpiry, "DISCONNECT sets a Session Expiry Interval of %ds, though that of CONNECT was 0", expiry)
 		}
 	}}},

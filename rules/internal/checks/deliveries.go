@@ -52,7 +52,7 @@ var deliverySubscriptionID = &catalog.Rule{
 	RowsOf:  packet.Broker,
 }
 
-var retainedDelivery = ruleChecks{
+var retainedDeliveryRule = ruleChecks{
 	rule: &catalog.Rule{
 		ID: "retained-delivery", Severity: catalog.Low,
 		Summary: "The broker delivers a retained message that is empty, or that the subscription declined.",
@@ -65,7 +65,7 @@ var retainedDelivery = ruleChecks{
 		if !x.Flags.Retain() || x.Decoded.PayloadSize > 0 {
 			return
 		}
-		if t := x.negotiated(); t != nil && !t.Has(state.Bridge) {
+		if n := x.negotiated(); n != nil && !n.Has(state.Bridge) {
 			x.certain(citeEmptyKept, "%s is retained and empty", x.Label())
 		}
 	}}},
@@ -89,7 +89,9 @@ func (m *match) add(s subs.Subscription) {
 
 // A broker may hold subscriptions that the wire never shows. So each of these is a suspicion, and is
 // reported once on a connection.
-var deliveryChecks = ruleChecks{rule: unsubscribedDelivery, checks: []check{{on: on(decode.Publish), versions: allKnown, from: brokerOnly, run: func(x *Inspection) {
+var deliveryChecks = ruleChecks{rule: unsubscribedDelivery, checks: []check{{on: on(decode.Publish), versions: allKnown, from: brokerOnly, run: judgeDelivery}}}
+
+func judgeDelivery(x *Inspection) {
 	table, known := x.conn.KnownSubscriptions()
 	if !known || len(x.Topic) == 0 || x.conn.Negotiated().Has(state.RequestLost) {
 		return
@@ -114,15 +116,15 @@ var deliveryChecks = ruleChecks{rule: unsubscribedDelivery, checks: []check{{on:
 		x.judgeRetained(&m)
 		x.judgeSubscriptionIDs(table, &m)
 	}
-}}}}
+}
 
 func (x *Inspection) topicQuery() subs.Query {
 	p := &x.Decoded
 	return subs.Query{Topic: x.Topic, HeaderSize: p.Size - p.PayloadSize, HideDollar: p.Version != decode.V31}
 }
 
-func matchesAny(t view.Subscriptions, q subs.Query) (found bool) {
-	t.Match(q, func(subs.Subscription) { found = true })
+func matchesAny(table view.Subscriptions, q subs.Query) (found bool) {
+	table.Match(q, func(subs.Subscription) { found = true })
 	return found
 }
 
@@ -149,9 +151,9 @@ func (x *Inspection) judgeRetained(m *match) {
 	switch {
 	case !x.Flags.Retain() || m.keepsRetain || !empty && m.replays || !x.reporter.FirstReport(state.OnceRetained):
 	case empty:
-		x.under(retainedDelivery.rule).suspect(citeEmptyKept, "%s is retained and empty", x.Label())
+		x.under(retainedDeliveryRule.rule).suspect(citeEmptyKept, "%s is retained and empty", x.Label())
 	default:
-		x.under(retainedDelivery.rule).suspect(citeNoReplay, "%s is retained, though Retain Handling 2 declined such messages", x.Label())
+		x.under(retainedDeliveryRule.rule).suspect(citeNoReplay, "%s is retained, though Retain Handling 2 declined such messages", x.Label())
 	}
 }
 
@@ -186,9 +188,9 @@ func (x *Inspection) judgeSubscriptionIDs(table view.Subscriptions, m *match) {
 
 // compareIDs reports whether a carried identifier is that of no matching subscription, and whether
 // a copy that is for several subscriptions leaves one out.
-func compareIDs(t view.Subscriptions, q subs.Query, carried []uint32) (foreign, incomplete bool) {
+func compareIDs(table view.Subscriptions, q subs.Query, carried []uint32) (foreign, incomplete bool) {
 	var explained uint64
-	t.Match(q, func(s subs.Subscription) {
+	table.Match(q, func(s subs.Subscription) {
 		var own uint64
 		for i, id := range carried {
 			if id == s.IDs[0] || id == s.IDs[1] {

@@ -41,7 +41,9 @@ var sharedFilter = &catalog.Rule{
 	Cites:   []catalog.Clause{citeShareName, citeShareForm},
 }
 
-var filterChecks = ruleChecks{rule: filterWildcard, checks: []check{{on: requests, versions: allKnown, from: clientOnly, run: func(x *Inspection) {
+var filterChecks = ruleChecks{rule: filterWildcard, checks: []check{{on: requests, versions: allKnown, from: clientOnly, run: judgeFilters}}}
+
+func judgeFilters(x *Inspection) {
 	field := &subscribeFilter
 	if x.Kind == decode.Unsubscribe {
 		field = &unsubscribeFilter
@@ -51,7 +53,7 @@ var filterChecks = ruleChecks{rule: filterWildcard, checks: []check{{on: request
 		j.report(field, filter, j.flaws(field, filter)|flawSet(packet.FilterFlaws(filter, x.Decoded.Version))<<filterFlawShift)
 	}
 	work.Count(int(x.Items))
-}}}}
+}
 
 var noFiltersRule = ruleChecks{
 	rule: &catalog.Rule{

@@ -121,10 +121,12 @@ var propertyValue = &catalog.Rule{
 	RowsOf:  packet.Broker,
 }
 
-var propertyChecks = ruleChecks{rule: propertyNotAllowed, checks: []check{{when: withProperties, run: func(x *Inspection) {
+var propertyChecks = ruleChecks{rule: propertyNotAllowed, checks: []check{{when: withProperties, run: judgePropertyLists}}}
+
+func judgePropertyLists(x *Inspection) {
 	x.judgePropertyList(x.Kind, x.Decoded.Properties)
 	x.judgePropertyList(inWill, x.Decoded.Connect.WillProperties)
-}}}}
+}
 
 // judgePropertyList reports each property once for each rule.
 func (x *Inspection) judgePropertyList(place decode.Type, list decode.Properties) {

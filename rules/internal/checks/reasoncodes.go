@@ -74,11 +74,11 @@ func (x *Inspection) reportCode(code uint8, also catalog.Clause) {
 }
 
 func judgeAuthCode(x *Inspection) {
-	switch t := x.negotiated(); {
+	switch n := x.negotiated(); {
 	case x.mayUse(x.Code):
-	case t != nil && t.Method() == 0:
+	case n != nil && n.Method() == 0:
 		// The whole packet is out of place, which auth-method reports.
-	case t != nil && (x.From == packet.Broker || t.Auth() == state.AuthChallenged):
+	case n != nil && (x.From == packet.Broker || n.Auth() == state.AuthChallenged):
 		x.reportCode(x.Code, citeContinue[x.From])
 	default:
 		x.reportCode(x.Code, catalog.Clause{})

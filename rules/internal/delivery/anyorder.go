@@ -73,7 +73,7 @@ func (t *Tracker) awaitOriginal(l *ledger.SenderLog, o *original, holder *ledger
 		}
 		old.Drop()
 	}
-	w := &t.wait().copies[ev.From]
+	w := &t.needWaiting().copies[ev.From]
 	if t.certainIsReported(l, o) || len(w.list) >= maxSuspicions {
 		return
 	}

@@ -27,7 +27,7 @@ func (t *Tracker) Submit(ev *packet.Event) {
 }
 
 func (t *Tracker) deferPacket(ev *packet.Event) {
-	w := t.wait()
+	w := t.needWaiting()
 	if len(w.deferred) >= t.Budget().Limits.EarlyPackets {
 		t.Budget().Reached(budget.EarlyPackets)
 		if t.Ledger == nil {

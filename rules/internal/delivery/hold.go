@@ -46,7 +46,7 @@ func (t *Tracker) HoldIfNeeded(ev *packet.Event) {
 		return
 	}
 	t.StartHolding()
-	h := &t.wait().hold
+	h := &t.needWaiting().hold
 	h.from, h.packetEnd, h.since = ev.Start(), ev.End, t.Elapsed
 }
 
@@ -119,7 +119,7 @@ func (t *Tracker) moveHold() bool {
 // StopAt notes which of the client's bytes a kill keeps from the broker: all from the packet at fault
 // or, if a copy ahead of it is still held, from that.
 func (t *Tracker) StopAt(offender *packet.Event) {
-	h, from := &t.wait().hold, t.Streams[packet.Client].Offset
+	h, from := &t.needWaiting().hold, t.Streams[packet.Client].Offset
 	if offender.Size > 0 {
 		from = offender.Start()
 	}

@@ -30,12 +30,12 @@ func (t *Tracker) KeepUnfinished() {
 		left[i] = left[i].SeenFromOwnConn()
 	}
 	if len(left) > 0 {
-		t.wait().unfinished = left
+		t.needWaiting().unfinished = left
 	}
 }
 
 func (t *Tracker) judgeLatePublish(ev *packet.Event) {
-	if ev.From != packet.Client || ev.Kind != decode.Publish || !ev.Content.Known() || t.wait().latePublishes == maxLatePublishes {
+	if ev.From != packet.Client || ev.Kind != decode.Publish || !ev.Content.Known() || t.needWaiting().latePublishes == maxLatePublishes {
 		return
 	}
 	w := t.waiting

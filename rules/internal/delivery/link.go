@@ -35,7 +35,7 @@ func (t *Tracker) probeLink(to packet.Side) linkStatus {
 	if !known || delivered >= sent {
 		return linkUp
 	}
-	if t.wait().probes == nil {
+	if t.needWaiting().probes == nil {
 		t.waiting.probes = new([2]linkProbe)
 	}
 	p := &t.waiting.probes[to]

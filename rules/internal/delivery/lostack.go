@@ -199,7 +199,7 @@ func (t *Tracker) oldestMayComeBack(l *ledger.SenderLog, ev *packet.Event) bool 
 		return oldest.Has(ledger.AckLost) && !t.pastResends(ev)
 	case oldest.AckEnd == 0 || l.Conn.Acks.Confirmed > h.Oldest():
 		return false
-	case t.wait().fullAt == t.Now.Clock:
+	case t.needWaiting().fullAt == t.Now.Clock:
 		return true
 	}
 	if t.confirmAcks(l, sender); l.Conn.Acks.Confirmed > h.Oldest() {

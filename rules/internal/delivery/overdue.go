@@ -78,7 +78,7 @@ func (t *Tracker) Ping(ev *packet.Event) {
 		}
 		return
 	}
-	w := t.wait()
+	w := t.needWaiting()
 	if w.pings++; w.pings == 1 {
 		w.pinged = ev.At
 		t.Arm(ev.At.Clock + t.Policy.Wait(answerMissing))

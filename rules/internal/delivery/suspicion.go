@@ -95,7 +95,7 @@ func (t *Tracker) register(s *suspicion) bool {
 
 // queue sets the timer for a suspicion.
 func (t *Tracker) queue(s *suspicion) {
-	w := t.wait()
+	w := t.needWaiting()
 	if len(w.suspicions) >= 2*maxSuspicions {
 		w.suspicions = slices.DeleteFunc(w.suspicions, func(s *suspicion) bool { return s.dropped })
 	}

@@ -56,7 +56,8 @@ var Rules = []*catalog.Rule{
 	unexpectedAck, wrongAckType, codeCount, ackOutOfOrder, answerMissing, resendMissing,
 }
 
-func (t *Tracker) wait() *waiting {
+// needWaiting returns that part, which it makes on first use.
+func (t *Tracker) needWaiting() *waiting {
 	if t.waiting == nil {
 		t.waiting = new(waiting)
 	}

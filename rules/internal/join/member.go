@@ -76,8 +76,8 @@ func (m *Member) noteAnswer() {
 	}
 }
 
-// Refused is for a CONNACK with an error.
-func (m *Member) Refused() {
+// NoteRefusal is for a CONNACK with an error.
+func (m *Member) NoteRefusal() {
 	m.noteAnswer()
 	if m.Session != nil && m.Connect.Flags.Clean() {
 		// The client dropped its state for this CONNECT, and the broker did not.

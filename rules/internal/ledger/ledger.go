@@ -84,7 +84,7 @@ func (g *Ledger) Resume(sessionPresent bool) {
 // Doubt notes that either side may have finished with its messages unseen.
 func (g *Ledger) Doubt() {
 	for _, l := range g.Logs {
-		// Any stranger's CONNECT can cause this, so a large table is doubted as a whole.
+		// A CONNECT from anyone can cause this, so a large table is doubted as a whole.
 		if l.InFlight.TooWide() {
 			l.History.cut = true
 			continue

@@ -72,6 +72,7 @@ func (c *Conn) Apply(p *packet.Current) {
 	default:
 		c.applyWithoutID(p)
 	}
+	// These tests only spare ordinary packets the calls.
 	if p.BeforeConnack || p.Decoded.Version == decode.V5 || p.Kind <= decode.Connack {
 		c.Observe(p)
 	}

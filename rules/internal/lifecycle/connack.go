@@ -139,7 +139,7 @@ func (c *Conn) startServing() {
 
 func (c *Conn) refuse() {
 	c.Refuse()
-	c.Refused()
+	c.NoteRefusal()
 	c.CheckClose()
 }
 

@@ -85,7 +85,7 @@ func (c *Conn) connectPassed() {
 		c.StartDeferring()
 	} else {
 		c.Attach()
-		c.ConnectPassed()
+		c.NoteCleanStart()
 		if c.Session == nil || c.Connect.Flags.Clean() {
 			c.NeedLedger()
 		} else {

@@ -217,5 +217,5 @@ func (c *Conn) restart(second *state.ConnectInfo) {
 	c.ForgetPings()
 	c.Restart(second)
 	c.Attach()
-	c.ConnectPassed()
+	c.NoteCleanStart()
 }

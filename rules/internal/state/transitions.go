@@ -34,8 +34,8 @@ func (c *Conn) adoptConnect(info *ConnectInfo) {
 	c.ExpectVersion(info.Version)
 }
 
-// ConnectPassed notes that Connect has gone on to the broker.
-func (c *Conn) ConnectPassed() {
+// NoteCleanStart is for a Connect that has gone on to the broker. It does nothing unless that was clean.
+func (c *Conn) NoteCleanStart() {
 	if c.Connect.Flags.Clean() && !c.Is(AnyGap) {
 		c.facts |= CleanNoGaps | NewSession
 	}
