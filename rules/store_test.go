@@ -3,6 +3,7 @@ package rules_test
 import (
 	"os"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -142,4 +143,16 @@ func TestATakeoverOnOneNodeDoesNotWaitForTheOldClose(t *testing.T) {
 
 	assert.False(t, c.Tick(e.at()))
 	assert.True(t, c.runTimer())
+}
+
+// Deadline takes no session's lock, so a takeover may change nothing that it reads. The race detector judges.
+func TestDeadlineMayRunWhileAnotherConnectionTakesOver(t *testing.T) {
+	e := node(t, new(oneRecord), 1)
+	old := e.connect(decode.V311, "dev1", false, false)
+	old.send(publish(7, "open"))
+	deadline := make(chan time.Time)
+	go func() { deadline <- old.Deadline() }()
+	c := e.connect(decode.V311, "dev1", false, true)
+	assert.False(t, (<-deadline).IsZero())
+	assert.Equal(t, 1, c.State().InFlight[rules.Client])
 }

@@ -101,7 +101,7 @@ var dupAtQoS0Rule = ruleChecks{
 	},
 	checks: []check{{on: on(decode.Publish), when: framed, run: func(x *Inspection) {
 		if x.Flags.Dup() && x.Flags.QoS() == 0 {
-			x.report(x.sureSince311(), citeDupAtQoS0, nil, "%s has DUP set at QoS 0", x.Label())
+			x.report(x.certainSince311(), citeDupAtQoS0, nil, "%s has DUP set at QoS 0", x.Label())
 		}
 	}}},
 }

@@ -80,8 +80,8 @@ func (x *Inspection) reportOn(topic []byte, confidence catalog.Confidence, cited
 	x.Topic = first
 }
 
-// sureSince311 grades what MQTT 3.1 describes without forbidding anything else.
-func (x *Inspection) sureSince311() catalog.Confidence {
+// certainSince311 grades what MQTT 3.1 describes without forbidding anything else.
+func (x *Inspection) certainSince311() catalog.Confidence {
 	return catalog.CertainIf(x.Decoded.Version >= decode.V311)
 }
 

@@ -27,7 +27,7 @@ var MalformedPacket = &catalog.Rule{
 	}),
 }
 
-// These cite more exactly than reportMalformed does.
+// malformedChecks cite more exactly than reportMalformed does.
 var malformedChecks = ruleChecks{rule: MalformedPacket, checks: []check{
 	onUnreadableConnect(func(x *Inspection, fault decode.Fault) {
 		// A field that overruns may be any of them, out of its order.

@@ -193,7 +193,7 @@ func (j *textJudge) flaws(field *textField, text []byte) (all flawSet) {
 func (j *textJudge) describe(field *textField, one flawSet) flaw {
 	switch one {
 	case notUTF8:
-		return flaw{invalidUTF8, j.x.sureSince311(), citeUTF8.And(field.valid), "is not valid UTF-8"}
+		return flaw{invalidUTF8, j.x.certainSince311(), citeUTF8.And(field.valid), "is not valid UTF-8"}
 	case nulInTopic:
 		return flaw{nulInString, catalog.Certain, citeNUL.And(citeTopicNUL).And(field.valid), "contains U+0000"}
 	case nulInText:

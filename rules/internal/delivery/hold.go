@@ -61,7 +61,7 @@ func (t *Tracker) awaitsKillingVerdict(ev *packet.Event) bool {
 	if !mayKill || t.Session == nil || t.Restarting() {
 		return false
 	}
-	if t.Is(state.UsesStore) {
+	if t.UsesStore() {
 		return true // the record may hold any original
 	}
 	l := t.Session.Ledger.Find(packet.Client)

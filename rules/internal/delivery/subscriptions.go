@@ -16,7 +16,7 @@ func (t *Tracker) KnownSubscriptions() *subs.Table {
 		return nil
 	}
 	// With a store, the client may have subscribed through another node.
-	if t.Is(state.UsesStore) && !t.sessionBeganHere() {
+	if t.UsesStore() && !t.sessionBeganHere() {
 		return nil
 	}
 	return t.Ledger.Subscriptions

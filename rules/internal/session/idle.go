@@ -151,7 +151,7 @@ func (t *Table) Expire(wall int64) {
 		if s.LeftoversAt(wall) == nil && s.Ledger == nil {
 			s.Trail = nil
 		}
-		t.file(s)
+		t.enlist(s)
 	}
 	next := int64(math.MaxInt64)
 	if len(t.expiries) > 0 {

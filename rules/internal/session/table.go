@@ -107,14 +107,14 @@ func (t *Table) Detach(s *Session) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if s.connections--; s.connections == 0 {
-		t.file(s)
+		t.enlist(s)
 	} else if s.Owner == nil {
 		t.updateAccount(s)
 	}
 }
 
-// file puts a session that has no connection on the list for what is left of it.
-func (t *Table) file(s *Session) {
+// enlist puts a session that has no connection on the list for what is left of it.
+func (t *Table) enlist(s *Session) {
 	if s.list != nil {
 		s.list.remove(s)
 	}

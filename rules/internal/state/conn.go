@@ -86,6 +86,9 @@ type Conn struct {
 	phase    Phase
 	// killReason is a reason code, and 0 until the connection is killed.
 	killReason uint8
+	// usesStore is not among the facts, because a connection that takes the session over clears it, while
+	// rules.Conn.Deadline reads those without the session's lock.
+	usesStore bool
 	// Findings counts the violations that the policy has not ignored.
 	Findings uint32
 }

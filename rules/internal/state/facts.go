@@ -52,8 +52,6 @@ const (
 	Unanswered
 	// Superseded: it was accepted after a connection that opened later, which keeps the session.
 	Superseded
-	// UsesStore: it has asked a store for its session, and has not yet given that back.
-	UsesStore
 	// Deferring: its packets are kept, to be judged once the session is known.
 	Deferring
 	// Holding: the client's bytes wait for a verdict that may be a kill.
@@ -80,6 +78,9 @@ func (c *Conn) Is(f Facts) bool { return c.facts&f != 0 }
 
 // Phase returns how far the handshake has come.
 func (c *Conn) Phase() Phase { return c.phase }
+
+// UsesStore reports whether it has asked a store for its session, and has not yet given that back.
+func (c *Conn) UsesStore() bool { return c.usesStore }
 
 // Killed reports whether a violation has stopped the connection.
 func (c *Conn) Killed() bool { return c.killReason != 0 }

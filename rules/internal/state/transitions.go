@@ -298,10 +298,10 @@ func (c *Conn) OwnSession() {
 func (c *Conn) Supersede() { c.facts |= Superseded }
 
 // StartStoreUse notes that a store has been asked for the session.
-func (c *Conn) StartStoreUse() { c.facts |= UsesStore }
+func (c *Conn) StartStoreUse() { c.usesStore = true }
 
 // EndStoreUse notes that the session has been given back.
-func (c *Conn) EndStoreUse() { c.facts &^= UsesStore }
+func (c *Conn) EndStoreUse() { c.usesStore = false }
 
 // GainLeftovers notes that the session has messages from one that has ended.
 func (c *Conn) GainLeftovers() { c.facts |= HasLeftovers }
