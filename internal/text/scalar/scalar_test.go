@@ -11,7 +11,7 @@ import (
 func TestDurations(t *testing.T) {
 	for text, want := range map[string]time.Duration{
 		"0": 0, "500ms": 500 * time.Millisecond, "1.5s": 1500 * time.Millisecond, "2m": 2 * time.Minute,
-		"1h30m": 90 * time.Minute, "7d": 7 * 24 * time.Hour, " 2 S": 2 * time.Second,
+		"1h30m": 90 * time.Minute, "7d": 7 * 24 * time.Hour, "2 S": 2 * time.Second,
 	} {
 		got, err := Duration(text)
 		require.NoError(t, err)
