@@ -27,13 +27,13 @@ var limitTexts = [limitCount]struct{ name, message string }{
 	limitSourcePorts:    {"source_ports", "no source port is free towards the broker; add source addresses"},
 }
 
-// reached counts and logs a limit. The client may be unknown.
-func (l *listener) reached(which limit, client netip.AddrPort) {
-	l.reachedAs(which, limitTexts[which].message, client)
+// limitReached counts and logs a limit. The client may be unknown.
+func (l *listener) limitReached(which limit, client netip.AddrPort) {
+	l.limitReachedAs(which, limitTexts[which].message, client)
 }
 
-func (l *listener) reachedAs(which limit, message string, client netip.AddrPort) {
-	l.server.reached[which].Add(1)
+func (l *listener) limitReachedAs(which limit, message string, client netip.AddrPort) {
+	l.server.limitsReached[which].Add(1)
 	l.log.warn(message, func(e logEvent) {
 		if e.Str("limit", limitTexts[which].name); client.IsValid() {
 			e.Stringer("client_addr", client)
@@ -41,7 +41,7 @@ func (l *listener) reachedAs(which limit, message string, client netip.AddrPort)
 	})
 }
 
-func (r *relay) reached(which limit) { r.listener.reached(which, r.client) }
+func (r *relay) limitReached(which limit) { r.listener.limitReached(which, r.client) }
 
 // admit takes a place for a connection that has just been accepted. Its relay gives it back.
 func (l *listener) admit(client netip.AddrPort) bool {
@@ -49,7 +49,7 @@ func (l *listener) admit(client netip.AddrPort) bool {
 	l.accepted.Add(1)
 	if s.open.Add(1) > int64(s.capacity) {
 		s.open.Add(-1)
-		l.reached(limitConnections, client)
+		l.limitReached(limitConnections, client)
 		return false
 	}
 	l.open.Add(1)
@@ -61,15 +61,15 @@ func (s *Server) admitAddress(r *relay) bool {
 		return true
 	}
 	if r.counted = s.addresses.take(r.client.Addr(), s.limits.ConnectionsPerAddress); !r.counted {
-		r.reached(limitPerAddress)
+		r.limitReached(limitPerAddress)
 	}
 	return r.counted
 }
 
-// dismiss gives back all that a connection held.
-func (s *Server) dismiss(r *relay) {
+// releaseAdmission gives back all that a connection held.
+func (s *Server) releaseAdmission(r *relay) {
 	if r.counted {
-		s.addresses.give(r.client.Addr())
+		s.addresses.release(r.client.Addr())
 	}
 	r.forgetOutgoing()
 	r.listener.open.Add(-1)
@@ -82,8 +82,8 @@ type addressCounts struct {
 	open map[netip.Addr]int
 }
 
-// subscriberOf groups an IPv6 /64, in which one host can take any number of addresses.
-func subscriberOf(addr netip.Addr) netip.Addr {
+// addressGroup groups an IPv6 /64, in which one host can take any number of addresses.
+func addressGroup(addr netip.Addr) netip.Addr {
 	if addr.Is6() {
 		return netip.PrefixFrom(addr, 64).Masked().Addr()
 	}
@@ -91,7 +91,7 @@ func subscriberOf(addr netip.Addr) netip.Addr {
 }
 
 func (a *addressCounts) take(addr netip.Addr, most int) bool {
-	key := subscriberOf(addr)
+	key := addressGroup(addr)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.open[key] >= most {
@@ -104,8 +104,8 @@ func (a *addressCounts) take(addr netip.Addr, most int) bool {
 	return true
 }
 
-func (a *addressCounts) give(addr netip.Addr) {
-	key := subscriberOf(addr)
+func (a *addressCounts) release(addr netip.Addr) {
+	key := addressGroup(addr)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.open[key]--; a.open[key] == 0 {

@@ -19,8 +19,8 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
 )
 
-// entrance is a way for devices into a running proxy.
-type entrance struct {
+// proxyAccess is a way for devices into a running proxy.
+type proxyAccess struct {
 	t      *testing.T
 	warden *testbed.Proxy
 	scheme string
@@ -31,7 +31,7 @@ type entrance struct {
 	watcher *testbed.Client
 }
 
-func (e entrance) dial() *peer {
+func (e proxyAccess) dial() *peer {
 	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(e.from)}}
 	conn, err := dialer.Dial("tcp", e.addr)
 	require.NoError(e.t, err)
@@ -45,13 +45,13 @@ func (e entrance) dial() *peer {
 	return device
 }
 
-func (e entrance) await(token paho.Token) {
+func (e proxyAccess) await(token paho.Token) {
 	require.True(e.t, token.WaitTimeout(testbed.Patience))
 	require.NoError(e.t, token.Error())
 }
 
 // checkDelivers has Paho send itself messages of every QoS, up to many frames and records long.
-func (e entrance) checkDelivers() {
+func (e proxyAccess) checkDelivers() {
 	client := paho.NewClient(paho.NewClientOptions().AddBroker(e.scheme + "://" + e.addr + "/mqtt").SetTLSConfig(e.tls).SetClientID("paho"))
 	e.await(client.Connect())
 	defer client.Disconnect(1000)
@@ -65,7 +65,7 @@ func (e entrance) checkDelivers() {
 }
 
 // checkMosquittoPub has the C client publish in every version. It speaks no WebSocket.
-func (e entrance) checkMosquittoPub(flags ...string) {
+func (e proxyAccess) checkMosquittoPub(flags ...string) {
 	for _, version := range []string{"31", "311", "5"} {
 		common := []string{"-h", "127.0.0.1", "-p", testbed.Port(e.addr), "-V", version, "-q", "2", "-t", "seen/" + version, "-m", "b"}
 		testbed.Run(e.t, "mosquitto_pub", append(common, flags...)...)
@@ -82,7 +82,7 @@ func watch(t *testing.T, mosquitto *testbed.Mosquitto) *testbed.Client {
 	return watcher
 }
 
-func (e entrance) expectSeen(name string) {
+func (e proxyAccess) expectSeen(name string) {
 	e.t.Helper()
 	assert.Equal(e.t, "seen/"+name, string(e.watcher.Expect(decode.Publish).Topic))
 }
@@ -92,24 +92,24 @@ func connectWithWill(id string) []byte {
 	return encode.Packet{Type: decode.Connect, Version: decode.V5, Connect: encode.Connect{ClientID: id, Clean: true, Will: will}}.Bytes()
 }
 
-func (e entrance) connect(id string) *testbed.Client {
+func (e proxyAccess) connect(id string) *testbed.Client {
 	device := e.dial()
-	client := testbed.NewClient(e.t, carried{device.tcp, device})
+	client := testbed.NewClient(e.t, peerConn{device.tcp, device})
 	client.Connect(connectWithWill(id))
 	return client
 }
 
-// carried is the MQTT stream of a peer as a net.Conn.
-type carried struct {
+// peerConn is the MQTT stream of a peer as a net.Conn.
+type peerConn struct {
 	net.Conn
 	stream io.ReadWriter
 }
 
-func (c carried) Read(p []byte) (int, error)  { return c.stream.Read(p) }
-func (c carried) Write(p []byte) (int, error) { return c.stream.Write(p) }
+func (c peerConn) Read(p []byte) (int, error)  { return c.stream.Read(p) }
+func (c peerConn) Write(p []byte) (int, error) { return c.stream.Write(p) }
 
 // checkLeavesNoWill has a device close right behind its DISCONNECT, and another without one.
-func (e entrance) checkLeavesNoWill(mosquitto *testbed.Mosquitto) {
+func (e proxyAccess) checkLeavesNoWill(mosquitto *testbed.Mosquitto) {
 	for _, id := range []string{"orderly", "abrupt"} {
 		device := e.connect(id)
 		if id == "orderly" {
@@ -122,7 +122,7 @@ func (e entrance) checkLeavesNoWill(mosquitto *testbed.Mosquitto) {
 }
 
 // checkKills commits both headline faults, and returns their findings.
-func (e entrance) checkKills() []testbed.Finding {
+func (e proxyAccess) checkKills() []testbed.Finding {
 	// Mosquitto sends no Will for a second CONNECT that reaches it.
 	twice := e.checkKill(e.connect("second-connect"), "second-connect", connectWithWill("second-connect"))
 
@@ -136,11 +136,11 @@ func (e entrance) checkKills() []testbed.Finding {
 }
 
 // checkKill is for a device named after the rule. Its Will is all that subscribers may see.
-func (e entrance) checkKill(device *testbed.Client, rule string, offender []byte) testbed.Finding {
+func (e proxyAccess) checkKill(device *testbed.Client, rule string, offender []byte) testbed.Finding {
 	device.Send(offender)
 	last := device.ExpectClose()
 	require.Len(e.t, last, 1)
-	requireFarewell(e.t, last[0].Raw)
+	requireKillPacket(e.t, last[0].Raw)
 	e.expectSeen(rule)
 	finding := e.warden.AwaitFinding(rule, rule)
 	assert.Equal(e.t, []string{"certain", "kill", device.Conn.LocalAddr().String()}, []string{finding.Confidence, finding.Action, finding.ClientAddr})
@@ -169,7 +169,7 @@ func TestCarriersWithMosquitto(t *testing.T) {
 			args = append(args, "--tls-client-ca", ca.CertFile, "--upstream-cert", own.CertFile, "--upstream-key", own.KeyFile)
 		}
 		mosquitto := testbed.StartMosquitto(t, testbed.MosquittoOptions{Config: broker})
-		e := entrance{t: t, scheme: p.listen, tls: ca.ClientConfig(device), from: "127.0.0.1", watcher: watch(t, mosquitto)}
+		e := proxyAccess{t: t, scheme: p.listen, tls: ca.ClientConfig(device), from: "127.0.0.1", watcher: watch(t, mosquitto)}
 		e.warden = testbed.StartProxy(t, testbed.ProxyOptions{
 			Listen: p.listen + "://" + testbed.FreeAddr(t), Upstream: p.upstream + "://" + upstream, Mode: "enforce", Args: args,
 		})
@@ -194,7 +194,7 @@ func TestBetweenTwoHAProxies(t *testing.T) {
 		t.Run(c.scheme+"-"+c.out, func(t *testing.T) {
 			t.Parallel()
 			ca, behind := testbed.NewCA(t), testbed.FreeAddr(t)
-			e := entrance{t: t, scheme: c.scheme, addr: testbed.FreeAddr(t), tls: ca.ClientConfig(ca.Client(t, "meter-7")), from: "127.0.0.77"}
+			e := proxyAccess{t: t, scheme: c.scheme, addr: testbed.FreeAddr(t), tls: ca.ClientConfig(ca.Client(t, "meter-7")), from: "127.0.0.77"}
 			args := []string{"--accept-proxy", "127.0.0.1/32", "--send-proxy", c.out}
 			if server := ca.Server(t); c.scheme == "mqtts" {
 				args = append(args, "--tls-cert", server.CertFile, "--tls-key", server.KeyFile, "--tls-client-ca", ca.CertFile)

@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// farewellChecks is how many checks the broker's side of a killed connection stays open for, so
+	// checksAfterKill is how many checks the broker's side of a killed connection stays open for, so
 	// that the broker can end a packet and the device be told why.
-	farewellChecks = 2
+	checksAfterKill = 2
 	// shutdownGrace is how long Server.Close gives a broker to take the bytes that were held.
 	shutdownGrace = time.Second
 )
@@ -34,7 +34,7 @@ func (r *relay) kill() {
 		return
 	}
 	if r.killed = true; r.held != nil {
-		r.dropStopped()
+		r.dropKilledPacket()
 	}
 	r.listener.kills.Add(1)
 	r.startClosing()
@@ -53,7 +53,7 @@ func (r *relay) ended(from rules.Side, err error) {
 	if from == rules.Broker {
 		r.answered()
 	}
-	r.flows[from].eof = true
+	r.directions[from].eof = true
 	r.explainEnd(from, err)
 	at := r.moment()
 	if !r.killed {
@@ -61,7 +61,7 @@ func (r *relay) ended(from rules.Side, err error) {
 	}
 	r.startClosing()
 	if !errors.Is(err, io.EOF) {
-		r.breakTowards(from)
+		r.markBrokenTowards(from)
 	}
 	r.advance(at.Time)
 }
@@ -69,15 +69,15 @@ func (r *relay) ended(from rules.Side, err error) {
 // endedUnopened closes a connection whose client has sent no MQTT.
 func (r *relay) endedUnopened(err error) {
 	if errors.Is(err, errFraming) {
-		r.refuse(brokenFraming, err)
+		r.failHandshake(brokenFraming, err)
 		return
 	}
 	r.listener.probes.Add(1)
 	r.close()
 }
 
-func (r *relay) breakTowards(side rules.Side) {
-	f := &r.flows[side.Peer()]
+func (r *relay) markBrokenTowards(side rules.Side) {
+	f := &r.directions[side.Peer()]
 	f.closed, f.broken = true, true
 	if side == rules.Broker {
 		r.held = nil
@@ -85,39 +85,39 @@ func (r *relay) breakTowards(side rules.Side) {
 	r.startClosing()
 }
 
-// windDown half-closes each direction that has nothing more to carry, and closes when both are over.
-func (r *relay) windDown() {
+// continueClosing half-closes each direction that has nothing more to carry, and closes when both are over.
+func (r *relay) continueClosing() {
 	r.finishTowardsClient()
 	r.finishTowardsBroker()
-	if r.flows[rules.Client].over() && r.flows[rules.Broker].over() {
+	if r.directions[rules.Client].finished() && r.directions[rules.Broker].finished() {
 		r.close()
 	}
 }
 
 func (r *relay) finishTowardsClient() {
-	f := &r.flows[rules.Broker]
+	f := &r.directions[rules.Broker]
 	if r.done || f.closed || f.busy {
 		return
 	}
-	var farewell []byte
+	var killPacket []byte
 	ready := false
 	if r.killed {
-		if farewell, ready = r.inspector.Farewell(); !ready {
-			farewell = nil
+		if killPacket, ready = r.inspector.Farewell(); !ready {
+			killPacket = nil
 		}
 	}
 	if ready || f.eof {
 		f.closed, f.busy = true, true
-		r.wires.enqueue(rules.Client, farewell, true)
+		r.transport.enqueue(rules.Client, killPacket, true)
 	}
 }
 
 func (r *relay) finishTowardsBroker() {
-	f, back := &r.flows[rules.Client], &r.flows[rules.Broker]
+	f, back := &r.directions[rules.Client], &r.directions[rules.Broker]
 	if r.done || f.closed || f.busy || r.held != nil {
 		return
 	}
-	if cut := r.killed && (back.closed || r.timers.checks >= farewellChecks); !cut && !f.eof {
+	if cut := r.killed && (back.closed || r.timers.checks >= checksAfterKill); !cut && !f.eof {
 		return
 	}
 	f.closed = true
@@ -127,7 +127,7 @@ func (r *relay) finishTowardsBroker() {
 		return
 	}
 	f.busy = true
-	r.wires.enqueue(rules.Broker, nil, true)
+	r.transport.enqueue(rules.Broker, nil, true)
 }
 
 // shutDown ends the connection because the server closes. No verdict will come for held bytes, so they
@@ -148,7 +148,7 @@ func (r *relay) shutDown() {
 	if r.held != nil {
 		r.held.cleared = len(r.held.data)
 	}
-	r.flows[rules.Client].eof, r.flows[rules.Broker].closed = true, true
+	r.directions[rules.Client].eof, r.directions[rules.Broker].closed = true, true
 	r.startClosing()
 	r.timers.shutdownAt = r.server().since(at.Time) + shutdownGrace
 	r.advance(at.Time)
@@ -160,16 +160,16 @@ func (r *relay) close() {
 		return
 	}
 	r.done, r.held = true, nil
-	defer r.server().dismiss(r)
-	defer r.wires.release()
+	defer r.server().releaseAdmission(r)
+	defer r.transport.release()
 	if r.inspector != nil {
 		r.server().registry.remove(r)
 		r.inspector.Close(r.moment())
 	}
 }
 
-// crashed ends the connection after a panic, which the caller has recovered.
-func (r *relay) crashed(cause any) {
+// closeAfterPanic ends the connection after a panic, which the caller has recovered.
+func (r *relay) closeAfterPanic(cause any) {
 	r.notePanic(cause)
 	defer func() {
 		if again := recover(); again != nil {

@@ -110,7 +110,7 @@ func TestStartNamesWhatIsWrong(t *testing.T) {
 }
 
 func TestOwnAddresses(t *testing.T) {
-	own := self{bound: []netip.AddrPort{
+	own := ownAddresses{bound: []netip.AddrPort{
 		netip.MustParseAddrPort("0.0.0.0:1"), netip.MustParseAddrPort("[::]:2"), netip.MustParseAddrPort("127.0.0.1:3"),
 	}}
 	for addr, want := range map[string]bool{

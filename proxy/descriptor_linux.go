@@ -104,35 +104,35 @@ func (d descriptor) closeWrite() {
 func (d descriptor) close() { _, _, _ = unix.RawSyscall(unix.SYS_CLOSE, uintptr(d), 0, 0) }
 
 // startConnect returns a socket that is connecting along a route.
-func startConnect(way *route) (descriptor, error) {
+func startConnect(rt *route) (descriptor, error) {
 	family := unix.AF_INET6
-	if way.addr().Addr().Is4() {
+	if rt.addr().Addr().Is4() {
 		family = unix.AF_INET
 	}
 	fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return noDescriptor, os.NewSyscallError("socket", err)
 	}
-	if err := descriptor(fd).connect(way); err != nil {
+	if err := descriptor(fd).connect(rt); err != nil {
 		descriptor(fd).close()
 		return noDescriptor, err
 	}
 	return descriptor(fd), nil
 }
 
-func (d descriptor) connect(way *route) error {
+func (d descriptor) connect(rt *route) error {
 	if err := d.setOption(unix.IPPROTO_TCP, unix.TCP_NODELAY); err != nil {
 		return err
 	}
-	if way.source.IsValid() {
-		if err := prepareSource(int(d), way.source.Is6(), way.transparent); err != nil {
+	if rt.source.IsValid() {
+		if err := prepareSource(int(d), rt.source.Is6(), rt.transparent); err != nil {
 			return err
 		}
-		if errno := d.callWith(unix.SYS_BIND, netip.AddrPortFrom(way.source, 0)); errno != 0 {
+		if errno := d.callWith(unix.SYS_BIND, netip.AddrPortFrom(rt.source, 0)); errno != 0 {
 			return syscallError("bind", errno)
 		}
 	}
-	if errno := d.callWith(unix.SYS_CONNECT, way.addr()); errno != unix.EINPROGRESS {
+	if errno := d.callWith(unix.SYS_CONNECT, rt.addr()); errno != unix.EINPROGRESS {
 		return syscallError("connect", errno)
 	}
 	return nil

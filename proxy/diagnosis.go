@@ -49,15 +49,15 @@ func (r *relay) warnOfMismatch(first []byte, wanted, port string) bool {
 	return true
 }
 
-// warnOfStranger names the cause behind the finding that the engine is about to make.
-func (r *relay) warnOfStranger(first []byte) { r.warnOfMismatch(first, speaksMQTT, "plain MQTT") }
+// warnIfNotMQTT names the cause behind the finding that the engine is about to make.
+func (r *relay) warnIfNotMQTT(first []byte) { r.warnOfMismatch(first, speaksMQTT, "plain MQTT") }
 
 const brokenFraming = "closed a connection whose WebSocket framing is broken"
 
 // explainEnd logs the ends that point to a wrong setting, and not to a link that failed.
 func (r *relay) explainEnd(from rules.Side, err error) {
 	switch {
-	case r.closing && (r.killed || r.flows[from.Peer()].eof):
+	case r.closing && (r.killed || r.directions[from.Peer()].eof):
 	case errors.Is(err, errFraming):
 		r.warn(brokenFraming, func(e logEvent) { e.Stringer("sender", from).Err(err) })
 	// A broker may well close on a faulty client without a word.

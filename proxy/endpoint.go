@@ -35,9 +35,9 @@ var schemes = map[string]scheme{
 
 func (s scheme) plain() bool { return !s.secure && !s.websocket }
 
-// harmless matches the start of a URL, however mistyped, that can hold no password or query: a scheme, a
+// safeURLStart matches the start of a URL, however mistyped, that can hold no password or query: a scheme, a
 // host, a port and a path of ordinary characters. An IPv6 address may lack its brackets.
-var harmless = regexp.MustCompile(`^(?:[[:xdigit:]:]*::[[:xdigit:]:.]*$|` +
+var safeURLStart = regexp.MustCompile(`^(?:[[:xdigit:]:]*::[[:xdigit:]:.]*$|` +
 	`(?:[\w+.-]*:/+|[\w+.-]*//)?(?:\[[\w:.%]*\]|[\w.-]*)(?::\d+$|(?::\d+)?/[\w./~-]*|:\d+[?#])?)`)
 
 // withoutSecrets returns as much of what was given as a URL as an error may repeat.
@@ -45,7 +45,7 @@ func withoutSecrets(text string) string {
 	if strings.Contains(text, "@") {
 		return "…"
 	}
-	if start := harmless.FindString(text); start != text {
+	if start := safeURLStart.FindString(text); start != text {
 		return start + "…"
 	}
 	return text

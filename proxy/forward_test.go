@@ -186,7 +186,7 @@ func TestLastDisconnectSurvivesAFailedWrite(t *testing.T) {
 		require.NoError(t, device.tcp.Close())
 		r.await("a write to the device to fail", func() bool {
 			broker.send(bulk(0, 1))
-			return r.inspect(func(c *relay) bool { return c.flows[rules.Broker].broken })
+			return r.inspect(func(c *relay) bool { return c.directions[rules.Broker].broken })
 		})
 		broker.expect(bytes.Repeat(packet, copies), disconnect)
 		broker.expectEOF()
@@ -237,7 +237,7 @@ func TestDrainWaitsForOpenConnections(t *testing.T) {
 	})
 }
 
-func TestCloseEndsEveryStageAndRipensNothing(t *testing.T) {
+func TestCloseEndsEveryStageAndRunsNoTimer(t *testing.T) {
 	onPaths(t, allPaths, func(t *testing.T, p path) {
 		r := newRig(t, p, rules.Monitor)
 		r.setWait(time.Hour)

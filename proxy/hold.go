@@ -28,8 +28,8 @@ func (r *relay) updateHeld() {
 	}
 }
 
-// dropStopped leaves only what came ahead of the packet that was stopped.
-func (r *relay) dropStopped() {
+// dropKilledPacket leaves only what came ahead of the packet that was stopped.
+func (r *relay) dropKilledPacket() {
 	r.updateHeld()
 	if r.held.data = r.held.data[:r.held.cleared]; len(r.held.data) == 0 {
 		r.held = nil
@@ -38,7 +38,7 @@ func (r *relay) dropStopped() {
 
 // releaseHeld writes what may pass. As with any write, the client is not read until it is done.
 func (r *relay) releaseHeld() {
-	if r.flows[rules.Client].busy {
+	if r.directions[rules.Client].busy {
 		return
 	}
 	r.updateHeld()
@@ -50,9 +50,9 @@ func (r *relay) releaseHeld() {
 	if h.data, h.cleared = h.data[h.cleared:], 0; len(h.data) == 0 {
 		r.held = nil
 	}
-	r.begin(rules.Client, released)
-	r.wires.enqueue(rules.Broker, released, false)
+	r.beginWrite(rules.Client, released)
+	r.transport.enqueue(rules.Broker, released, false)
 }
 
 // awaitsVerdict reports whether the engine, and not a peer, is what the client's bytes wait for.
-func (r *relay) awaitsVerdict() bool { return r.held != nil && !r.flows[rules.Client].busy }
+func (r *relay) awaitsVerdict() bool { return r.held != nil && !r.directions[rules.Client].busy }

@@ -24,7 +24,7 @@ func (r *rig) awaitHeld(packets ...[]byte) {
 
 // holdAheadOfConnack sends a renumbered copy behind CONNECT, and a PINGREQ once that is held.
 func (r *rig) holdAheadOfConnack() (device, broker *peer) {
-	r.owe()
+	r.leaveUnacked()
 	device = r.dial()
 	device.send(lastingConnect, reading(8, true))
 	broker = r.accept()
@@ -57,7 +57,7 @@ func TestPacketAheadOfConnackWaitsForItsVerdict(t *testing.T) {
 
 // holdTwin resumes a session that owes message 7 with a renumbered copy, and a PINGREQ once that is held.
 func (r *rig) holdTwin() (device, broker *peer) {
-	r.owe()
+	r.leaveUnacked()
 	device, broker = r.connect(lastingConnect, resumedConnack)
 	device.send(bulk(0, 1), reading(8, true))
 	broker.expect(bulk(0, 1))
@@ -105,7 +105,7 @@ func TestHoldEndsInPart(t *testing.T) {
 		for _, atOnce := range []bool{false, true} {
 			r := newRig(t, p, rules.Enforce)
 			r.setWait(time.Hour)
-			r.start().owe(other(8, false))
+			r.start().leaveUnacked(other(8, false))
 			device, broker := r.connect(lastingConnect, resumedConnack)
 			device.send(reading(9, true), ping, other(10, true))
 			r.awaitHeld(reading(9, true), ping, other(10, true))
@@ -181,7 +181,7 @@ func TestCopyWaitsForTheStore(t *testing.T) {
 			return r
 		}
 		go func() { (<-store.claims)(nil, true) }()
-		node().owe()
+		node().leaveUnacked()
 
 		r := node()
 		device, broker := r.connect(lastingConnect, resumedConnack)

@@ -22,7 +22,7 @@ func requireStopped(t *testing.T, got, before, offender []byte) {
 	require.True(t, bytes.HasPrefix(offender[:len(offender)-1], leaked), "leaked %d bytes: % .16x", len(leaked), leaked)
 }
 
-func requireFarewell(t *testing.T, got []byte) {
+func requireKillPacket(t *testing.T, got []byte) {
 	t.Helper()
 	require.GreaterOrEqual(t, len(got), 3)
 	assert.Equal(t, []byte{0xe0, byte(len(got) - 2), 0x82}, got[:3], "one DISCONNECT with Protocol Error")
@@ -106,7 +106,7 @@ func TestLargeOffenderNeverArrivesWhole(t *testing.T) {
 	})
 }
 
-func TestFarewellComesBetweenPackets(t *testing.T) {
+func TestKillPacketComesBetweenPackets(t *testing.T) {
 	onPaths(t, allPaths, func(t *testing.T, p path) {
 		r := newRig(t, p, rules.Enforce).start()
 		device, broker := r.connect(connect5, connack5)
@@ -116,7 +116,7 @@ func TestFarewellComesBetweenPackets(t *testing.T) {
 		r.await("the kill", func() bool { return r.stats().Kills == 1 })
 		broker.send(message[500:], message)
 		device.expect(message[500:])
-		requireFarewell(t, device.rest())
+		requireKillPacket(t, device.rest())
 		broker.expectEOF()
 	})
 }
@@ -134,7 +134,7 @@ func TestKillDoesNotWaitForEverOnABrokersPacket(t *testing.T) {
 	})
 }
 
-func TestSuspicionKillsWhenItRipens(t *testing.T) {
+func TestSuspicionKillsWhenItsWaitEnds(t *testing.T) {
 	onPaths(t, allPaths, func(t *testing.T, p path) {
 		r := newRig(t, p, rules.Strict)
 		r.setWait(50 * time.Millisecond)
@@ -147,7 +147,7 @@ func TestSuspicionKillsWhenItRipens(t *testing.T) {
 	})
 }
 
-func TestSuspicionRipensWhenAPeerCloses(t *testing.T) {
+func TestSuspicionIsReportedWhenAPeerCloses(t *testing.T) {
 	onPaths(t, allPaths, func(t *testing.T, p path) {
 		r := newRig(t, p, rules.Monitor)
 		r.setWait(time.Hour)
@@ -161,7 +161,7 @@ func TestSuspicionRipensWhenAPeerCloses(t *testing.T) {
 }
 
 // The acks wait in the proxy, behind a device that reads slowly, for longer than a suspicion needs.
-func TestTimeThatWeHoldTrafficBackRipensNothing(t *testing.T) {
+func TestTimeThatWeHoldTrafficBackCountsForNoWait(t *testing.T) {
 	onPaths(t, allPaths, func(t *testing.T, p path) {
 		const wait = 100 * time.Millisecond
 		r := newRig(t, p, rules.Strict)
@@ -178,8 +178,8 @@ func TestTimeThatWeHoldTrafficBackRipensNothing(t *testing.T) {
 	})
 }
 
-// owe leaves message 7, and any more, unacknowledged in a lasting session.
-func (r *rig) owe(more ...[]byte) {
+// leaveUnacked leaves message 7, and any more, unacknowledged in a lasting session.
+func (r *rig) leaveUnacked(more ...[]byte) {
 	device, broker := r.connect(lastingConnect, connack)
 	pass(device, broker, append([][]byte{reading(7, false)}, more...)...)
 	device.finish()

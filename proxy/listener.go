@@ -30,8 +30,8 @@ type listener struct {
 	log       throttledLog
 	socket    *net.TCPListener
 
-	tallies []tally
-	open    atomic.Int64
+	counters []byteCounter
+	open     atomic.Int64
 
 	accepted, probes, handshakeFailures, refusedLoops, unreachable, kills atomic.Uint64
 }
@@ -42,7 +42,7 @@ func (s *Server) newListener(config *Listener) (*listener, error) {
 	}
 	l := &listener{
 		server: s, name: config.name(), trusted: slices.Clone(config.TrustedProxies),
-		intercept: config.Intercept, keepAlive: config.KeepAlive, tallies: make([]tally, runtime.GOMAXPROCS(0)),
+		intercept: config.Intercept, keepAlive: config.KeepAlive, counters: make([]byteCounter, runtime.GOMAXPROCS(0)),
 	}
 	l.log.Logger = s.log.With().Str("listener", l.name).Logger()
 	var err error
@@ -128,7 +128,7 @@ func (l *listener) setTLS(base *tls.Config) {
 
 // acceptStreams serves the listener with goroutines, until its socket is closed.
 func (l *listener) acceptStreams() {
-	for shard := 0; ; shard = (shard + 1) % len(l.tallies) {
+	for shard := 0; ; shard = (shard + 1) % len(l.counters) {
 		conn, err := l.socket.AcceptTCP()
 		switch {
 		case errors.Is(err, net.ErrClosed):
@@ -146,14 +146,14 @@ func (l *listener) acceptStreams() {
 
 func (l *listener) acceptFailed(err error) {
 	if outOfDescriptors(err) {
-		l.reached(limitDescriptors, netip.AddrPort{})
+		l.limitReached(limitDescriptors, netip.AddrPort{})
 		return
 	}
 	l.log.warn("cannot accept a connection", withError(err))
 }
 
-// announce logs the bound address, and how many connections the source ports allow.
-func (l *listener) announce(bound netip.AddrPort) {
+// logStart logs the bound address, and how many connections the source ports allow.
+func (l *listener) logStart(bound netip.AddrPort) {
 	event := l.log.Info().Str("address", l.scheme.name+"://"+bound.String())
 	var urls []string
 	for _, b := range l.upstream.brokers {

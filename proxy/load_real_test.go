@@ -33,9 +33,11 @@ func startProgram(t *testing.T, p path) *program {
 	return &program{testbed.StartProxy(t, options), t, broker}
 }
 
-func (p *program) dial() *peer { return p.patient(newPeer(p.t, testbed.Local.Dial(p.t, p.Addr))) }
+func (p *program) dial() *peer {
+	return p.withLongDeadline(newPeer(p.t, testbed.Local.Dial(p.t, p.Addr)))
+}
 
-func (p *program) patient(end *peer) *peer {
+func (p *program) withLongDeadline(end *peer) *peer {
 	require.NoError(p.t, end.tcp.SetDeadline(time.Now().Add(3*testbed.Patience)))
 	return end
 }
@@ -43,7 +45,7 @@ func (p *program) patient(end *peer) *peer {
 func (p *program) session(id string) (device, broker *peer) {
 	device = p.dial()
 	device.send(connectAs(id))
-	broker = p.patient(acceptTCP(p.t, p.broker))
+	broker = p.withLongDeadline(acceptTCP(p.t, p.broker))
 	broker.expect(connectAs(id))
 	pass(broker, device, connack)
 	return device, broker

@@ -138,11 +138,11 @@ func (l *loop) adopt(ln *listener, fd descriptor, peer netip.AddrPort) {
 	c.ends[rules.Client].fd, c.ends[rules.Broker].fd = fd, noDescriptor
 	c.start(c, ln, l.index, peer)
 	l.add(c)
-	defer c.settle()
+	defer c.afterEvent()
 	c.ends[rules.Client].connected = true
-	if !c.arrive(fd) {
+	if !c.readAddresses(fd) {
 		c.close()
 	} else if c.watch(rules.Client, false) {
-		c.arm(l.clock)
+		c.armTimer(l.clock)
 	}
 }

@@ -39,8 +39,8 @@ type loopEnd struct {
 	fd      descriptor
 	// readable says that an edge has come and its input has not all been read. Until thorough is set, a
 	// short read shows that it has, which saves the call that would find nothing.
-	readable, thorough bool
-	watchesOutput      bool
+	readable, readUntilEmpty bool
+	watchesOutput            bool
 	// connected says that other goroutines may ask fd what has arrived, under the loop's connectedMu.
 	connected bool
 }
@@ -60,13 +60,13 @@ type loopConn struct {
 
 // handle acts on the events of one socket, and gives each side a turn at reading.
 func (c *loopConn) handle(side rules.Side, events uint32) {
-	defer c.settle()
+	defer c.afterEvent()
 	if c.done {
 		return
 	}
 	const failed = unix.EPOLLERR | unix.EPOLLHUP
 	end := &c.ends[side]
-	end.thorough = end.thorough || events&(failed|unix.EPOLLRDHUP|unix.EPOLLPRI) != 0
+	end.readUntilEmpty = end.readUntilEmpty || events&(failed|unix.EPOLLRDHUP|unix.EPOLLPRI) != 0
 	end.readable = end.readable || events&(failed|unix.EPOLLIN) != 0
 	if events&(failed|unix.EPOLLOUT) != 0 {
 		c.writable(side)
@@ -78,20 +78,20 @@ func (c *loopConn) handle(side rules.Side, events uint32) {
 	}
 }
 
-// settle is deferred by all that enters a connection. It makes a panic end this connection only, and
+// afterEvent is deferred by all that enters a connection. It makes a panic end this connection only, and
 // asks for another turn if input is left, since no new edge will announce it.
-func (c *loopConn) settle() {
+func (c *loopConn) afterEvent() {
 	if cause := recover(); cause != nil {
-		c.crashed(cause)
+		c.closeAfterPanic(cause)
 	}
 	if !c.queued && (c.wantsRead(rules.Client) || c.wantsRead(rules.Broker)) {
 		c.queued = true
-		c.loop.again = append(c.loop.again, c)
+		c.loop.readQueue = append(c.loop.readQueue, c)
 	}
 }
 
 func (c *loopConn) guarded(f func()) {
-	defer c.settle()
+	defer c.afterEvent()
 	f()
 }
 
@@ -120,7 +120,7 @@ func (c *loopConn) read(from rules.Side) {
 		case n == 0:
 			c.ended(from, io.EOF)
 		default:
-			end.readable = end.thorough || n == len(buffer)
+			end.readable = end.readUntilEmpty || n == len(buffer)
 			c.received(from, buffer[:n])
 			return
 		}
@@ -138,7 +138,7 @@ func (c *loopConn) received(from rules.Side, data []byte) {
 		}
 	}
 	if rest := c.forward(from, c.loop.clock, data); len(rest) > 0 && !c.done {
-		c.loop.unread[&c.ends[from]], c.hasUnread[from] = c.loop.keep(rest, false), true
+		c.loop.unread[&c.ends[from]], c.hasUnread[from] = c.loop.newBacklog(rest, false), true
 	}
 }
 
@@ -147,7 +147,7 @@ func (c *loopConn) forwardUnread(from rules.Side) {
 	if kept.data = c.forward(from, c.loop.clock, kept.data); len(kept.data) > 0 && !c.done {
 		c.loop.unread[&c.ends[from]], c.hasUnread[from] = kept, true
 	} else {
-		c.loop.free(kept)
+		c.loop.freeBacklog(kept)
 	}
 }
 
@@ -199,14 +199,14 @@ func (c *loopConn) send(to rules.Side, data []byte) ([]byte, error) {
 func (c *loopConn) sent(to rules.Side, rest []byte, last bool, err error) {
 	end := &c.ends[to]
 	if err == nil && len(rest) > 0 {
-		end.backlog = c.loop.keep(rest, last)
+		end.backlog = c.loop.newBacklog(rest, last)
 		if end.watchesOutput || c.rewatch(to) {
 			c.stalled(to)
 		}
 		return
 	}
 	// If the other direction is over, the close that follows sends the FIN.
-	if err == nil && last && (!c.flows[to].over() || !c.flows[to.Peer()].eof) {
+	if err == nil && last && (!c.directions[to].finished() || !c.directions[to.Peer()].eof) {
 		end.written.Add(1)
 		end.fd.closeWrite()
 	}
@@ -227,12 +227,12 @@ func (c *loopConn) writable(to rules.Side) {
 	}
 	var err error
 	if kept.data, err = c.send(to, kept.data); err != nil || len(kept.data) == 0 {
-		c.loop.discard(end)
+		c.loop.dropBacklog(end)
 		c.sent(to, nil, kept.last, err)
 	}
 }
 
-func (l *loop) keep(data []byte, last bool) *backlog {
+func (l *loop) newBacklog(data []byte, last bool) *backlog {
 	kept := &backlog{last: last}
 	if len(data) > smallRead && len(data) <= loopBuffer {
 		kept.pooled, _ = backlogBuffers.Get().(*[loopBuffer]byte)
@@ -244,14 +244,14 @@ func (l *loop) keep(data []byte, last bool) *backlog {
 	return kept
 }
 
-func (l *loop) discard(end *loopEnd) {
+func (l *loop) dropBacklog(end *loopEnd) {
 	if kept := end.backlog; kept != nil {
 		end.backlog = nil
-		l.free(kept)
+		l.freeBacklog(kept)
 	}
 }
 
-func (l *loop) free(kept *backlog) {
+func (l *loop) freeBacklog(kept *backlog) {
 	l.backlogged -= kept.size
 	if kept.pooled != nil {
 		backlogBuffers.Put(kept.pooled)
@@ -285,7 +285,7 @@ func (c *loopConn) subscribe(op int, side rules.Side, output bool) bool {
 func (c *loopConn) schedule() { c.loop.timers.place(c) }
 
 func (c *loopConn) onTimer() {
-	defer c.settle()
+	defer c.afterEvent()
 	c.loop.timers.drop(c)
 	c.tick()
 	if d := c.dialling; d != nil && d.deadline <= d.now() {
@@ -321,9 +321,9 @@ func (c *loopConn) release() {
 		if end.fd != noDescriptor {
 			end.fd.close()
 		}
-		c.loop.discard(end)
+		c.loop.dropBacklog(end)
 		if c.hasUnread[side] {
-			c.loop.free(c.takeUnread(rules.Side(side)))
+			c.loop.freeBacklog(c.takeUnread(rules.Side(side)))
 		}
 	}
 	c.dialling = nil

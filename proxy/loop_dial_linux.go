@@ -18,7 +18,7 @@ type dialling struct {
 func (c *loopConn) startDial(data []byte) {
 	header, err := c.outgoingHeader()
 	if err != nil {
-		c.refuse("cannot write the PROXY header", err)
+		c.failHandshake("cannot write the PROXY header", err)
 		return
 	}
 	c.ends[rules.Broker].written.Store(int64(-len(header)))
@@ -55,7 +55,7 @@ func (c *loopConn) lookUp(d *dialling) {
 	s.tasks.Go(func() {
 		addrs, err := b.lookUp(s)
 		c.loop.post(func() {
-			defer c.settle()
+			defer c.afterEvent()
 			if !c.done {
 				d.lookedUp(addrs, err)
 				c.dial()
@@ -113,6 +113,6 @@ func (c *loopConn) abandonAttempt(err error) {
 	end := &c.ends[rules.Broker]
 	c.forgetOutgoing()
 	end.fd.close()
-	end.fd, end.readable, end.thorough, end.watchesOutput = noDescriptor, false, false, false
+	end.fd, end.readable, end.readUntilEmpty, end.watchesOutput = noDescriptor, false, false, false
 	c.dialling.failed(fmt.Errorf("dial tcp %s: %w", c.dialling.addr(), err))
 }

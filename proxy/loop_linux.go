@@ -94,9 +94,9 @@ type loop struct {
 	freeSlots []int32
 	serial    int32
 	timers    timerHeap
-	// again holds the connections that had more to read than one turn takes.
-	again, spare []*loopConn
-	acceptors    []*acceptor
+	// readQueue holds the connections that had more to read than one turn takes.
+	readQueue, spareQueue []*loopConn
+	acceptors             []*acceptor
 	// unread holds the rest of each read that took more than its share of a turn.
 	unread map[*loopEnd]*backlog
 	// backlogged counts the bytes kept there, and for slow readers.
@@ -139,8 +139,8 @@ func (l *loop) run() {
 	for !l.stopping || l.load.Load() > 0 {
 		events := l.nextEvents()
 		l.readClock()
-		unfinished := l.again
-		l.again = l.spare[:0]
+		unfinished := l.readQueue
+		l.readQueue = l.spareQueue[:0]
 		for i := range events {
 			l.dispatch(&events[i])
 		}
@@ -148,7 +148,7 @@ func (l *loop) run() {
 			c.queued, unfinished[i] = false, nil
 			c.handle(rules.Client, 0)
 		}
-		l.spare = unfinished
+		l.spareQueue = unfinished
 		l.runTimers()
 	}
 	l.emptyInbox(true)
@@ -172,7 +172,7 @@ func (l *loop) readClock() {
 }
 
 func (l *loop) nextEvents() []unix.EpollEvent {
-	if len(l.again) > 0 {
+	if len(l.readQueue) > 0 {
 		return l.poller.poll()
 	}
 	due := l.server.since(l.clock) + time.Hour

@@ -8,34 +8,34 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-// arrival is what is known of a connection beyond the device's address.
-type arrival struct {
+// clientInfo is what is known of a connection beyond the device's address.
+type clientInfo struct {
 	// dialled is the address that our peer dialled, before any interception, and destination the one
 	// that the device did. They differ behind a load balancer.
 	dialled, destination netip.AddrPort
 	// outgoing is our connection to the broker, where a redirect rule might catch it.
-	outgoing span
+	outgoing connAddrs
 	// header is the start of a PROXY header, while awaitingHeader.
-	header                   []byte
-	balanced, awaitingHeader bool
+	header                      []byte
+	viaBalancer, awaitingHeader bool
 
 	subject, commonName, serverName string
 	tlsVersion                      uint16
 	wrongSubprotocol                bool
 }
 
-// addresses asks an accepted socket where it was sent.
-type addresses interface {
+// acceptedSocket asks an accepted socket where it was sent.
+type acceptedSocket interface {
 	localAddr() netip.AddrPort
 	// originalDestination is not valid if the connection was not redirected.
 	originalDestination() netip.AddrPort
 }
 
-// arrive learns where a new connection was going, and reports whether it may stay.
-func (r *relay) arrive(socket addresses) bool {
+// readAddresses learns where a new connection was going, and reports whether it may stay.
+func (r *relay) readAddresses(socket acceptedSocket) bool {
 	l := r.listener
-	balanced := l.trusts(r.client.Addr())
-	if !balanced && l.plain() && l.intercept == Direct && l.upstream.proxyHeader == 0 {
+	viaBalancer := l.trusts(r.client.Addr())
+	if !viaBalancer && l.plain() && l.intercept == Direct && l.upstream.proxyHeader == 0 {
 		return r.server().admitAddress(r)
 	}
 	dialled := socket.localAddr()
@@ -44,20 +44,20 @@ func (r *relay) arrive(socket addresses) bool {
 			dialled = original
 		}
 	}
-	r.arrival = &arrival{dialled: dialled, destination: dialled, balanced: balanced, awaitingHeader: balanced}
-	return balanced || r.server().admitAddress(r)
+	r.info = &clientInfo{dialled: dialled, destination: dialled, viaBalancer: viaBalancer, awaitingHeader: viaBalancer}
+	return viaBalancer || r.server().admitAddress(r)
 }
 
-func (r *relay) awaitingHeader() bool { return r.arrival != nil && r.arrival.awaitingHeader }
+func (r *relay) awaitingHeader() bool { return r.info != nil && r.info.awaitingHeader }
 
 // takeHeader reads on in a load balancer's PROXY header, and returns the bytes behind it. It closes
 // the connection if the header is bad.
 func (r *relay) takeHeader(data []byte) []byte {
-	a := r.arrival
+	a := r.info
 	a.header = append(a.header, data...)
 	header, size, err := proxyheader.Parse(a.header)
 	if err != nil {
-		r.refuse("a peer in a trusted proxy network sent no valid PROXY header", err)
+		r.failHandshake("a peer in a trusted proxy network sent no valid PROXY header", err)
 		return nil
 	}
 	if size == 0 {
@@ -77,7 +77,7 @@ func (r *relay) takeHeader(data []byte) []byte {
 }
 
 // noteTLS keeps what findings and the broker are told of a client's TLS.
-func (a *arrival) noteTLS(state tls.ConnectionState) {
+func (a *clientInfo) noteTLS(state tls.ConnectionState) {
 	a.tlsVersion, a.serverName = state.Version, state.ServerName
 	if len(state.VerifiedChains) > 0 {
 		subject := state.PeerCertificates[0].Subject
@@ -85,8 +85,8 @@ func (a *arrival) noteTLS(state tls.ConnectionState) {
 	}
 }
 
-// refuse ends a connection whose handshake has failed.
-func (r *relay) refuse(message string, err error) {
+// failHandshake ends a connection whose handshake has failed.
+func (r *relay) failHandshake(message string, err error) {
 	if r.done {
 		return
 	}
@@ -107,15 +107,15 @@ func (r *relay) open() bool {
 	if len(up.brokers) > 0 {
 		r.broker.Store(up.likelyAddr())
 	} else {
-		r.broker.Store(&brokerAddr{AddrPort: r.arrival.dialled})
+		r.broker.Store(&brokerAddr{AddrPort: r.info.dialled})
 	}
 	info.BrokerAddr = r.broker.Load().AddrPort
-	if r.arrival != nil {
-		info.Subject = r.arrival.subject
+	if r.info != nil {
+		info.Subject = r.info.subject
 	}
 	r.inspector = s.engine.Open(r.moment(), info)
 	s.registry.add(r)
-	if r.arrival != nil && r.arrival.wrongSubprotocol {
+	if r.info != nil && r.info.wrongSubprotocol {
 		r.carrierFault(rules.Client, rules.WrongSubprotocol)
 	}
 	return !r.done
@@ -127,8 +127,8 @@ func (r *relay) loopsBack() bool {
 	if l.intercept == Direct {
 		return false
 	}
-	return len(l.upstream.brokers) == 0 && l.server.self.listensOn(r.arrival.dialled) ||
-		l.intercept == Redirect && l.server.self.dialsFrom(r.client, r.arrival.dialled)
+	return len(l.upstream.brokers) == 0 && l.server.own.listensOn(r.info.dialled) ||
+		l.intercept == Redirect && l.server.own.dialsFrom(r.client, r.info.dialled)
 }
 
 func (r *relay) refuseLoop() {
@@ -145,7 +145,7 @@ func (r *relay) outgoingHeader() ([]byte, error) {
 	if version == 0 {
 		return nil, nil
 	}
-	a := r.arrival
+	a := r.info
 	header := proxyheader.Header{
 		Source: r.client, Destination: a.destination,
 		TLSVersion: a.tlsVersion, Verified: a.subject != "", CommonName: a.commonName,

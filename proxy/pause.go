@@ -32,7 +32,7 @@ func (r *relay) skipPause(now time.Time, pause time.Duration) {
 	if r.timers != nil {
 		r.timers.postpone(pause)
 	}
-	if r.inspector != nil && !r.flows[rules.Client].paused {
+	if r.inspector != nil && !r.directions[rules.Client].paused {
 		r.inspector.Pause(rules.Client, rules.Moment{Time: now.Add(-pause)})
 		r.inspector.Resume(rules.Client, rules.Moment{Time: now})
 	}

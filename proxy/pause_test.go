@@ -25,7 +25,7 @@ func (r *rig) standStill(pause time.Duration) {
 	time.Sleep(pause)
 }
 
-func TestOurOwnPauseIsNobodysSilence(t *testing.T) {
+func TestOurOwnPauseCountsForNoTimeout(t *testing.T) {
 	onPaths(t, append([]path{wsPath}, plainPaths...), func(t *testing.T, p path) {
 		const timeout = 1500 * time.Millisecond
 		r := newRig(t, p, rules.Monitor)

@@ -36,7 +36,7 @@ type peer struct {
 
 func newPeer(t *testing.T, conn net.Conn) *peer {
 	t.Cleanup(func() { _ = conn.Close() })
-	require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
+	require.NoError(t, conn.SetDeadline(time.Now().Add(testTimeout)))
 	tcp := conn.(*net.TCPConn)
 	return &peer{t: t, tcp: tcp, duplex: tcp, header: http.Header{}}
 }

@@ -6,8 +6,8 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-// backlogPatience multiplies CloseTimeout while a peer has yet to take bytes that we owe it.
-const backlogPatience = 6
+// backlogTimeoutFactor multiplies CloseTimeout while a peer has yet to take bytes that we owe it.
+const backlogTimeoutFactor = 6
 
 // watchProgress starts the checks that give up on a connection where nothing moves. They run while it
 // closes or has a slow reader.
@@ -25,34 +25,34 @@ func (r *relay) checkInterval() time.Duration {
 func (r *relay) checkProgress(now instant) {
 	t := r.timers
 	r.checkPaused()
-	if !r.closing && !r.flows[rules.Client].paused && !r.flows[rules.Broker].paused {
+	if !r.closing && !r.directions[rules.Client].paused && !r.directions[rules.Broker].paused {
 		t.nextCheck = never
 		return
 	}
 	t.checks++
 	t.nextCheck = now + r.checkInterval()
-	progress, owing := r.delivery(rules.Broker)
-	toClient, owingClient := r.delivery(rules.Client)
+	progress, pending := r.delivery(rules.Broker)
+	toClient, pendingToClient := r.delivery(rules.Client)
 	// A killed device cannot keep its connection by reading slowly.
 	if !r.killed {
-		progress, owing = progress+toClient, owing || owingClient
+		progress, pending = progress+toClient, pending || pendingToClient
 	}
 	// These two waits have bounds of their own.
 	if progress != t.progress || r.awaitsVerdict() || t.stage == awaitingAnswer && !r.killed {
 		t.progress, t.movedAt = progress, now
 	}
-	patience := r.server().limits.CloseTimeout
-	if owing {
-		patience *= backlogPatience
+	timeout := r.server().limits.CloseTimeout
+	if pending {
+		timeout *= backlogTimeoutFactor
 	}
 	switch {
-	case now >= t.shutdownAt, r.killed && r.flows[rules.Broker].over() && r.flows[rules.Client].flushed() && !owing && !owingClient:
+	case now >= t.shutdownAt, r.killed && r.directions[rules.Broker].finished() && r.directions[rules.Client].flushed() && !pending && !pendingToClient:
 		r.close()
-	case r.closing && now-max(t.movedAt, t.closingAt) >= patience:
-		r.reached(limitCloseTimeout)
+	case r.closing && now-max(t.movedAt, t.closingAt) >= timeout:
+		r.limitReached(limitCloseTimeout)
 		r.close()
-	case r.hasVanished(now - t.movedAt):
-		r.listener.reachedAs(limitCloseTimeout, "closed a connection whose device has a backlog, and takes and sends nothing", r.client)
+	case r.deviceIsGone(now - t.movedAt):
+		r.listener.limitReachedAs(limitCloseTimeout, "closed a connection whose device has a backlog, and takes and sends nothing", r.client)
 		r.close()
 	}
 }
@@ -60,18 +60,18 @@ func (r *relay) checkProgress(now instant) {
 // checkPaused starts the deadline for a sender that has left while it was not being read. Otherwise a
 // reader that never reads would keep the connection for ever.
 func (r *relay) checkPaused() {
-	for side := range r.flows {
-		if r.flows[side].paused && r.wires.hungUp(rules.Side(side)) {
+	for side := range r.directions {
+		if r.directions[side].paused && r.transport.hungUp(rules.Side(side)) {
 			r.startClosing()
 		}
 	}
 }
 
-// hasVanished reports whether the broker must have dropped the device by now. Its close would wait
+// deviceIsGone reports whether the broker must have dropped the device by now. Its close would wait
 // unseen behind the backlog. A device that is not being read cannot be called silent.
-func (r *relay) hasVanished(still time.Duration) bool {
+func (r *relay) deviceIsGone(still time.Duration) bool {
 	grace := r.server().limits.CloseTimeout
-	if still < grace || !r.flows[rules.Broker].paused || r.flows[rules.Client].paused {
+	if still < grace || !r.directions[rules.Broker].paused || r.directions[rules.Client].paused {
 		return false
 	}
 	keepAlive := r.inspector.State().KeepAlive
@@ -79,9 +79,9 @@ func (r *relay) hasVanished(still time.Duration) bool {
 }
 
 // delivery returns a count that moves as a side takes bytes, and whether more wait for it.
-func (r *relay) delivery(to rules.Side) (progress uint64, owing bool) {
-	f, sent := &r.flows[to.Peer()], r.bytes[to.Peer()].Load()
-	acked, known := r.wires.acked(to)
+func (r *relay) delivery(to rules.Side) (progress uint64, pending bool) {
+	f, sent := &r.directions[to.Peer()], r.bytes[to.Peer()].Load()
+	acked, known := r.transport.acked(to)
 	if !known {
 		acked = sent
 	}

@@ -21,7 +21,7 @@ const (
 // In one turn a side of a connection is inspected for turnShare, and to the end of the slice under way.
 // Each slice is twice the one before, so that a large payload takes few calls.
 const (
-	turnShare    = time.Millisecond
+	maxTurn      = time.Millisecond
 	firstSlice   = 4 << 10
 	largestSlice = 16 << 10
 )
@@ -47,8 +47,8 @@ type transport interface {
 	wake()
 }
 
-// flow is the state of one direction.
-type flow struct {
+// direction is the state of one direction.
+type direction struct {
 	// busy says that a write is under way, and paused that the engine knows of it.
 	busy, paused bool
 	// eof says that the sender has finished.
@@ -58,17 +58,17 @@ type flow struct {
 	closed, broken bool
 }
 
-func (f *flow) flushed() bool { return f.closed && !f.busy }
+func (f *direction) flushed() bool { return f.closed && !f.busy }
 
-func (f *flow) over() bool { return f.eof && f.flushed() }
+func (f *direction) finished() bool { return f.eof && f.flushed() }
 
 // relay inspects, forwards and kills for one connection. It never waits: its transport does.
 type relay struct {
-	wires     transport
+	transport transport
 	listener  *listener
 	inspector *rules.Conn
-	// arrival is nil for a device that dialled a plain listener itself.
-	arrival *arrival
+	// info is nil for a device that dialled a plain listener itself.
+	info *clientInfo
 	// timers is nil while the proxy has no wait of its own.
 	timers *timers
 	// held is nil unless bytes from the client wait.
@@ -82,8 +82,8 @@ type relay struct {
 
 	opened, due instant
 	// bytes and flows are indexed by the sender.
-	bytes [2]atomic.Uint64
-	flows [2]flow
+	bytes      [2]atomic.Uint64
+	directions [2]direction
 	// shard picks one of the listener's tallies.
 	shard uint16
 
@@ -93,29 +93,29 @@ type relay struct {
 }
 
 // start takes over a connection that was admitted at now.
-func (r *relay) start(wires transport, l *listener, shard int, client netip.AddrPort) {
-	r.wires, r.listener, r.client = wires, l, client
-	r.shard = uint16(shard % len(l.tallies))
+func (r *relay) start(via transport, l *listener, shard int, client netip.AddrPort) {
+	r.transport, r.listener, r.client = via, l, client
+	r.shard = uint16(shard % len(l.counters))
 	r.opened, r.due = r.instant(), never
 	r.enterStage(awaitingConnect)
 }
 
 func (r *relay) server() *Server { return r.listener.server }
 
-func (r *relay) moment() rules.Moment { return rules.Moment{Time: r.wires.now()} }
+func (r *relay) moment() rules.Moment { return rules.Moment{Time: r.transport.now()} }
 
-func (r *relay) instant() instant { return r.server().since(r.wires.now()) }
+func (r *relay) instant() instant { return r.server().since(r.transport.now()) }
 
 // mayRead reports whether to take more from a side. Not taking it is what slows a sender.
 func (r *relay) mayRead(from rules.Side) bool {
-	f := &r.flows[from]
+	f := &r.directions[from]
 	return !r.done && !f.busy && !f.eof
 }
 
 // forward inspects what a side sent, and writes as much of it as the engine clears. It returns the
 // bytes that must wait for the connection's next turn.
 func (r *relay) forward(from rules.Side, now time.Time, data []byte) (rest []byte) {
-	f := &r.flows[from]
+	f := &r.directions[from]
 	if from == rules.Broker {
 		r.answered()
 	}
@@ -123,11 +123,11 @@ func (r *relay) forward(from rules.Side, now time.Time, data []byte) (rest []byt
 		return nil
 	}
 	if r.inspector == nil {
-		r.warnOfStranger(data)
+		r.warnIfNotMQTT(data)
 		if !r.open() {
 			return nil
 		}
-		now = r.wires.now()
+		now = r.transport.now()
 	}
 	verdict, taken := r.inspect(from, rules.Moment{Time: now}, data)
 	data, rest = data[:taken], data[taken:]
@@ -144,10 +144,10 @@ func (r *relay) forward(from rules.Side, now time.Time, data []byte) (rest []byt
 		r.advance(now)
 		return rest
 	}
-	r.begin(from, data[:n])
+	r.beginWrite(from, data[:n])
 	// The write may block, so the timer and the other direction come first.
 	r.advance(now)
-	r.wires.write(from.Peer(), data[:n])
+	r.transport.write(from.Peer(), data[:n])
 	return rest
 }
 
@@ -162,37 +162,37 @@ func (r *relay) inspect(from rules.Side, at rules.Moment, data []byte) (verdict 
 		verdict = r.inspector.Inspect(from, at, slice)
 		verdict.Cleared += taken
 		taken += len(slice)
-		if taken == len(data) || verdict.Kill || verdict.Hold || time.Since(start) >= turnShare {
+		if taken == len(data) || verdict.Kill || verdict.Hold || time.Since(start) >= maxTurn {
 			return verdict, taken
 		}
 	}
 }
 
-// begin notes a write of forwarded bytes.
-func (r *relay) begin(from rules.Side, data []byte) {
+// beginWrite notes a write of forwarded bytes.
+func (r *relay) beginWrite(from rules.Side, data []byte) {
 	if r.inStage(awaitingConnect) {
 		r.followConnect(data)
 	}
-	r.flows[from].busy = true
+	r.directions[from].busy = true
 	r.bytes[from].Add(uint64(len(data)))
-	r.listener.tallies[r.shard].bytes[from].Add(uint64(len(data)))
+	r.listener.counters[r.shard].bytes[from].Add(uint64(len(data)))
 }
 
 // stalled says that the write towards a side has to wait, and its sender with it.
 func (r *relay) stalled(to rules.Side) {
-	if f := &r.flows[to.Peer()]; f.busy && !f.paused && !f.closed && !r.done {
+	if f := &r.directions[to.Peer()]; f.busy && !f.paused && !f.closed && !r.done {
 		at := r.moment()
 		f.paused = true
 		r.inspector.Pause(to.Peer(), at)
 		r.watchProgress()
-		r.arm(at.Time)
+		r.armTimer(at.Time)
 	}
 }
 
 // wrote ends the write towards a side. After an error that side is still read to its end: a device
 // that closes right behind its DISCONNECT resets our next write, and that DISCONNECT must get through.
 func (r *relay) wrote(to rules.Side, err error) {
-	f := &r.flows[to.Peer()]
+	f := &r.directions[to.Peer()]
 	f.busy = false
 	if r.done || err == nil && !f.paused && !r.closing && r.held == nil {
 		return
@@ -202,9 +202,9 @@ func (r *relay) wrote(to rules.Side, err error) {
 		f.paused = false
 	}
 	if err != nil {
-		r.breakTowards(to)
+		r.markBrokenTowards(to)
 	}
-	r.advance(r.wires.now())
+	r.advance(r.transport.now())
 }
 
 // carrierFault reports a breach of the WebSocket rules.
@@ -249,15 +249,15 @@ func (r *relay) advance(now time.Time) {
 		r.releaseHeld()
 	}
 	if r.closing {
-		r.windDown()
+		r.continueClosing()
 	}
 	if !r.done {
-		r.arm(now)
+		r.armTimer(now)
 	}
 }
 
-// arm brings the timer forward to the earliest deadline. One that has moved later is left to fire.
-func (r *relay) arm(now time.Time) {
+// armTimer brings the timer forward to the earliest deadline. One that has moved later is left to fire.
+func (r *relay) armTimer(now time.Time) {
 	if t := r.timers; t != nil {
 		r.wakeBy(min(t.stageEnds, t.nextCheck))
 	}
@@ -273,7 +273,7 @@ func (r *relay) arm(now time.Time) {
 func (r *relay) wakeBy(at instant) {
 	if at < r.due-timerSlack {
 		r.due = at
-		r.wires.schedule()
+		r.transport.schedule()
 	}
 }
 
@@ -282,11 +282,11 @@ type link relay
 
 // Delivered is unknown behind a load balancer, whose TCP acknowledges what the device may never get.
 func (l *link) Delivered(to rules.Side) (uint64, bool) {
-	if to == rules.Client && l.arrival != nil && l.arrival.balanced {
+	if to == rules.Client && l.info != nil && l.info.viaBalancer {
 		return 0, false
 	}
-	acked, known := l.wires.acked(to)
+	acked, known := l.transport.acked(to)
 	return min(acked, l.bytes[to.Peer()].Load()), known
 }
 
-func (l *link) Wake() { l.wires.wake() }
+func (l *link) Wake() { l.transport.wake() }

@@ -21,7 +21,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-const patience = 20 * time.Second
+const testTimeout = 20 * time.Second
 
 func TestMain(m *testing.M) {
 	// The tests mostly wait, so more of them fit than there are cores. The command line still has its say.
@@ -174,7 +174,7 @@ func (r *rig) stats() ListenerStats { return r.server.Stats().Listeners[0] }
 
 func (r *rig) await(what string, done func() bool) {
 	r.t.Helper()
-	require.Eventually(r.t, done, patience, time.Millisecond, what)
+	require.Eventually(r.t, done, testTimeout, time.Millisecond, what)
 }
 
 func (r *rig) awaitLog(text string) {
@@ -207,7 +207,7 @@ func (r *rig) dial() *peer {
 
 func acceptTCP(t *testing.T, listener *net.TCPListener) *peer {
 	t.Helper()
-	require.NoError(t, listener.SetDeadline(time.Now().Add(patience)))
+	require.NoError(t, listener.SetDeadline(time.Now().Add(testTimeout)))
 	conn, err := listener.Accept()
 	require.NoError(t, err)
 	return newPeer(t, conn)
@@ -286,7 +286,7 @@ func (r *rig) inspect(look func(*relay) bool) bool {
 		return false
 	}
 	visit := func() { result <- !c.done && look(c) }
-	if s, ok := c.wires.(*stream); ok {
+	if s, ok := c.transport.(*stream); ok {
 		s.guarded(visit)
 	} else {
 		visitInLoop(c, visit)
@@ -296,7 +296,7 @@ func (r *rig) inspect(look func(*relay) bool) bool {
 
 // paused reports whether a slow reader has stopped a side for good, and not for a moment.
 func (r *rig) paused(from rules.Side) bool {
-	isPaused := func(c *relay) bool { return c.flows[from].paused }
+	isPaused := func(c *relay) bool { return c.directions[from].paused }
 	before := r.stats().Bytes[from]
 	if !r.inspect(isPaused) {
 		return false
@@ -308,8 +308,8 @@ func (r *rig) paused(from rules.Side) bool {
 // shrinkSendBuffers lets a little data stall the oldest connection.
 func (r *rig) shrinkSendBuffers() {
 	r.inspect(func(c *relay) bool {
-		s, ok := c.wires.(*stream)
-		for side := range c.flows {
+		s, ok := c.transport.(*stream)
+		for side := range c.directions {
 			if ok {
 				assert.NoError(r.t, s.sockets[side].Load().tcp.SetWriteBuffer(32<<10))
 			} else {

@@ -11,11 +11,11 @@ import (
 // How long the list of this machine's addresses is trusted.
 const interfacesMaxAge = time.Second
 
-// span is the two ends of a TCP connection.
-type span struct{ source, destination netip.AddrPort }
+// connAddrs is the two ends of a TCP connection.
+type connAddrs struct{ source, destination netip.AddrPort }
 
-// self knows the proxy's own addresses, so that it never dials itself.
-type self struct {
+// ownAddresses knows the proxy's own addresses, so that it never dials itself.
+type ownAddresses struct {
 	// bound does not change once the server runs.
 	bound []netip.AddrPort
 
@@ -23,11 +23,11 @@ type self struct {
 	interfaces []netip.Addr
 	listedAt   time.Time
 	// outgoing holds the connections that a redirect rule could bring back.
-	outgoing map[span]struct{}
+	outgoing map[connAddrs]struct{}
 }
 
 // listensOn reports whether dialling addr would reach one of our listeners.
-func (s *self) listensOn(addr netip.AddrPort) bool {
+func (s *ownAddresses) listensOn(addr netip.AddrPort) bool {
 	ip := addr.Addr().WithZone("")
 	return slices.ContainsFunc(s.bound, func(bound netip.AddrPort) bool {
 		own := bound.Addr().WithZone("")
@@ -41,7 +41,7 @@ func (s *self) listensOn(addr netip.AddrPort) bool {
 	})
 }
 
-func (s *self) isLocal(ip netip.Addr) bool {
+func (s *ownAddresses) isLocal(ip netip.Addr) bool {
 	if ip.IsLoopback() || ip.IsUnspecified() {
 		return true
 	}
@@ -54,7 +54,7 @@ func (s *self) isLocal(ip netip.Addr) bool {
 }
 
 // listInterfaces keeps the old list if it cannot get a new one, as when descriptors have run out.
-func (s *self) listInterfaces() {
+func (s *ownAddresses) listInterfaces() {
 	s.listedAt = time.Now()
 	addrs, err := net.InterfaceAddrs()
 	if err != nil {
@@ -68,10 +68,10 @@ func (s *self) listInterfaces() {
 	}
 }
 
-func (s *self) dialsFrom(source, destination netip.AddrPort) bool {
+func (s *ownAddresses) dialsFrom(source, destination netip.AddrPort) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	_, ours := s.outgoing[span{source, destination}]
+	_, ours := s.outgoing[connAddrs{source, destination}]
 	return ours
 }
 
@@ -79,25 +79,25 @@ func (s *self) dialsFrom(source, destination netip.AddrPort) bool {
 // has come back to us is looked up.
 func (r *relay) noteOutgoing(source, broker netip.AddrPort) {
 	r.forgetOutgoing()
-	r.arrival.outgoing = span{source, broker}
-	s := &r.server().self
+	r.info.outgoing = connAddrs{source, broker}
+	s := &r.server().own
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.outgoing == nil {
-		s.outgoing = map[span]struct{}{}
+		s.outgoing = map[connAddrs]struct{}{}
 	}
-	s.outgoing[r.arrival.outgoing] = struct{}{}
+	s.outgoing[r.info.outgoing] = struct{}{}
 }
 
 func (r *relay) forgetOutgoing() {
-	if r.arrival == nil || r.arrival.outgoing == (span{}) {
+	if r.info == nil || r.info.outgoing == (connAddrs{}) {
 		return
 	}
-	s := &r.server().self
+	s := &r.server().own
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.outgoing, r.arrival.outgoing)
-	r.arrival.outgoing = span{}
+	delete(s.outgoing, r.info.outgoing)
+	r.info.outgoing = connAddrs{}
 }
 
 func addrPortOf(addr net.Addr) netip.AddrPort {

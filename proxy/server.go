@@ -33,7 +33,7 @@ type Server struct {
 	clock     processClock
 	listeners []*listener
 	loops     loops
-	self      self
+	own       ownAddresses
 	registry  registry
 	addresses addressCounts
 
@@ -44,10 +44,10 @@ type Server struct {
 	stopAccepting    func()
 	stopClock        func()
 
-	ready   atomic.Bool
-	open    atomic.Int64
-	panics  atomic.Uint64
-	reached [limitCount]atomic.Uint64
+	ready         atomic.Bool
+	open          atomic.Int64
+	panics        atomic.Uint64
+	limitsReached [limitCount]atomic.Uint64
 }
 
 // Start binds every listener and serves them until Close. On an error nothing stays bound.
@@ -75,7 +75,7 @@ func Start(config Config) (*Server, error) {
 		s.Close()
 		return nil, err
 	}
-	s.announce(descriptors)
+	s.logStart(descriptors)
 	return s, nil
 }
 
@@ -92,7 +92,7 @@ func (s *Server) bind(configs []Listener) error {
 			return listenerError(config, err)
 		}
 		s.listeners = append(s.listeners, l)
-		s.self.bound = append(s.self.bound, addrPortOf(l.socket.Addr()))
+		s.own.bound = append(s.own.bound, addrPortOf(l.socket.Addr()))
 	}
 	nameOnlyAddress(s.listeners)
 	for i, l := range s.listeners {
@@ -101,7 +101,7 @@ func (s *Server) bind(configs []Listener) error {
 			if strings.EqualFold(b.host, "localhost") {
 				addr, known = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), b.port), true
 			}
-			if known && s.self.listensOn(addr) {
+			if known && s.own.listensOn(addr) {
 				return listenerError(&configs[i], fmt.Errorf("upstream %s: %w", b.endpoint, errLoop))
 			}
 		}
@@ -146,9 +146,9 @@ func (s *Server) lookUpEarly(l *listener, b *broker) {
 	}
 }
 
-func (s *Server) announce(descriptors int) {
+func (s *Server) logStart(descriptors int) {
 	for i, l := range s.listeners {
-		l.announce(s.self.bound[i])
+		l.logStart(s.own.bound[i])
 	}
 	event := s.log.Info().Int("connections", s.capacity)
 	if s.capacity < s.limits.Connections {
@@ -158,7 +158,7 @@ func (s *Server) announce(descriptors int) {
 }
 
 // Addrs returns the bound addresses, in the order of Config.Listeners.
-func (s *Server) Addrs() []netip.AddrPort { return slices.Clone(s.self.bound) }
+func (s *Server) Addrs() []netip.AddrPort { return slices.Clone(s.own.bound) }
 
 // SetTLS takes TLS and Upstream.TLS from each of the listeners, matched by name, for the handshakes
 // from now on. Open connections go on. On an error nothing changes.

@@ -36,16 +36,16 @@ func (a *brokerAddr) noteAnswer() bool {
 type silence struct {
 	down atomic.Bool
 
-	mu                           sync.Mutex
-	probing, running, passedOver bool
+	mu                        sync.Mutex
+	probing, running, skipped bool
 }
 
 // claimTry reports whether a new connection may try the broker. If not, it goes elsewhere.
 func (s *silence) claimTry() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	try := s.running && s.passedOver
-	s.running, s.passedOver = s.running && !try, !try
+	try := s.running && s.skipped
+	s.running, s.skipped = s.running && !try, !try
 	return try
 }
 
@@ -117,13 +117,13 @@ func (l *listener) probe(b *broker) bool {
 	if len(addrs) == 0 {
 		return false
 	}
-	way := route{addrs: addrs}
-	if sources := l.upstream.sources[familyOf(way.addr().Addr())]; len(sources) > 0 {
-		way.source = sources[0]
+	rt := route{addrs: addrs}
+	if sources := l.upstream.sources[familyOf(rt.addr().Addr())]; len(sources) > 0 {
+		rt.source = sources[0]
 	}
 	ctx, cancel := l.server.clock.withTimeout(l.server.ctx, l.server.limits.DialTimeout)
 	defer cancel()
-	conn, err := dialTCP(ctx, &way)
+	conn, err := dialTCP(ctx, &rt)
 	if err != nil {
 		return false
 	}

@@ -12,8 +12,8 @@ import (
 // streamBuffer is the size of what a stream borrows while bytes are in flight.
 const streamBuffer = 32 << 10
 
-// streamShare is how much a stream reads before it lets others run.
-const streamShare = streamBuffer
+// bytesBeforeYield is how much a stream reads before it lets others run.
+const bytesBeforeYield = streamBuffer
 
 var streamBuffers = sync.Pool{New: func() any { return new([streamBuffer]byte) }}
 
@@ -22,15 +22,15 @@ func borrowBuffer() *[streamBuffer]byte {
 	return buffer
 }
 
-// errStarved says that a polled socket needs a call to await. It is a temporary net.Error, which
+// errWouldBlock says that a polled socket needs a call to await. It is a temporary net.Error, which
 // crypto/tls can go on from.
-var errStarved net.Error = starved{}
+var errWouldBlock net.Error = wouldBlock{}
 
-type starved struct{}
+type wouldBlock struct{}
 
-func (starved) Error() string   { return "no input yet" }
-func (starved) Timeout() bool   { return true }
-func (starved) Temporary() bool { return true }
+func (wouldBlock) Error() string   { return "no input yet" }
+func (wouldBlock) Timeout() bool   { return true }
+func (wouldBlock) Temporary() bool { return true }
 
 // socket is the TCP connection under a stream's TLS and WebSocket. It counts what goes on the wire,
 // to tell how much of the MQTT stream has arrived.
@@ -48,12 +48,12 @@ type socket struct {
 	// sinceYield counts the bytes read since other goroutines were last let run.
 	sinceYield int
 	// stalled is called before a write waits, and blocked is set from then until it ends.
-	stalled func()
-	blocked atomic.Bool
-	eager   eagerWriter
+	stalled     func()
+	blocked     atomic.Bool
+	nonblocking nonblockingWriter
 
-	mu     sync.Mutex
-	ledger ledger
+	mu      sync.Mutex
+	offsets offsetMap
 }
 
 func newSocket(tcp *net.TCPConn, stalled func()) *socket {
@@ -69,7 +69,7 @@ func (s *socket) Read(p []byte) (int, error) {
 	case s.readErr != nil:
 		return 0, s.readErr
 	default:
-		return 0, errStarved
+		return 0, errWouldBlock
 	}
 	n := copy(p, s.unread)
 	if s.unread = s.unread[n:]; len(s.unread) == 0 {
@@ -84,7 +84,7 @@ func (s *socket) Read(p []byte) (int, error) {
 // await blocks until Read has something other than errStarved to return.
 func (s *socket) await() {
 	// A reader that always finds more would keep its core until the scheduler took it away.
-	if s.sinceYield >= streamShare {
+	if s.sinceYield >= bytesBeforeYield {
 		s.sinceYield = 0
 		runtime.Gosched()
 	}
@@ -95,20 +95,20 @@ func (s *socket) await() {
 // Write is called by one goroutine at a time: the layers above see to that.
 func (s *socket) Write(p []byte) (int, error) {
 	s.mu.Lock()
-	s.ledger.wire += uint64(len(p))
+	s.offsets.wire += uint64(len(p))
 	s.mu.Unlock()
 	n, err := s.transmit(p)
 	if n < len(p) {
 		// What never entered the send queue would look acknowledged.
 		s.mu.Lock()
-		s.ledger.wire -= uint64(len(p) - n)
+		s.offsets.wire -= uint64(len(p) - n)
 		s.mu.Unlock()
 	}
 	return n, err
 }
 
 func (s *socket) transmit(p []byte) (int, error) {
-	n, err := s.eager.write(s.raw, p)
+	n, err := s.nonblocking.write(s.raw, p)
 	if err != nil || n == len(p) {
 		return n, err
 	}
@@ -121,15 +121,15 @@ func (s *socket) transmit(p []byte) (int, error) {
 
 func (s *socket) CloseWrite() error {
 	s.mu.Lock()
-	s.ledger.wire++ // the FIN stands in the send queue as one byte
+	s.offsets.wire++ // the FIN stands in the send queue as one byte
 	s.mu.Unlock()
 	return s.tcp.CloseWrite()
 }
 
-// carry notes that n bytes of MQTT are about to be written.
-func (s *socket) carry(n int) {
+// countMQTT notes that n bytes of MQTT are about to be written.
+func (s *socket) countMQTT(n int) {
 	s.mu.Lock()
-	s.ledger.carry(n)
+	s.offsets.addWrite(n)
 	s.mu.Unlock()
 }
 
@@ -142,7 +142,7 @@ func (s *socket) acked() (uint64, bool) {
 	})
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.ledger.delivered(uint64(queued)), err == nil
+	return s.offsets.delivered(uint64(queued)), err == nil
 }
 
 func (s *socket) localAddr() netip.AddrPort { return addrPortOf(s.LocalAddr()) }
@@ -155,15 +155,15 @@ func (s *socket) originalDestination() (original netip.AddrPort) {
 	return original
 }
 
-// ledger maps offsets on the wire to offsets in the MQTT stream, which TLS and WebSocket make differ.
-type ledger struct {
+// offsetMap maps offsets on the wire to offsets in the MQTT stream, which TLS and WebSocket make differ.
+type offsetMap struct {
 	wire, mqtt uint64
 	// marks has both offsets at the start of the latest writes.
 	marks  [32]struct{ wire, mqtt uint64 }
 	writes uint64
 }
 
-func (l *ledger) carry(n int) {
+func (l *offsetMap) addWrite(n int) {
 	mark := &l.marks[l.writes%uint64(len(l.marks))]
 	mark.wire, mark.mqtt = l.wire, l.mqtt
 	l.writes++
@@ -171,7 +171,7 @@ func (l *ledger) carry(n int) {
 }
 
 // delivered bounds from above the MQTT bytes that have arrived, if all but queued wire bytes have.
-func (l *ledger) delivered(queued uint64) uint64 {
+func (l *offsetMap) delivered(queued uint64) uint64 {
 	acked, most := l.wire-min(queued, l.wire), l.mqtt
 	for back := uint64(1); back <= min(l.writes, uint64(len(l.marks))); back++ {
 		mark := l.marks[(l.writes-back)%uint64(len(l.marks))]

@@ -71,9 +71,9 @@ type Connection struct {
 	Bytes [2]uint64
 }
 
-// tally counts the bytes of a share of a listener's connections. It fills a cache line, so that cores
+// byteCounter counts the bytes of a share of a listener's connections. It fills a cache line, so that cores
 // do not contend for it.
-type tally struct {
+type byteCounter struct {
 	bytes [2]atomic.Uint64
 	_     [48]byte
 }
@@ -82,7 +82,7 @@ type tally struct {
 func (s *Server) Stats() Stats {
 	stats := Stats{Capacity: s.capacity, LimitsReached: map[string]uint64{}, Panics: s.panics.Load()}
 	for which, text := range limitTexts {
-		stats.LimitsReached[text.name] = s.reached[which].Load()
+		stats.LimitsReached[text.name] = s.limitsReached[which].Load()
 	}
 	for _, l := range s.listeners {
 		stats.Listeners = append(stats.Listeners, l.stats())
@@ -101,9 +101,9 @@ func (l *listener) stats() ListenerStats {
 		Unreachable:       l.unreachable.Load(),
 		Kills:             l.kills.Load(),
 	}
-	for i := range l.tallies {
+	for i := range l.counters {
 		for side := range stats.Bytes {
-			stats.Bytes[side] += l.tallies[i].bytes[side].Load()
+			stats.Bytes[side] += l.counters[i].bytes[side].Load()
 		}
 	}
 	for _, b := range l.upstream.brokers {
@@ -139,8 +139,8 @@ func (s *Server) connections(limit int, wanted func(*relay) bool) []Connection {
 			Opened:     now.Add(r.opened - s.since(now)),
 			Bytes:      [2]uint64{r.bytes[rules.Client].Load(), r.bytes[rules.Broker].Load()},
 		}
-		if r.arrival != nil {
-			c.Subject = r.arrival.subject
+		if r.info != nil {
+			c.Subject = r.info.subject
 		}
 		if list = append(list, c); len(list) == limit {
 			break

@@ -43,15 +43,15 @@ func serveStream(l *listener, shard int, conn *net.TCPConn) {
 	client := s.adopt(rules.Client, conn)
 	s.guarded(func() {
 		s.detach = context.AfterFunc(l.server.ctx, func() { s.guarded(s.shutDown) })
-		s.arm(s.now())
+		s.armTimer(s.now())
 		if l.keepAlive > 0 {
 			_ = conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: l.keepAlive, Interval: l.keepAlive, Count: keepAliveProbes})
 		}
-		if !s.arrive(client) {
+		if !s.readAddresses(client) {
 			s.close()
-		} else if s.greet(client) {
+		} else if s.acceptHandshakes(client) {
 			// A new goroutine leaves behind the stack that a TLS handshake has grown.
-			s.spawn(func() { s.pump(rules.Client) })
+			s.spawn(func() { s.readLoop(rules.Client) })
 		}
 	})
 }
@@ -69,14 +69,14 @@ func (s *stream) guarded(f func()) {
 	defer s.changed.Broadcast()
 	defer func() {
 		if cause := recover(); cause != nil {
-			s.crashed(cause)
+			s.closeAfterPanic(cause)
 		}
 	}()
 	f()
 }
 
-// waiting runs f, which may block, without the lock. Anything may have changed when it returns.
-func (s *stream) waiting(f func()) {
+// unlocked runs f, which may block, without the lock. Anything may have changed when it returns.
+func (s *stream) unlocked(f func()) {
 	s.changed.Broadcast()
 	s.mu.Unlock()
 	defer s.mu.Lock()
@@ -85,11 +85,11 @@ func (s *stream) waiting(f func()) {
 
 func (s *stream) spawn(f func()) { s.server().tasks.Go(func() { s.guarded(f) }) }
 
-// pump reads a side to its end, and then waits for the connection's, which Server.Close relies on.
-func (s *stream) pump(from rules.Side) {
+// readLoop reads a side to its end, and then waits for the connection's, which Server.Close relies on.
+func (s *stream) readLoop(from rules.Side) {
 	end, sock := s.ends[from], s.sockets[from].Load()
 	sock.polled = true
-	for !s.done && !s.flows[from].eof {
+	for !s.done && !s.directions[from].eof {
 		if !s.mayRead(from) {
 			s.changed.Wait()
 			continue
@@ -97,10 +97,10 @@ func (s *stream) pump(from rules.Side) {
 		var buffer *[streamBuffer]byte
 		var n int
 		var err error
-		s.waiting(func() { buffer, n, err = nextBatch(end, sock) })
+		s.unlocked(func() { buffer, n, err = nextBatch(end, sock) })
 		for data := buffer[:n]; len(data) > 0; {
 			if data = s.forward(from, s.now(), data); len(data) > 0 {
-				s.waiting(runtime.Gosched)
+				s.unlocked(runtime.Gosched)
 			}
 		}
 		streamBuffers.Put(buffer)
@@ -109,7 +109,7 @@ func (s *stream) pump(from rules.Side) {
 		}
 	}
 	// What follows a TLS or WebSocket close would, left unread, turn our own close into a reset.
-	s.waiting(func() { _, _ = io.Copy(io.Discard, sock.tcp) })
+	s.unlocked(func() { _, _ = io.Copy(io.Discard, sock.tcp) })
 	for !s.done {
 		s.changed.Wait()
 	}
@@ -120,7 +120,7 @@ func nextBatch(end duplex, sock *socket) (*[streamBuffer]byte, int, error) {
 	for {
 		buffer := borrowBuffer()
 		n, err := end.Read(buffer[:])
-		if !errors.Is(err, errStarved) {
+		if !errors.Is(err, errWouldBlock) {
 			return buffer, n, err
 		}
 		if n > 0 {
@@ -156,9 +156,9 @@ func (s *stream) send(to rules.Side, data []byte, last bool) {
 		s.stalled(to)
 	}
 	var err error
-	s.waiting(func() {
+	s.unlocked(func() {
 		if len(data) > 0 {
-			sock.carry(len(data))
+			sock.countMQTT(len(data))
 			_, err = end.Write(data)
 		}
 		if last && err == nil {

@@ -19,8 +19,8 @@ const keepAliveProbes = 3
 // handshakeRead is how much to read at a time before the MQTT stream starts.
 const handshakeRead = 1 << 10
 
-// greet takes a client through its PROXY header, TLS and WebSocket, and reports whether it got through.
-func (s *stream) greet(sock *socket) bool {
+// acceptHandshakes takes a client through its PROXY header, TLS and WebSocket, and reports whether it got through.
+func (s *stream) acceptHandshakes(sock *socket) bool {
 	var end duplex = sock
 	for s.awaitingHeader() && !s.done {
 		if data := s.firstBytes(sock); data != nil {
@@ -42,7 +42,7 @@ func (s *stream) firstBytes(from duplex) []byte {
 	data := make([]byte, handshakeRead)
 	var n int
 	var err error
-	s.waiting(func() {
+	s.unlocked(func() {
 		for n == 0 && err == nil {
 			n, err = from.Read(data)
 		}
@@ -56,8 +56,8 @@ func (s *stream) firstBytes(from duplex) []byte {
 	return data[:n]
 }
 
-// expect is firstBytes for a layer that only the wanted protocol can get through.
-func (s *stream) expect(from duplex, wanted, port string) []byte {
+// firstBytesOf is firstBytes for a layer that only the wanted protocol can get through.
+func (s *stream) firstBytesOf(from duplex, wanted, port string) []byte {
 	first := s.firstBytes(from)
 	if first != nil && s.warnOfMismatch(first, wanted, port) {
 		s.listener.handshakeFailures.Add(1)
@@ -68,35 +68,35 @@ func (s *stream) expect(from duplex, wanted, port string) []byte {
 }
 
 func (s *stream) acceptTLS(sock *socket) duplex {
-	first := s.expect(sock, speaksTLS, "TLS")
+	first := s.firstBytesOf(sock, speaksTLS, "TLS")
 	if first == nil {
 		return nil
 	}
 	sock.unread = append(first, sock.unread...)
 	conn := tls.Server(sock, s.listener.tls.Load())
 	var err error
-	s.waiting(func() { err = conn.Handshake() })
+	s.unlocked(func() { err = conn.Handshake() })
 	if err != nil {
-		s.refuse("a TLS handshake failed", err)
+		s.failHandshake("a TLS handshake failed", err)
 		return nil
 	}
-	s.arrival.noteTLS(conn.ConnectionState())
-	return secured{conn, sock}
+	s.info.noteTLS(conn.ConnectionState())
+	return tlsConn{conn, sock}
 }
 
 func (s *stream) acceptWebSocket(under duplex) duplex {
-	first := s.expect(under, speaksHTTP, "WebSocket")
+	first := s.firstBytesOf(under, speaksHTTP, "WebSocket")
 	if first == nil {
 		return nil
 	}
 	var conn *wsConn
 	var err error
-	s.waiting(func() { conn, s.request, err = acceptUpgrade(under, first, s.listener.path) })
+	s.unlocked(func() { conn, s.request, err = acceptUpgrade(under, first, s.listener.path) })
 	if err != nil {
-		s.refuse("a WebSocket handshake failed", err)
+		s.failHandshake("a WebSocket handshake failed", err)
 		return nil
 	}
-	s.arrival.wrongSubprotocol = s.request.subprotocol != websocket.Subprotocol
+	s.info.wrongSubprotocol = s.request.subprotocol != websocket.Subprotocol
 	s.attach(conn, rules.Client)
 	return conn
 }
@@ -106,14 +106,14 @@ func (s *stream) attach(conn *wsConn, from rules.Side) {
 	conn.onText = func() { s.guarded(func() { s.carrierFault(from, rules.TextFrame) }) }
 }
 
-// secured is TLS whose half-close also reaches a peer that watches only the socket.
-type secured struct {
+// tlsConn is TLS whose half-close also reaches a peer that watches only the socket.
+type tlsConn struct {
 	*tls.Conn
 	sock *socket
 }
 
 // Read takes every record that has arrived, so that they are forwarded in one write.
-func (c secured) Read(p []byte) (int, error) {
+func (c tlsConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	for c.sock.polled && err == nil && n < len(p) {
 		var more int
@@ -123,7 +123,7 @@ func (c secured) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (c secured) CloseWrite() error {
+func (c tlsConn) CloseWrite() error {
 	// crypto/tls gives up on its alert after five seconds. The FIN behind our data then says the same.
 	_ = c.Conn.CloseWrite()
 	return c.sock.CloseWrite()
@@ -134,18 +134,18 @@ func (s *stream) dial() bool {
 	s.stalled(rules.Broker)
 	header, err := s.outgoingHeader()
 	if err != nil {
-		s.refuse("cannot write the PROXY header", err)
+		s.failHandshake("cannot write the PROXY header", err)
 		return false
 	}
-	server, way := s.server(), s.newRoute()
+	server, rt := s.server(), s.newRoute()
 	for {
-		switch way.next() {
+		switch rt.next() {
 		case stepGiveUp:
 			return false
 		case stepLookUp:
-			s.waiting(func() { way.lookedUp(way.broker().lookUp(server)) })
+			s.unlocked(func() { rt.lookedUp(rt.broker().lookUp(server)) })
 		case stepDial:
-			end, err := s.connect(&way, header)
+			end, err := s.connect(&rt, header)
 			if server.ctx.Err() != nil {
 				s.close()
 			}
@@ -153,19 +153,19 @@ func (s *stream) dial() bool {
 				return false
 			}
 			if err != nil {
-				way.failed(err)
+				rt.failed(err)
 				continue
 			}
-			way.succeeded()
-			s.listenToBroker(end)
+			rt.succeeded()
+			s.startBrokerReader(end)
 			return !s.done
 		}
 	}
 }
 
-func (s *stream) listenToBroker(end duplex) {
+func (s *stream) startBrokerReader(end duplex) {
 	s.ends[rules.Broker], s.request = end, nil
-	s.spawn(func() { s.pump(rules.Broker) })
+	s.spawn(func() { s.readLoop(rules.Broker) })
 	if conn, ok := end.(*wsConn); ok {
 		s.attach(conn, rules.Broker)
 		if conn.wrongSubprotocol {
@@ -174,21 +174,21 @@ func (s *stream) listenToBroker(end duplex) {
 	}
 }
 
-func (s *stream) connect(way *route, header []byte) (end duplex, err error) {
+func (s *stream) connect(rt *route, header []byte) (end duplex, err error) {
 	ctx, cancel := s.server().clock.withTimeout(s.server().ctx, s.server().limits.DialTimeout)
 	defer cancel()
 	var conn *net.TCPConn
-	s.waiting(func() { conn, err = dialTCP(ctx, way) })
+	s.unlocked(func() { conn, err = dialTCP(ctx, rt) })
 	if err != nil {
 		return nil, err
 	}
 	sock := s.adopt(rules.Broker, conn)
 	if err = net.ErrClosed; !s.done {
 		if s.listener.intercept == Redirect {
-			s.noteOutgoing(sock.localAddr(), way.addr())
+			s.noteOutgoing(sock.localAddr(), rt.addr())
 		}
 		stop := interruptAtEnd(ctx, conn)
-		s.waiting(func() { end, err = s.shakeHands(sock, way.broker(), header) })
+		s.unlocked(func() { end, err = s.brokerHandshakes(sock, rt.broker(), header) })
 		if !stop() && err == nil {
 			err = context.Cause(ctx)
 		}
@@ -206,24 +206,24 @@ func interruptAtEnd(ctx context.Context, conn net.Conn) (stop func() bool) {
 	return context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })
 }
 
-func dialTCP(ctx context.Context, way *route) (*net.TCPConn, error) {
+func dialTCP(ctx context.Context, rt *route) (*net.TCPConn, error) {
 	dialer := net.Dialer{KeepAlive: -1}
 	var source netip.AddrPort
-	if way.source.IsValid() {
-		source = netip.AddrPortFrom(way.source, 0)
+	if rt.source.IsValid() {
+		source = netip.AddrPortFrom(rt.source, 0)
 		dialer.Control = func(_, _ string, raw syscall.RawConn) error {
-			return control(raw, func(fd int) error { return prepareSource(fd, way.source.Is6(), way.transparent) })
+			return control(raw, func(fd int) error { return prepareSource(fd, rt.source.Is6(), rt.transparent) })
 		}
 	}
-	conn, err := dialer.DialTCP(ctx, "tcp", source, way.addr())
+	conn, err := dialer.DialTCP(ctx, "tcp", source, rt.addr())
 	if err != nil && ctx.Err() != nil {
-		err = fmt.Errorf("dial tcp %s: %w", way.addr(), context.Cause(ctx))
+		err = fmt.Errorf("dial tcp %s: %w", rt.addr(), context.Cause(ctx))
 	}
 	return conn, err
 }
 
-// shakeHands runs without the lock, and reads only what no longer changes.
-func (s *stream) shakeHands(sock *socket, b *broker, header []byte) (duplex, error) {
+// brokerHandshakes runs without the lock, and reads only what no longer changes.
+func (s *stream) brokerHandshakes(sock *socket, b *broker, header []byte) (duplex, error) {
 	var end duplex = sock
 	if len(header) > 0 {
 		if _, err := sock.Write(header); err != nil {
@@ -235,7 +235,7 @@ func (s *stream) shakeHands(sock *socket, b *broker, header []byte) (duplex, err
 		if err := conn.Handshake(); err != nil {
 			return nil, fmt.Errorf("TLS handshake: %w", err)
 		}
-		end = secured{conn, sock}
+		end = tlsConn{conn, sock}
 	}
 	if !b.websocket {
 		return end, nil
@@ -255,7 +255,7 @@ func (s *stream) brokerTLS(b *broker) *tls.Config {
 		config = &tls.Config{}
 	}
 	if config.ServerName == "" && len(up.brokers) == 0 {
-		config.ServerName = s.arrival.serverName
+		config.ServerName = s.info.serverName
 	}
 	if config.ServerName == "" {
 		config.ServerName = b.host

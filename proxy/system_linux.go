@@ -36,15 +36,15 @@ func transmit(fd int, p []byte) (int, error) {
 	}
 }
 
-// eagerWriter writes to a net.Conn without waiting. It keeps its state here so as not to allocate.
-type eagerWriter struct {
+// nonblockingWriter writes to a net.Conn without waiting. It keeps its state here so as not to allocate.
+type nonblockingWriter struct {
 	attempt func(fd uintptr) bool
 	data    []byte
 	n       int
 	err     error
 }
 
-func (w *eagerWriter) write(raw syscall.RawConn, data []byte) (int, error) {
+func (w *nonblockingWriter) write(raw syscall.RawConn, data []byte) (int, error) {
 	if len(data) == 0 {
 		return 0, nil
 	}

@@ -21,7 +21,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-func visitInLoop(c *relay, visit func()) { c.wires.(*loopConn).loop.post(visit) }
+func visitInLoop(c *relay, visit func()) { c.transport.(*loopConn).loop.post(visit) }
 
 func blockLoops(s *Server) (resume func()) {
 	resumed := make(chan struct{})
@@ -34,7 +34,7 @@ func blockLoops(s *Server) (resume func()) {
 }
 
 func setLoopSendBuffer(c *relay, side, size int) error {
-	return unix.SetsockoptInt(int(c.wires.(*loopConn).ends[side].fd), unix.SOL_SOCKET, unix.SO_SNDBUF, size)
+	return unix.SetsockoptInt(int(c.transport.(*loopConn).ends[side].fd), unix.SOL_SOCKET, unix.SO_SNDBUF, size)
 }
 
 func (p *peer) control(use func(fd int) error) {
@@ -43,8 +43,8 @@ func (p *peer) control(use func(fd int) error) {
 	require.NoError(p.t, control(raw, use))
 }
 
-// deafen makes a device's socket drop the data that reaches it, as a failing radio link does.
-func (p *peer) deafen() {
+// dropInput makes a device's socket drop the data that reaches it, as a failing radio link does.
+func (p *peer) dropInput() {
 	keepHeader := unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: 1}
 	p.control(func(fd int) error {
 		return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: 1, Filter: &keepHeader})
@@ -64,7 +64,7 @@ func (r *rig) awaitDelivered(to rules.Side, want int) {
 func (r *rig) awaitWritten(to rules.Side, want int) {
 	r.t.Helper()
 	r.await(fmt.Sprint(want, " bytes written"), func() bool {
-		return r.inspect(func(c *relay) bool { return c.bytes[to.Peer()].Load() == uint64(want) && !c.flows[to.Peer()].busy })
+		return r.inspect(func(c *relay) bool { return c.bytes[to.Peer()].Load() == uint64(want) && !c.directions[to.Peer()].busy })
 	})
 }
 
@@ -74,14 +74,14 @@ func TestLinkCountsWhatTCPAcknowledged(t *testing.T) {
 		device, broker := r.session()
 		r.awaitDelivered(rules.Client, len(connack))
 		r.awaitDelivered(rules.Broker, len(cleanConnect))
-		device.deafen()
+		device.dropInput()
 		for n := 1; n <= 3; n++ {
 			broker.send(pong)
 			r.awaitWritten(rules.Client, len(connack)+n*len(pong))
 			r.awaitDelivered(rules.Client, len(connack))
 		}
 		broker.finish()
-		r.await("the FIN", func() bool { return r.inspect(func(c *relay) bool { return c.flows[rules.Broker].over() }) })
+		r.await("the FIN", func() bool { return r.inspect(func(c *relay) bool { return c.directions[rules.Broker].finished() }) })
 		r.awaitDelivered(rules.Client, len(connack))
 
 		gone := (*link)(r.oldest())
@@ -101,7 +101,7 @@ func TestLinkLeavesOutTheProxyHeader(t *testing.T) {
 		broker := r.accept()
 		broker.expect(headerV1, cleanConnect)
 		r.awaitDelivered(rules.Broker, len(cleanConnect))
-		broker.deafen()
+		broker.dropInput()
 		device.send(ping)
 		r.awaitWritten(rules.Broker, len(cleanConnect)+len(ping))
 		r.awaitDelivered(rules.Broker, len(cleanConnect))
@@ -118,7 +118,7 @@ func TestLinkLeavesOutAWriteThatFailed(t *testing.T) {
 	ours.expectCut()
 
 	sock := newSocket(ours.tcp, func() {})
-	sock.carry(len(pong))
+	sock.countMQTT(len(pong))
 	_, err = sock.Write(pong)
 	require.Error(t, err)
 	acked, known := sock.acked()
@@ -126,13 +126,13 @@ func TestLinkLeavesOutAWriteThatFailed(t *testing.T) {
 	assert.Zero(t, acked)
 }
 
-func TestLedgerNeverErrsLow(t *testing.T) {
+func TestOffsetMapNeverErrsLow(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		var l ledger
+		var l offsetMap
 		var mqttAt []uint64 // for each byte on the wire, the MQTT bytes up to and with it
 		for _, size := range rapid.SliceOfN(rapid.IntRange(1, 20), 1, 80).Draw(t, "writes") {
 			before, overhead := l.mqtt, rapid.IntRange(0, 9).Draw(t, "overhead")
-			l.carry(size)
+			l.addWrite(size)
 			l.wire += uint64(size + overhead)
 			for i := range size + overhead {
 				mqttAt = append(mqttAt, before+uint64(max(i+1-overhead, 0)))
@@ -158,7 +158,7 @@ func TestLostAckIsFound(t *testing.T) {
 				pass(broker, device, puback7)
 				r.awaitDelivered(rules.Client, len(connack)+len(puback7))
 			} else {
-				device.deafen()
+				device.dropInput()
 				broker.send(puback7)
 				r.awaitWritten(rules.Client, len(connack)+len(puback7))
 				r.awaitDelivered(rules.Client, len(connack))
@@ -187,7 +187,7 @@ func TestReaderThatNeverReadsDoesNotOutliveItsSender(t *testing.T) {
 		r.config.Limits.CloseTimeout = 10 * time.Millisecond
 		device, broker := r.start().session()
 		stop := r.stall(rules.Broker, broker, bulk(0, 50_000))
-		time.Sleep(2 * backlogPatience * r.config.Limits.CloseTimeout)
+		time.Sleep(2 * backlogTimeoutFactor * r.config.Limits.CloseTimeout)
 		pass(device, broker, ping) // a slow reader alone has no deadline
 		broker.reset()
 		<-stop()
@@ -221,14 +221,14 @@ func TestCostlyReadDoesNotTakeAWholeTurn(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, loopPath, rules.Monitor)
 	record := r.options.Report
-	r.options.Report = func(f rules.Finding) { time.Sleep(turnShare); record(f) }
+	r.options.Report = func(f rules.Finding) { time.Sleep(maxTurn); record(f) }
 	r.start()
 	var costly, other, costlyBroker *peer
 	firstOfLoop := map[*loop][2]*peer{}
 	for n := 0; costly == nil; n++ {
 		id := fmt.Sprint(n)
 		device, broker := r.connect(encode.Packet{Type: decode.Connect, Connect: encode.Connect{ClientID: id, Clean: true}}.Bytes(), connack)
-		l := slices.Collect(r.server.registry.all())[n].wires.(*loopConn).loop
+		l := slices.Collect(r.server.registry.all())[n].transport.(*loopConn).loop
 		costly, costlyBroker, other = firstOfLoop[l][0], firstOfLoop[l][1], device
 		firstOfLoop[l] = [2]*peer{device, broker}
 	}
@@ -253,7 +253,7 @@ func TestIdleConnectionIsSmall(t *testing.T) {
 	assert.LessOrEqual(t, int(unsafe.Sizeof(loopConn{})), 240, "the allocator's next size is 256")
 	r := newRig(t, loopPath, rules.Monitor).start()
 	r.session()
-	assert.True(t, r.inspect(func(c *relay) bool { return c.timers == nil && c.held == nil && c.arrival == nil }))
+	assert.True(t, r.inspect(func(c *relay) bool { return c.timers == nil && c.held == nil && c.info == nil }))
 }
 
 func TestSourceAddressesTakeTurns(t *testing.T) {
@@ -309,10 +309,10 @@ func TestKeepAliveIsOffUnlessAskedFor(t *testing.T) {
 				return err
 			}
 			require.True(t, r.inspect(func(c *relay) bool {
-				if s, ok := c.wires.(*stream); ok {
+				if s, ok := c.transport.(*stream); ok {
 					return control(s.sockets[rules.Client].Load().raw, check) == nil
 				}
-				return check(int(c.wires.(*loopConn).ends[rules.Client].fd)) == nil
+				return check(int(c.transport.(*loopConn).ends[rules.Client].fd)) == nil
 			}))
 		}
 	})
@@ -361,7 +361,7 @@ func TestNothingOutlivesItsConnection(t *testing.T) {
 		for _, socket := range sockets {
 			require.NoError(t, socket.Close())
 		}
-		for deadline := time.Now().Add(patience); openDescriptors(t) > descriptors || runtime.NumGoroutine() > goroutines; {
+		for deadline := time.Now().Add(testTimeout); openDescriptors(t) > descriptors || runtime.NumGoroutine() > goroutines; {
 			require.True(t, time.Now().Before(deadline), "%s: a descriptor or a goroutine is left", p)
 			time.Sleep(time.Millisecond)
 		}

@@ -17,10 +17,10 @@ func (*loops) serve(*listener) error { return errors.ErrUnsupported }
 func (*loops) stopAccepting()        {}
 func (*loops) stop()                 {}
 
-// eagerWriter cannot tell here whether a write would wait, so every write is taken to.
-type eagerWriter struct{}
+// nonblockingWriter cannot tell here whether a write would wait, so every write is taken to.
+type nonblockingWriter struct{}
 
-func (*eagerWriter) write(syscall.RawConn, []byte) (int, error) { return 0, nil }
+func (*nonblockingWriter) write(syscall.RawConn, []byte) (int, error) { return 0, nil }
 
 // inputWaiter waits in a read: with a small buffer of its own, or a large one after a read that filled it.
 type inputWaiter struct {

@@ -119,7 +119,7 @@ func (r *relay) stageTimedOut() {
 	at := r.broker.Load()
 	switch t := r.timers; {
 	case t.stage == awaitingConnect && !r.hasConnected():
-		r.reached(limitConnectTimeout)
+		r.limitReached(limitConnectTimeout)
 		r.close()
 		return
 	case t.stage == awaitingAnswer && at.broker != nil && !at.answeredSince(t.answers):

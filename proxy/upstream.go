@@ -13,7 +13,7 @@ import (
 
 const (
 	// How long a broker that has failed goes last.
-	demotion = 5 * time.Second
+	retryDelay = 5 * time.Second
 	// How long the addresses of a host name are used before it is looked up again.
 	lookupMaxAge = 5 * time.Second
 )
@@ -108,7 +108,7 @@ func (u *upstream) order(now instant) []*broker {
 		switch {
 		case b.silence.down.Load() && !b.silence.claimTry():
 			silent = append(silent, b)
-		case b.retryAt.Load() == 0 || claim(&b.retryAt, now, demotion):
+		case b.retryAt.Load() == 0 || claim(&b.retryAt, now, retryDelay):
 			first = append(first, b)
 		default:
 			failed = append(failed, b)

@@ -58,7 +58,7 @@ func TestSessionFollowsAFailover(t *testing.T) {
 		r.setWait(10 * time.Millisecond)
 		first, second := listenTCP(t, testbed.FreeAddr(t)), r.broker
 		r.broker, r.listener.Upstream.URLs = first, []string{first.Addr().String(), second.Addr().String()}
-		r.start().owe()
+		r.start().leaveUnacked()
 		require.NoError(t, first.Close())
 		r.broker = second
 		device, broker := r.connect(lastingConnect, resumedConnack)
@@ -75,7 +75,7 @@ func TestSessionIsFollowedToAnotherAddressAsASuspicion(t *testing.T) {
 		r.setWait(10 * time.Millisecond)
 		second := listenTCP(t, "127.0.0.1:0")
 		r.config.Listeners = append(r.config.Listeners, Listener{URL: "127.0.0.1:0", Upstream: Upstream{URLs: []string{second.Addr().String()}}})
-		r.start().owe()
+		r.start().leaveUnacked()
 		r.broker, r.dialled = second, 1
 		device, broker := r.connect(lastingConnect, resumedConnack)
 		pass(device, broker, reading(8, true))
@@ -107,10 +107,10 @@ func TestOneConnectionRetriesAFailedBroker(t *testing.T) {
 	u, err := newUpstream(Upstream{URLs: []string{"a:1", "b:1"}})
 	require.NoError(t, err)
 	a, b := u.brokers[0], u.brokers[1]
-	a.retryAt.Store(int64(demotion))
-	assert.Equal(t, []*broker{b, a}, u.order(demotion-1))
-	assert.Equal(t, []*broker{a, b}, u.order(demotion))
-	assert.Equal(t, []*broker{b, a}, u.order(demotion+1))
+	a.retryAt.Store(int64(retryDelay))
+	assert.Equal(t, []*broker{b, a}, u.order(retryDelay-1))
+	assert.Equal(t, []*broker{a, b}, u.order(retryDelay))
+	assert.Equal(t, []*broker{b, a}, u.order(retryDelay+1))
 }
 
 func TestBrokerByName(t *testing.T) {
@@ -137,7 +137,7 @@ func TestIPv6(t *testing.T) {
 	})
 }
 
-func TestBrokerThatNeverShakesHandsTimesOut(t *testing.T) {
+func TestBrokerThatNeverEndsItsHandshakeTimesOut(t *testing.T) {
 	onPaths(t, []path{tlsPath, wsPath}, func(t *testing.T, p path) {
 		r := newRig(t, p, rules.Monitor)
 		r.config.Limits.DialTimeout = 30 * time.Millisecond
@@ -166,7 +166,7 @@ func TestLimitsOnConnections(t *testing.T) {
 	})
 }
 
-func TestAnIPv6SubscriberIsOneAddress(t *testing.T) {
+func TestAnIPv6NetworkCountsAsOneAddress(t *testing.T) {
 	var counts addressCounts
 	assert.True(t, counts.take(netip.MustParseAddr("2001:db8::1"), 1))
 	assert.False(t, counts.take(netip.MustParseAddr("2001:db8::2"), 1))

@@ -35,7 +35,7 @@ func (c *wsConn) Read(p []byte) (int, error) {
 				return 0, c.readErr
 			}
 			n, err := c.under.Read(p)
-			if !errors.Is(err, errStarved) {
+			if !errors.Is(err, errWouldBlock) {
 				c.readErr = err
 			} else if n == 0 {
 				return 0, err

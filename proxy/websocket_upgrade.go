@@ -23,8 +23,8 @@ const (
 	acceptGUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 )
 
-// passedOn lists the request headers by which a broker may admit a client.
-var passedOn = []string{"Authorization", "Cookie", "Origin", "User-Agent"}
+// forwardedHeaders lists the request headers by which a broker may admit a client.
+var forwardedHeaders = []string{"Authorization", "Cookie", "Origin", "User-Agent"}
 
 // upgradeRequest is what a WebSocket broker is told of the client's own request.
 type upgradeRequest struct {
@@ -88,8 +88,8 @@ func acceptUpgrade(under duplex, first []byte, path string) (*wsConn, *upgradeRe
 	case request.Header.Get("Sec-WebSocket-Key") == "":
 		return reject(http.StatusBadRequest, "the request has no Sec-WebSocket-Key")
 	}
-	asked := &upgradeRequest{host: request.Host, target: request.URL.RequestURI(), subprotocol: choose(offer.Protocols), header: http.Header{}}
-	for _, name := range passedOn {
+	asked := &upgradeRequest{host: request.Host, target: request.URL.RequestURI(), subprotocol: chooseSubprotocol(offer.Protocols), header: http.Header{}}
+	for _, name := range forwardedHeaders {
 		asked.header[name] = request.Header.Values(name)
 	}
 	answer := "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n" +
@@ -101,8 +101,8 @@ func acceptUpgrade(under duplex, first []byte, path string) (*wsConn, *upgradeRe
 	return &wsConn{wsWriter: wsWriter{under: under}, unread: rest}, asked, err
 }
 
-// choose also accepts a wrong offer: whether that costs the connection is for the policy to say.
-func choose(offered []string) string {
+// chooseSubprotocol also accepts a wrong offer: whether that costs the connection is for the policy to say.
+func chooseSubprotocol(offered []string) string {
 	for _, name := range []string{websocket.Subprotocol, websocket.SubprotocolV31} {
 		if slices.Contains(offered, name) {
 			return name
