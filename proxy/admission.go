@@ -5,44 +5,6 @@ import (
 	"sync"
 )
 
-// limit is one of the bounds that the proxy can reach.
-type limit uint8
-
-const (
-	limitConnections limit = iota
-	limitPerAddress
-	limitConnectTimeout
-	limitCloseTimeout
-	limitDescriptors
-	limitSourcePorts
-	limitCount
-)
-
-var limitTexts = [limitCount]struct{ name, message string }{
-	limitConnections:    {"connections", "refused a connection: the limit on connections is reached"},
-	limitPerAddress:     {"connections_per_address", "refused a connection: the limit for its address is reached"},
-	limitConnectTimeout: {"connect_timeout", "closed a connection that did not finish its handshakes and CONNECT in time"},
-	limitCloseTimeout:   {"close_timeout", "closed a half-closed connection on which nothing moved"},
-	limitDescriptors:    {"descriptors", "out of file descriptors; raise the limit (ulimit -n, LimitNOFILE)"},
-	limitSourcePorts:    {"source_ports", "no source port is free towards the broker; add source addresses"},
-}
-
-// limitReached counts and logs a limit. The client may be unknown.
-func (l *listener) limitReached(which limit, client netip.AddrPort) {
-	l.limitReachedAs(which, limitTexts[which].message, client)
-}
-
-func (l *listener) limitReachedAs(which limit, message string, client netip.AddrPort) {
-	l.server.limitsReached[which].Add(1)
-	l.log.warn(message, func(e logEvent) {
-		if e.Str("limit", limitTexts[which].name); client.IsValid() {
-			e.Stringer("client_addr", client)
-		}
-	})
-}
-
-func (r *relay) limitReached(which limit) { r.listener.limitReached(which, r.client) }
-
 // admit takes a place for a connection that has just been accepted. Its relay gives it back.
 func (l *listener) admit(client netip.AddrPort) bool {
 	s := l.server

@@ -77,8 +77,8 @@ func (r *relay) endedUnopened(err error) {
 }
 
 func (r *relay) markBrokenTowards(side rules.Side) {
-	f := &r.directions[side.Peer()]
-	f.closed, f.broken = true, true
+	d := &r.directions[side.Peer()]
+	d.closed, d.broken = true, true
 	if side == rules.Broker {
 		r.held = nil
 	}
@@ -95,8 +95,8 @@ func (r *relay) continueClosing() {
 }
 
 func (r *relay) finishTowardsClient() {
-	f := &r.directions[rules.Broker]
-	if r.done || f.closed || f.busy {
+	d := &r.directions[rules.Broker]
+	if r.done || d.closed || d.busy {
 		return
 	}
 	var killPacket []byte
@@ -106,27 +106,27 @@ func (r *relay) finishTowardsClient() {
 			killPacket = nil
 		}
 	}
-	if ready || f.eof {
-		f.closed, f.busy = true, true
+	if ready || d.eof {
+		d.closed, d.busy = true, true
 		r.transport.enqueue(rules.Client, killPacket, true)
 	}
 }
 
 func (r *relay) finishTowardsBroker() {
-	f, back := &r.directions[rules.Client], &r.directions[rules.Broker]
-	if r.done || f.closed || f.busy || r.held != nil {
+	d, back := &r.directions[rules.Client], &r.directions[rules.Broker]
+	if r.done || d.closed || d.busy || r.held != nil {
 		return
 	}
-	if cut := r.killed && (back.closed || r.timers.checks >= checksAfterKill); !cut && !f.eof {
+	if cut := r.killed && (back.closed || r.timers.checks >= checksAfterKill); !cut && !d.eof {
 		return
 	}
-	f.closed = true
+	d.closed = true
 	if neverDialled := r.bytes[rules.Client].Load() == 0; neverDialled {
 		back.eof = true
 		r.finishTowardsClient()
 		return
 	}
-	f.busy = true
+	d.busy = true
 	r.transport.enqueue(rules.Broker, nil, true)
 }
 

@@ -3,10 +3,8 @@ package proxy
 import (
 	"cmp"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net/netip"
-	"runtime"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -107,107 +105,4 @@ func (i *Interception) UnmarshalText(text []byte) error {
 	return fmt.Errorf("unknown interception %q: use none, redirect or tproxy", text)
 }
 
-// Limits bounds what peers can hold. A zero field takes its value from DefaultLimits. No timeout counts
-// the time in which the proxy itself stands still.
-type Limits struct {
-	// Connections bounds the open connections of all listeners. The descriptor limit may lower it.
-	Connections int
-	// ConnectionsPerAddress bounds those from one device address, or one IPv6 /64. It has no effect
-	// unless it is below Connections.
-	ConnectionsPerAddress int
-	// ConnectTimeout bounds the time from accepting a connection to the end of its first MQTT packet,
-	// with any PROXY header, TLS and WebSocket handshake.
-	ConnectTimeout time.Duration
-	// DialTimeout bounds each attempt to reach a broker, with its handshakes. A broker that leaves a
-	// CONNECT unanswered for as long, and answers nobody else meanwhile, is down.
-	DialTimeout time.Duration
-	// CloseTimeout bounds the time in which nothing moves after one side has closed or been killed. A
-	// device with a backlog is released once it has taken and sent nothing for this long and one and a
-	// half times its Keep Alive.
-	CloseTimeout time.Duration
-}
-
-// DefaultLimits returns the limits that apply where none is set. They suit a large fleet on slow
-// links behind one NAT.
-func DefaultLimits() Limits {
-	return Limits{
-		Connections:           1_000_000,
-		ConnectionsPerAddress: 1_000_000,
-		ConnectTimeout:        60 * time.Second,
-		DialTimeout:           5 * time.Second,
-		CloseTimeout:          10 * time.Second,
-	}
-}
-
-func (l Limits) withDefaults() (Limits, error) {
-	if min(l.Connections, l.ConnectionsPerAddress) < 0 || min(l.ConnectTimeout, l.DialTimeout, l.CloseTimeout) < 0 {
-		return l, errors.New("a limit cannot be negative")
-	}
-	d := DefaultLimits()
-	return Limits{
-		Connections:           cmp.Or(l.Connections, d.Connections),
-		ConnectionsPerAddress: cmp.Or(l.ConnectionsPerAddress, d.ConnectionsPerAddress),
-		ConnectTimeout:        cmp.Or(l.ConnectTimeout, d.ConnectTimeout),
-		DialTimeout:           cmp.Or(l.DialTimeout, d.DialTimeout),
-		CloseTimeout:          cmp.Or(l.CloseTimeout, d.CloseTimeout),
-	}, nil
-}
-
 func (l *Listener) name() string { return cmp.Or(l.Name, withoutQuery(l.URL)) }
-
-// Validate reports the first setting that is wrong or contradicts another. It uses no network.
-func (l *Listener) Validate() error {
-	at, err := parseEndpoint(l.URL)
-	switch {
-	case err != nil:
-		return err
-	case at.secure && !hasCertificate(l.TLS):
-		return fmt.Errorf("%s needs a TLS certificate and key", at)
-	case !at.secure && l.TLS != nil:
-		return fmt.Errorf("%s has TLS settings but does not use TLS: write mqtts:// or wss://", at)
-	case l.Intercept > TProxy:
-		return fmt.Errorf("unknown %v", l.Intercept)
-	case l.Intercept != Direct && runtime.GOOS != "linux":
-		return fmt.Errorf("interception by %v needs Linux", l.Intercept)
-	case l.Intercept == Direct && len(l.Upstream.URLs) == 0:
-		return fmt.Errorf("%s has no upstream broker", at)
-	case l.KeepAlive < 0:
-		return errors.New("the TCP keep-alive cannot be negative")
-	}
-	for _, network := range l.TrustedProxies {
-		if !network.IsValid() {
-			return errors.New("a trusted proxy network is not valid")
-		}
-	}
-	return l.Upstream.validate(at)
-}
-
-func hasCertificate(c *tls.Config) bool {
-	return c != nil && (len(c.Certificates) > 0 || c.GetCertificate != nil || c.GetConfigForClient != nil)
-}
-
-func (u *Upstream) validate(listener endpoint) error {
-	secure := len(u.URLs) == 0 && listener.secure
-	for _, url := range u.URLs {
-		broker, err := parseEndpoint(url)
-		if err != nil {
-			return fmt.Errorf("upstream: %w", err)
-		}
-		if broker.host == "" || broker.port == 0 {
-			return fmt.Errorf("upstream %q needs a host and a port other than 0", withoutSecrets(url))
-		}
-		secure = secure || broker.secure
-	}
-	if u.TLS != nil && !secure {
-		return errors.New("the upstream has TLS settings but does not use TLS: write mqtts:// or wss://")
-	}
-	if u.ProxyHeader < 0 || u.ProxyHeader > 2 {
-		return fmt.Errorf("the PROXY protocol has versions 1 and 2, not %d", u.ProxyHeader)
-	}
-	for _, source := range u.SourceAddrs {
-		if !source.IsValid() {
-			return errors.New("a source address is not valid")
-		}
-	}
-	return nil
-}

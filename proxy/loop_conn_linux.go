@@ -3,7 +3,6 @@ package proxy
 import (
 	"io"
 	"os"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -13,23 +12,6 @@ import (
 )
 
 const noDescriptor descriptor = -1
-
-// What a slow reader does not take of one read is kept. Once a loop keeps this much, its reads
-// shrink to smallRead, which then bounds what one more slow reader can add.
-const (
-	backlogBudget = 8 << 20
-	smallRead     = 16 << 10
-)
-
-var backlogBuffers = sync.Pool{New: func() any { return new([loopBuffer]byte) }}
-
-// backlog is the unwritten rest of one write, or the uninspected rest of one read.
-type backlog struct {
-	data   []byte
-	pooled *[loopBuffer]byte
-	size   int
-	last   bool
-}
 
 // loopEnd is one socket of a loopConn.
 type loopEnd struct {
@@ -229,32 +211,6 @@ func (c *loopConn) writable(to rules.Side) {
 	if kept.data, err = c.send(to, kept.data); err != nil || len(kept.data) == 0 {
 		c.loop.dropBacklog(end)
 		c.sent(to, nil, kept.last, err)
-	}
-}
-
-func (l *loop) newBacklog(data []byte, last bool) *backlog {
-	kept := &backlog{last: last}
-	if len(data) > smallRead && len(data) <= loopBuffer {
-		kept.pooled, _ = backlogBuffers.Get().(*[loopBuffer]byte)
-		kept.data = kept.pooled[:0]
-	}
-	kept.data = append(kept.data, data...)
-	kept.size = cap(kept.data)
-	l.backlogged += kept.size
-	return kept
-}
-
-func (l *loop) dropBacklog(end *loopEnd) {
-	if kept := end.backlog; kept != nil {
-		end.backlog = nil
-		l.freeBacklog(kept)
-	}
-}
-
-func (l *loop) freeBacklog(kept *backlog) {
-	l.backlogged -= kept.size
-	if kept.pooled != nil {
-		backlogBuffers.Put(kept.pooled)
 	}
 }
 

@@ -1,10 +1,8 @@
 package proxy
 
 import (
-	"container/heap"
 	"encoding/binary"
 	"os"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,8 +11,6 @@ import (
 
 	"github.com/mqttwarden/mqttwarden/rules"
 )
-
-const hasLoops = true
 
 const (
 	eventBatch = 256
@@ -28,57 +24,6 @@ const (
 	inboxToken    = -1
 	acceptorToken = -2
 )
-
-// loops serves plain TCP with one epoll loop for each core. They start with their first listener.
-type loops struct {
-	all []*loop
-	// listeners counts those served. Each has one loop accept for it, so a connection wakes only that.
-	listeners int
-}
-
-func (g *loops) start(s *Server) error {
-	all := make([]*loop, 0, runtime.GOMAXPROCS(0))
-	for index := range cap(all) {
-		l, err := newLoop(s, g, index)
-		if err != nil {
-			for _, made := range all {
-				made.poller.close()
-				made.inboxSignal.close()
-			}
-			return err
-		}
-		all = append(all, l)
-	}
-	g.all = all
-	for _, l := range all {
-		s.tasks.Go(l.run)
-	}
-	return nil
-}
-
-// each runs f in every loop, and waits for it.
-func (g *loops) each(f func(*loop)) {
-	var done sync.WaitGroup
-	for _, l := range g.all {
-		done.Add(1)
-		if !l.post(func() { defer done.Done(); f(l) }) {
-			done.Done()
-		}
-	}
-	done.Wait()
-}
-
-// stop has each loop end its connections, and then itself.
-func (g *loops) stop() {
-	g.each(func(l *loop) {
-		l.stopping = true
-		for _, c := range l.conns {
-			if c != nil {
-				c.guarded(c.shutDown)
-			}
-		}
-	})
-}
 
 // loop owns its connections: but for the last group of fields, only its goroutine touches it.
 type loop struct {
@@ -264,45 +209,4 @@ func (l *loop) remove(c *loopConn) {
 	l.conns[c.slot] = nil
 	l.freeSlots = append(l.freeSlots, c.slot)
 	l.load.Add(-1)
-}
-
-// timerHeap orders connections by relay.due.
-type timerHeap []*loopConn
-
-const unscheduled = -1
-
-func (h timerHeap) Len() int           { return len(h) }
-func (h timerHeap) Less(i, j int) bool { return h[i].due < h[j].due }
-
-func (h timerHeap) Swap(i, j int) {
-	h[i], h[j] = h[j], h[i]
-	h[i].timerIndex, h[j].timerIndex = int32(i), int32(j)
-}
-
-func (h *timerHeap) Push(item any) {
-	c, _ := item.(*loopConn)
-	c.timerIndex = int32(len(*h))
-	*h = appendDoubling(*h, c)
-}
-
-func (h *timerHeap) Pop() any {
-	last := len(*h) - 1
-	c := (*h)[last]
-	(*h)[last], c.timerIndex = nil, unscheduled
-	*h = (*h)[:last]
-	return c
-}
-
-func (h *timerHeap) place(c *loopConn) {
-	if c.timerIndex == unscheduled {
-		heap.Push(h, c)
-	} else {
-		heap.Fix(h, int(c.timerIndex))
-	}
-}
-
-func (h *timerHeap) drop(c *loopConn) {
-	if c.timerIndex != unscheduled {
-		heap.Remove(h, int(c.timerIndex))
-	}
 }

@@ -80,10 +80,10 @@ func (r *relay) deviceIsGone(still time.Duration) bool {
 
 // delivery returns a count that moves as a side takes bytes, and whether more wait for it.
 func (r *relay) delivery(to rules.Side) (progress uint64, pending bool) {
-	f, sent := &r.directions[to.Peer()], r.bytes[to.Peer()].Load()
+	d, sent := &r.directions[to.Peer()], r.bytes[to.Peer()].Load()
 	acked, known := r.transport.acked(to)
 	if !known {
 		acked = sent
 	}
-	return acked, !f.broken && (f.busy || acked < sent)
+	return acked, !d.broken && (d.busy || acked < sent)
 }

@@ -26,27 +26,6 @@ const (
 	largestSlice = 16 << 10
 )
 
-// transport moves the bytes of one relay and does its waiting: in an event loop, or in goroutines.
-// It calls the relay from one goroutine at a time.
-type transport interface {
-	now() time.Time
-	// write sends borrowed bytes on behalf of their reader, and dials the broker if need be. It ends,
-	// now or later, with a call to relay.wrote or relay.close.
-	write(to rules.Side, data []byte)
-	// enqueue is like write, but owns data and never blocks. With last it then half-closes.
-	enqueue(to rules.Side, data []byte, last bool)
-	// schedule arranges a call to relay.tick at relay.due.
-	schedule()
-	// hungUp reports whether a side has closed or reset, behind input that is still unread.
-	hungUp(side rules.Side) bool
-	// release closes the sockets.
-	release()
-
-	// These two are called from any goroutine, as rules.Link's methods are.
-	acked(to rules.Side) (bytes uint64, known bool)
-	wake()
-}
-
 // direction is the state of one direction.
 type direction struct {
 	// busy says that a write is under way, and paused that the engine knows of it.
@@ -58,9 +37,9 @@ type direction struct {
 	closed, broken bool
 }
 
-func (f *direction) flushed() bool { return f.closed && !f.busy }
+func (d *direction) flushed() bool { return d.closed && !d.busy }
 
-func (f *direction) finished() bool { return f.eof && f.flushed() }
+func (d *direction) finished() bool { return d.eof && d.flushed() }
 
 // relay inspects, forwards and kills for one connection. It never waits: its transport does.
 type relay struct {
@@ -108,18 +87,18 @@ func (r *relay) instant() instant { return r.server().since(r.transport.now()) }
 
 // mayRead reports whether to take more from a side. Not taking it is what slows a sender.
 func (r *relay) mayRead(from rules.Side) bool {
-	f := &r.directions[from]
-	return !r.done && !f.busy && !f.eof
+	d := &r.directions[from]
+	return !r.done && !d.busy && !d.eof
 }
 
 // forward inspects what a side sent, and writes as much of it as the engine clears. It returns the
 // bytes that must wait for the connection's next turn.
 func (r *relay) forward(from rules.Side, now time.Time, data []byte) (rest []byte) {
-	f := &r.directions[from]
+	d := &r.directions[from]
 	if from == rules.Broker {
 		r.answered()
 	}
-	if r.done || f.closed || f.eof {
+	if r.done || d.closed || d.eof {
 		return nil
 	}
 	if r.inspector == nil {
@@ -133,7 +112,7 @@ func (r *relay) forward(from rules.Side, now time.Time, data []byte) (rest []byt
 	data, rest = data[:taken], data[taken:]
 	n := verdict.Cleared
 	// A goroutine's read may end while released bytes are being written.
-	if from == rules.Client && !r.killed && (verdict.Hold || r.held != nil || f.busy) {
+	if from == rules.Client && !r.killed && (verdict.Hold || r.held != nil || d.busy) {
 		r.hold(data, n)
 		n = 0
 	}
@@ -180,9 +159,9 @@ func (r *relay) beginWrite(from rules.Side, data []byte) {
 
 // stalled says that the write towards a side has to wait, and its sender with it.
 func (r *relay) stalled(to rules.Side) {
-	if f := &r.directions[to.Peer()]; f.busy && !f.paused && !f.closed && !r.done {
+	if d := &r.directions[to.Peer()]; d.busy && !d.paused && !d.closed && !r.done {
 		at := r.moment()
-		f.paused = true
+		d.paused = true
 		r.inspector.Pause(to.Peer(), at)
 		r.watchProgress()
 		r.armTimer(at.Time)
@@ -192,14 +171,14 @@ func (r *relay) stalled(to rules.Side) {
 // wrote ends the write towards a side. After an error that side is still read to its end: a device
 // that closes right behind its DISCONNECT resets our next write, and that DISCONNECT must get through.
 func (r *relay) wrote(to rules.Side, err error) {
-	f := &r.directions[to.Peer()]
-	f.busy = false
-	if r.done || err == nil && !f.paused && !r.closing && r.held == nil {
+	d := &r.directions[to.Peer()]
+	d.busy = false
+	if r.done || err == nil && !d.paused && !r.closing && r.held == nil {
 		return
 	}
-	if f.paused {
+	if d.paused {
 		r.inspector.Resume(to.Peer(), r.moment())
-		f.paused = false
+		d.paused = false
 	}
 	if err != nil {
 		r.markBrokenTowards(to)
@@ -276,17 +255,3 @@ func (r *relay) wakeBy(at instant) {
 		r.transport.schedule()
 	}
 }
-
-// link is the relay as the engine sees it.
-type link relay
-
-// Delivered is unknown behind a load balancer, whose TCP acknowledges what the device may never get.
-func (l *link) Delivered(to rules.Side) (uint64, bool) {
-	if to == rules.Client && l.info != nil && l.info.viaBalancer {
-		return 0, false
-	}
-	acked, known := l.transport.acked(to)
-	return min(acked, l.bytes[to.Peer()].Load()), known
-}
-
-func (l *link) Wake() { l.transport.wake() }

@@ -154,31 +154,3 @@ func (s *socket) originalDestination() (original netip.AddrPort) {
 	})
 	return original
 }
-
-// offsetMap maps offsets on the wire to offsets in the MQTT stream, which TLS and WebSocket make differ.
-type offsetMap struct {
-	wire, mqtt uint64
-	// marks has both offsets at the start of the latest writes.
-	marks  [32]struct{ wire, mqtt uint64 }
-	writes uint64
-}
-
-func (l *offsetMap) addWrite(n int) {
-	mark := &l.marks[l.writes%uint64(len(l.marks))]
-	mark.wire, mark.mqtt = l.wire, l.mqtt
-	l.writes++
-	l.mqtt += uint64(n)
-}
-
-// delivered bounds from above the MQTT bytes that have arrived, if all but queued wire bytes have.
-func (l *offsetMap) delivered(queued uint64) uint64 {
-	acked, most := l.wire-min(queued, l.wire), l.mqtt
-	for back := uint64(1); back <= min(l.writes, uint64(len(l.marks))); back++ {
-		mark := l.marks[(l.writes-back)%uint64(len(l.marks))]
-		if mark.wire <= acked {
-			return min(most, mark.mqtt+acked-mark.wire)
-		}
-		most = mark.mqtt
-	}
-	return most
-}

@@ -27,51 +27,51 @@ type ownAddresses struct {
 }
 
 // listensOn reports whether dialling addr would reach one of our listeners.
-func (s *ownAddresses) listensOn(addr netip.AddrPort) bool {
+func (o *ownAddresses) listensOn(addr netip.AddrPort) bool {
 	ip := addr.Addr().WithZone("")
-	return slices.ContainsFunc(s.bound, func(bound netip.AddrPort) bool {
+	return slices.ContainsFunc(o.bound, func(bound netip.AddrPort) bool {
 		own := bound.Addr().WithZone("")
 		switch {
 		case bound.Port() != addr.Port():
 			return false
 		case own.IsUnspecified():
-			return (own.Is6() || ip.Is4()) && s.isLocal(ip)
+			return (own.Is6() || ip.Is4()) && o.isLocal(ip)
 		}
 		return own == ip || ip.IsUnspecified() && own.IsLoopback()
 	})
 }
 
-func (s *ownAddresses) isLocal(ip netip.Addr) bool {
+func (o *ownAddresses) isLocal(ip netip.Addr) bool {
 	if ip.IsLoopback() || ip.IsUnspecified() {
 		return true
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if time.Since(s.listedAt) > interfacesMaxAge {
-		s.listInterfaces()
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if time.Since(o.listedAt) > interfacesMaxAge {
+		o.listInterfaces()
 	}
-	return slices.Contains(s.interfaces, ip)
+	return slices.Contains(o.interfaces, ip)
 }
 
 // listInterfaces keeps the old list if it cannot get a new one, as when descriptors have run out.
-func (s *ownAddresses) listInterfaces() {
-	s.listedAt = time.Now()
+func (o *ownAddresses) listInterfaces() {
+	o.listedAt = time.Now()
 	addrs, err := net.InterfaceAddrs()
 	if err != nil {
 		return
 	}
-	s.interfaces = s.interfaces[:0]
+	o.interfaces = o.interfaces[:0]
 	for _, addr := range addrs {
 		if prefix, err := netip.ParsePrefix(addr.String()); err == nil {
-			s.interfaces = append(s.interfaces, prefix.Addr())
+			o.interfaces = append(o.interfaces, prefix.Addr())
 		}
 	}
 }
 
-func (s *ownAddresses) dialsFrom(source, destination netip.AddrPort) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	_, ours := s.outgoing[connAddrs{source, destination}]
+func (o *ownAddresses) dialsFrom(source, destination netip.AddrPort) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	_, ours := o.outgoing[connAddrs{source, destination}]
 	return ours
 }
 
@@ -80,23 +80,23 @@ func (s *ownAddresses) dialsFrom(source, destination netip.AddrPort) bool {
 func (r *relay) noteOutgoing(source, broker netip.AddrPort) {
 	r.forgetOutgoing()
 	r.info.outgoing = connAddrs{source, broker}
-	s := &r.server().own
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.outgoing == nil {
-		s.outgoing = map[connAddrs]struct{}{}
+	o := &r.server().own
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.outgoing == nil {
+		o.outgoing = map[connAddrs]struct{}{}
 	}
-	s.outgoing[r.info.outgoing] = struct{}{}
+	o.outgoing[r.info.outgoing] = struct{}{}
 }
 
 func (r *relay) forgetOutgoing() {
 	if r.info == nil || r.info.outgoing == (connAddrs{}) {
 		return
 	}
-	s := &r.server().own
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.outgoing, r.info.outgoing)
+	o := &r.server().own
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	delete(o.outgoing, r.info.outgoing)
 	r.info.outgoing = connAddrs{}
 }
 
