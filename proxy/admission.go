@@ -5,7 +5,8 @@ import (
 	"sync"
 )
 
-// admit takes a place for a connection that has just been accepted. Its relay gives it back.
+// admit counts a connection that has just been accepted, unless the server is full. relay.close undoes
+// that.
 func (l *listener) admit(client netip.AddrPort) bool {
 	s := l.server
 	l.accepted.Add(1)
@@ -28,7 +29,7 @@ func (s *Server) admitAddress(r *relay) bool {
 	return r.counted
 }
 
-// releaseAdmission gives back all that a connection held.
+// releaseAdmission takes a closed connection out of every count.
 func (s *Server) releaseAdmission(r *relay) {
 	if r.counted {
 		s.addresses.release(r.client.Addr())
@@ -44,7 +45,8 @@ type addressCounts struct {
 	open map[netip.Addr]int
 }
 
-// addressGroup groups an IPv6 /64, in which one host can take any number of addresses.
+// addressGroup returns the key under which an address is counted. One IPv6 host can take any number of
+// addresses in its /64.
 func addressGroup(addr netip.Addr) netip.Addr {
 	if addr.Is6() {
 		return netip.PrefixFrom(addr, 64).Masked().Addr()

@@ -82,7 +82,7 @@ func (b *broker) avoid(at *brokerAddr) {
 	}
 }
 
-// rotate has the addresses start so many places behind one of them.
+// rotate reorders the addresses to start at the one that is places after at.
 func (b *broker) rotate(at *brokerAddr, places int) {
 	old := b.addrs.Load()
 	if i := slices.Index(*old, at); i >= 0 && i+places > 0 {

@@ -30,7 +30,8 @@ type acceptedSocket interface {
 	originalDestination() netip.AddrPort
 }
 
-// readAddresses learns where a new connection was going, and reports whether it may stay.
+// readAddresses finds where a new connection was sent, and reports whether the limit for its address
+// admits it.
 func (r *relay) readAddresses(socket acceptedSocket) bool {
 	l := r.listener
 	viaBalancer := l.trusts(r.client.Addr())
@@ -49,7 +50,7 @@ func (r *relay) readAddresses(socket acceptedSocket) bool {
 
 func (r *relay) awaitingHeader() bool { return r.info != nil && r.info.awaitingHeader }
 
-// takeHeader reads on in a load balancer's PROXY header, and returns the bytes behind it. It closes
+// takeHeader takes more bytes of a load balancer's PROXY header, and returns those behind it. It closes
 // the connection if the header is bad.
 func (r *relay) takeHeader(data []byte) []byte {
 	info := r.info

@@ -11,14 +11,14 @@ import (
 )
 
 const (
-	// checksAfterKill is how many checks the broker's side of a killed connection stays open for, so
-	// that the broker can end a packet and the device be told why.
+	// checksAfterKill is how many progress checks the broker's side of a killed connection stays open for.
+	// The DISCONNECT or CONNACK that tells the device why can go only between two of the broker's packets.
 	checksAfterKill = 2
 	// shutdownGrace is how long Server.Close gives a broker to take the bytes that were held.
 	shutdownGrace = time.Second
 )
 
-// startClosing puts a connection on its way out.
+// startClosing begins an orderly close.
 //
 // Closing a socket with unread input resets it, and throws away output that has not yet arrived. So
 // each side is half-closed, and read until it closes too or nothing moves any more.
@@ -130,8 +130,8 @@ func (r *relay) finishTowardsBroker() {
 	r.transport.enqueue(rules.Broker, nil, true)
 }
 
-// shutDown ends the connection because the server closes. No verdict will come for held bytes, so they
-// pass first.
+// shutDown ends the connection because the server closes. Held bytes that no verdict has stopped by now
+// are written to the broker first.
 func (r *relay) shutDown() {
 	if r.done || r.closing && r.timers.shutdownAt != never {
 		return

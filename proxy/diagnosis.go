@@ -49,7 +49,8 @@ func (r *relay) warnOfMismatch(first []byte, wanted, port string) bool {
 	return true
 }
 
-// warnIfNotMQTT names the cause behind the finding that the engine is about to make.
+// warnIfNotMQTT logs which protocol a client speaks instead of MQTT. The engine's finding will only say
+// that the packet is wrong.
 func (r *relay) warnIfNotMQTT(first []byte) { r.warnOfMismatch(first, speaksMQTT, "plain MQTT") }
 
 const brokenFraming = "closed a connection whose WebSocket framing is broken"
@@ -60,7 +61,7 @@ func (r *relay) explainEnd(from rules.Side, err error) {
 	case r.closing && (r.killed || r.directions[from.Peer()].eof):
 	case errors.Is(err, errFraming):
 		r.warn(brokenFraming, func(e logEvent) { e.Stringer("sender", from).Err(err) })
-	// A broker may well close on a faulty client without a word.
+	// A broker may close on a faulty client without a CONNACK, so that is no sign of a wrong setting.
 	case from == rules.Broker && r.bytes[rules.Broker].Load() == 0 && r.inspector.State().Findings == 0:
 		r.warn("the broker closed a connection without an answer", func(e logEvent) {
 			if !errors.Is(err, io.EOF) {

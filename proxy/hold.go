@@ -2,8 +2,8 @@ package proxy
 
 import "github.com/mqttwarden/mqttwarden/rules"
 
-// heldBytes is what the client sent that has been inspected and not yet written. The client is read
-// on meanwhile, since what decides a verdict may come behind. The engine bounds its size and its time.
+// heldBytes is what the client sent that has been inspected and not yet written. Reading goes on
+// meanwhile, since a later packet may decide the verdict. The engine bounds its size and its time.
 type heldBytes struct {
 	data []byte
 	// cleared counts the leading bytes that may pass.
@@ -28,7 +28,7 @@ func (r *relay) updateHeld() {
 	}
 }
 
-// dropKilledPacket leaves only what came ahead of the packet that was stopped.
+// dropKilledPacket drops the packet that caused a kill, and all held bytes behind it.
 func (r *relay) dropKilledPacket() {
 	r.updateHeld()
 	if r.held.data = r.held.data[:r.held.cleared]; len(r.held.data) == 0 {

@@ -55,7 +55,8 @@ func TestPacketAheadOfConnackWaitsForItsVerdict(t *testing.T) {
 	})
 }
 
-// holdTwin resumes a session that owes message 7 with a renumbered copy, and a PINGREQ once that is held.
+// holdTwin resumes a session with a renumbered copy of its unacknowledged message 7, and sends a PINGREQ
+// once that is held.
 func (r *rig) holdTwin() (device, broker *peer) {
 	r.leaveUnacked()
 	device, broker = r.connect(lastingConnect, resumedConnack)

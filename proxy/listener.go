@@ -14,10 +14,10 @@ import (
 	"time"
 )
 
-// acceptPause is how long a listener rests after an error that accepting again would only repeat.
+// acceptPause is how long a listener waits after an error that accepting again would only repeat.
 const acceptPause = 100 * time.Millisecond
 
-// listener is a Listener at work.
+// listener is the running state of a Listener.
 type listener struct {
 	server *Server
 	endpoint
@@ -96,7 +96,8 @@ func (l *listener) trusts(peer netip.Addr) bool {
 	return slices.ContainsFunc(l.trusted, func(network netip.Prefix) bool { return network.Contains(peer.WithZone("")) })
 }
 
-// setTLS adds ALPN only for a client that offers our protocol, since Go refuses any other offer.
+// setTLS sets the config for new handshakes. It adds ALPN only for a client that offers our protocol,
+// since crypto/tls would refuse a client that offers only others.
 func (l *listener) setTLS(base *tls.Config) {
 	if base == nil {
 		return

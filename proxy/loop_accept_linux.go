@@ -59,7 +59,7 @@ func (g *loops) serve(ln *listener) error {
 func setInherited(fd int, keepAlive time.Duration) error {
 	err := unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
 	if keepAlive > 0 {
-		const longest = 32767 // that Linux takes
+		const longest = 32767 // the most seconds that Linux takes
 		seconds := int(min((keepAlive+time.Second-1)/time.Second, longest))
 		err = errors.Join(err,
 			unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1),

@@ -4,8 +4,8 @@ import (
 	"sync"
 )
 
-// What a slow reader does not take of one read is kept. Once a loop keeps this much, its reads
-// shrink to smallRead, which then bounds what one more slow reader can add.
+// What a slow receiver does not take of one read is kept. Once a loop keeps backlogBudget, its reads
+// shrink to smallRead, which then bounds what one more slow receiver can add.
 const (
 	backlogBudget = 8 << 20
 	smallRead     = 16 << 10

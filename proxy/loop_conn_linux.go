@@ -19,8 +19,9 @@ type loopEnd struct {
 	written atomic.Int64
 	backlog *backlog
 	fd      descriptor
-	// readable says that an edge has come and its input has not all been read. Until thorough is set, a
-	// short read shows that it has, which saves the call that would find nothing.
+	// readable says that epoll has reported input, and not all of it has been read. A short read shows
+	// that it has, which saves the read that would return EAGAIN. That does not hold after a FIN, an error
+	// or urgent data, which set readUntilEmpty.
 	readable, readUntilEmpty bool
 	watchesOutput            bool
 	// connected says that other goroutines may ask fd what has arrived, under the loop's connectedMu.
@@ -35,7 +36,7 @@ type loopConn struct {
 	// dialling is nil unless the broker is being dialled.
 	dialling                 *dialling
 	slot, serial, timerIndex int32
-	// queued says that the connection is in the loop's again, and hasUnread that an end is in its unread.
+	// queued says that the connection is in loop.readQueue, and hasUnread that an end is in loop.unread.
 	queued    bool
 	hasUnread [2]bool
 }
@@ -53,15 +54,15 @@ func (c *loopConn) handle(side rules.Side, events uint32) {
 	if events&(failed|unix.EPOLLOUT) != 0 {
 		c.writable(side)
 	}
-	// One that is queued has its turn from there, and no second one for an event.
+	// A connection in readQueue is read from there, and gets no second turn here.
 	if !c.queued {
 		c.read(side)
 		c.read(side.Peer())
 	}
 }
 
-// afterEvent is deferred by all that enters a connection. It makes a panic end this connection only, and
-// asks for another turn if input is left, since no new edge will announce it.
+// afterEvent is deferred by each entry point of a connection. It makes a panic end this connection only,
+// and queues another turn if input is left, since edge-triggered epoll will not report that again.
 func (c *loopConn) afterEvent() {
 	if cause := recover(); cause != nil {
 		c.closeAfterPanic(cause)
@@ -254,7 +255,8 @@ func (c *loopConn) onTimer() {
 
 func (c *loopConn) wake() { c.loop.post(c.onTimer) }
 
-// acked reads the queue before the count, which grows before each write, so a race errs high.
+// acked reads the send queue before the count, which grows before each write. So a race with a write can
+// only overstate what has arrived, which makes no false finding of a lost ack.
 func (c *loopConn) acked(to rules.Side) (uint64, bool) {
 	end := &c.ends[to]
 	c.loop.connectedMu.Lock()

@@ -7,7 +7,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-// dialling is a loop's connection on its way to a broker.
+// dialling is the state of a loopConn while it dials a broker.
 type dialling struct {
 	route
 	// first is the PROXY header, if any, and the client's first bytes.
@@ -78,8 +78,8 @@ func (c *loopConn) connect(d *dialling) bool {
 	return c.tryFirstWrite()
 }
 
-// tryFirstWrite learns how the connect stands by writing, which to a broker on this machine works at
-// once. It reports false if the attempt has failed.
+// tryFirstWrite finds out whether the connect has finished by writing, which to a broker on this machine
+// succeeds at once. It returns false if the attempt has failed.
 func (c *loopConn) tryFirstWrite() bool {
 	d, end := c.dialling, &c.ends[rules.Broker]
 	rest, err := c.send(rules.Broker, d.first)

@@ -46,7 +46,7 @@ type loop struct {
 	unread map[*loopEnd]*backlog
 	// backlogged counts the bytes kept there, and for slow readers.
 	backlogged int
-	// spareDialling saves garbage, which would stay resident beside idle connections.
+	// spareDialling is reused to avoid garbage, which would stay resident beside idle connections.
 	spareDialling *dialling
 	stopping      bool
 
@@ -101,7 +101,7 @@ func (l *loop) run() {
 	l.poller.close()
 }
 
-// readClock also notices that the loop has stood still, alone or with the process.
+// readClock sets clock, and notices if the loop has been paused, alone or with the process.
 func (l *loop) readClock() {
 	now := time.Now()
 	if pause := pauseIn(now.Sub(l.clock)); pause > 0 && len(l.freeSlots) < len(l.conns) {
@@ -110,7 +110,7 @@ func (l *loop) readClock() {
 				c.guarded(func() { c.skipLoopPause(now, pause) })
 			}
 		}
-		// With very many connections that took long, and must not look like the next pause.
+		// With very many connections that loop takes long, and must not look like the next pause.
 		now = time.Now()
 	}
 	l.clock = now

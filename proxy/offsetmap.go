@@ -15,7 +15,8 @@ func (o *offsetMap) addWrite(n int) {
 	o.mqtt += uint64(n)
 }
 
-// delivered bounds from above the MQTT bytes that have arrived, if all but queued wire bytes have.
+// delivered returns an upper bound on the MQTT bytes that have arrived, given the wire bytes still in the
+// send queue.
 func (o *offsetMap) delivered(queued uint64) uint64 {
 	acked, most := o.wire-min(queued, o.wire), o.mqtt
 	for back := uint64(1); back <= min(o.writes, uint64(len(o.marks))); back++ {

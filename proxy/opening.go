@@ -14,8 +14,8 @@ func (r *relay) failHandshake(message string, err error) {
 	r.close()
 }
 
-// open shows the connection to the engine, once the client has sent something. It reports whether
-// the connection may stay.
+// open tells the engine of the connection, once the client has sent something. It returns false if the
+// connection was closed.
 func (r *relay) open() bool {
 	s, up := r.server(), r.listener.upstream
 	if r.loopsBack() {

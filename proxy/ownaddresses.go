@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// How long the list of this machine's addresses is trusted.
+// interfacesMaxAge is how long the list of this machine's addresses is used.
 const interfacesMaxAge = time.Second
 
 // connAddrs is the two ends of a TCP connection.
@@ -75,8 +75,8 @@ func (o *ownAddresses) dialsFrom(source, destination netip.AddrPort) bool {
 	return ours
 }
 
-// noteOutgoing must come before the first byte is sent to the broker, which is when a connection that
-// has come back to us is looked up.
+// noteOutgoing records our connection to a broker, in case a redirect rule sends it back to our listener.
+// It must come before the first byte is sent, since that byte makes the listener look it up.
 func (r *relay) noteOutgoing(source, broker netip.AddrPort) {
 	r.forgetOutgoing()
 	r.info.outgoing = connAddrs{source, broker}

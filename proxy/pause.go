@@ -10,10 +10,10 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-// The proxy itself can stand still: stopped by a signal, frozen with its machine, or starved. That time
-// is not a peer's silence. So a clock is read at least once in each heartbeat, and a much longer gap
-// between two readings is a pause. One that goes unnoticed is shorter than the half second of grace that
-// the least Keep Alive gives.
+// The process can be paused: stopped by a signal, frozen with its machine, or given no CPU. That time must
+// not count against a peer's Keep Alive or any timeout. So the clock is read at least once in each
+// heartbeat, and a much longer gap between two readings is a pause. One that goes unnoticed is shorter
+// than the half second of grace that a Keep Alive of 1 gives.
 const (
 	heartbeat     = 200 * time.Millisecond
 	shortestPause = 2 * heartbeat

@@ -6,7 +6,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-// backlogTimeoutFactor multiplies CloseTimeout while a peer has yet to take bytes that we owe it.
+// backlogTimeoutFactor multiplies CloseTimeout while a peer has bytes left to acknowledge.
 const backlogTimeoutFactor = 6
 
 // watchProgress starts the checks that give up on a connection where nothing moves. They run while it
@@ -37,7 +37,7 @@ func (r *relay) checkProgress(now instant) {
 	if !r.killed {
 		progress, pending = progress+toClient, pending || pendingToClient
 	}
-	// These two waits have bounds of their own.
+	// A wait for a verdict or for the broker's first answer has its own bound, and counts as progress.
 	if progress != t.progress || r.awaitsVerdict() || t.stage == awaitingAnswer && !r.killed {
 		t.progress, t.movedAt = progress, now
 	}
@@ -57,8 +57,8 @@ func (r *relay) checkProgress(now instant) {
 	}
 }
 
-// checkPaused starts the deadline for a sender that has left while it was not being read. Otherwise a
-// reader that never reads would keep the connection for ever.
+// checkPaused starts the close if a sender has hung up while it was not being read. Otherwise a receiver
+// that never reads would keep the connection for ever.
 func (r *relay) checkPaused() {
 	for side := range r.directions {
 		if r.directions[side].paused && r.transport.hungUp(rules.Side(side)) {
@@ -67,8 +67,9 @@ func (r *relay) checkPaused() {
 	}
 }
 
-// deviceIsGone reports whether the broker must have dropped the device by now. Its close would wait
-// unseen behind the backlog. A device that is not being read cannot be called silent.
+// deviceIsGone reports whether a device with a backlog has taken and sent nothing for so long that the
+// broker must have closed on it. We would not see that FIN, since the broker is not being read. If the
+// device is not being read either, its silence shows nothing.
 func (r *relay) deviceIsGone(still time.Duration) bool {
 	grace := r.server().limits.CloseTimeout
 	if still < grace || !r.directions[rules.Broker].paused || r.directions[rules.Client].paused {
@@ -78,7 +79,7 @@ func (r *relay) deviceIsGone(still time.Duration) bool {
 	return keepAlive > 0 && still >= keepAlive*3/2+grace
 }
 
-// delivery returns a count that moves as a side takes bytes, and whether more wait for it.
+// delivery returns how many bytes a side has acknowledged, and whether more wait for it.
 func (r *relay) delivery(to rules.Side) (progress uint64, pending bool) {
 	d, sent := &r.directions[to.Peer()], r.bytes[to.Peer()].Load()
 	acked, known := r.transport.acked(to)

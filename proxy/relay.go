@@ -14,11 +14,11 @@ type instant = time.Duration
 
 const (
 	never instant = math.MaxInt64
-	// timerSlack is how late a timer may be, which spares resetting it for less.
+	// timerSlack is how late a timer may fire. It is not reset for a smaller change.
 	timerSlack = time.Millisecond
 )
 
-// In one turn a side of a connection is inspected for turnShare, and to the end of the slice under way.
+// One side of a connection is inspected for maxTurn, rounded up to a slice, before others get their turn.
 // Each slice is twice the one before, so that a large payload takes few calls.
 const (
 	maxTurn      = time.Millisecond
@@ -26,13 +26,14 @@ const (
 	largestSlice = 16 << 10
 )
 
-// direction is the state of one direction.
+// direction is the state of the bytes that one side sends.
 type direction struct {
-	// busy says that a write is under way, and paused that the engine knows of it.
+	// busy says that a write is under way. paused says that it waits, and that the engine's clock was
+	// stopped for it.
 	busy, paused bool
 	// eof says that the sender has finished.
 	eof bool
-	// closed says that the receiver gets no more, so what the sender sends is dropped. It is broken if
+	// closed says that the receiver gets no more, so what the sender sends is dropped. broken says that
 	// not even what was written will arrive.
 	closed, broken bool
 }
@@ -60,10 +61,10 @@ type relay struct {
 	prev, next *relay
 
 	opened, due instant
-	// bytes and flows are indexed by the sender.
+	// bytes and directions are indexed by the sender.
 	bytes      [2]atomic.Uint64
 	directions [2]direction
-	// shard picks one of the listener's tallies.
+	// shard picks one of the listener's counters.
 	shard uint16
 
 	// closing says that a side has ended or been killed, and counted that the client's address holds a
@@ -71,7 +72,7 @@ type relay struct {
 	closing, counted, killed, done bool
 }
 
-// start takes over a connection that was admitted at now.
+// start sets up the relay of a connection that has just been admitted.
 func (r *relay) start(via transport, l *listener, shard int, client netip.AddrPort) {
 	r.transport, r.listener, r.client = via, l, client
 	r.shard = uint16(shard % len(l.counters))
@@ -85,7 +86,7 @@ func (r *relay) moment() rules.Moment { return rules.Moment{Time: r.transport.no
 
 func (r *relay) instant() instant { return r.server().since(r.transport.now()) }
 
-// mayRead reports whether to take more from a side. Not taking it is what slows a sender.
+// mayRead reports whether to read more from a side. While it is not read, TCP slows the sender down.
 func (r *relay) mayRead(from rules.Side) bool {
 	d := &r.directions[from]
 	return !r.done && !d.busy && !d.eof
@@ -130,8 +131,8 @@ func (r *relay) forward(from rules.Side, now time.Time, data []byte) (rest []byt
 	return rest
 }
 
-// inspect gives the engine a read in slices, until the connection has had its share of a turn. Bytes
-// alone would be no measure: a payload costs next to nothing, and tiny packets a thousand times that.
+// inspect gives the engine a read in slices, until maxTurn has passed. A limit in bytes would not do: a
+// payload costs next to nothing, and as many bytes of tiny packets a thousand times that.
 func (r *relay) inspect(from rules.Side, at rules.Moment, data []byte) (verdict rules.Verdict, taken int) {
 	if len(data) <= firstSlice {
 		return r.inspector.Inspect(from, at, data), len(data)
@@ -157,7 +158,8 @@ func (r *relay) beginWrite(from rules.Side, data []byte) {
 	r.listener.counters[r.shard].bytes[from].Add(uint64(len(data)))
 }
 
-// stalled says that the write towards a side has to wait, and its sender with it.
+// stalled says that the write towards a side has to wait. Its sender is not read meanwhile, so the engine
+// must not take that time for the sender's silence.
 func (r *relay) stalled(to rules.Side) {
 	if d := &r.directions[to.Peer()]; d.busy && !d.paused && !d.closed && !r.done {
 		at := r.moment()
@@ -221,8 +223,8 @@ func (r *relay) tick() {
 	r.advance(at.Time)
 }
 
-// advance does all that the latest event has made possible. The transport may call it again from
-// within, so each step changes the state before it acts.
+// advance releases held bytes, continues a close and sets the timer, as far as the latest event allows.
+// The transport may call it again from within, so each step changes the state before it acts.
 func (r *relay) advance(now time.Time) {
 	if r.held != nil && !r.done {
 		r.releaseHeld()
@@ -244,7 +246,8 @@ func (r *relay) armTimer(now time.Time) {
 		return
 	}
 	if deadline := r.inspector.Deadline(); !deadline.IsZero() {
-		// Going by the wait keeps a step of the wall clock from making the timer spin.
+		// Deadline is wall-clock time. Converting it to a wait keeps a step of that clock from making the
+		// timer spin.
 		r.wakeBy(r.server().since(now) + min(max(deadline.Sub(now), timerSlack), 24*time.Hour))
 	}
 }

@@ -21,7 +21,8 @@ const (
 	stepGiveUp
 )
 
-// route walks one connection through brokers, their addresses and the source addresses.
+// route is one connection's progress through the brokers, their addresses and the source addresses, until
+// a dial succeeds.
 type route struct {
 	relay *relay
 	// brokers and addrs start with the one being tried.
@@ -108,7 +109,7 @@ func (rt *route) failed(err error) {
 		return
 	}
 	if outOfDescriptors(err) {
-		// That is no fault of the broker's, and the next one would fare no better.
+		// The broker is not at fault, and dialling the next would fail too.
 		rt.relay.limitReached(limitDescriptors)
 		rt.relay.close()
 		return
@@ -122,8 +123,8 @@ func (rt *route) failed(err error) {
 	rt.addrs, rt.tried = rt.addrs[1:], 0
 }
 
-// denied leaves a broker that is well, and has turned this one device away. Another may serve the
-// device's path, but none is asked for a second opinion on its credentials.
+// denied handles a broker that has refused this device's WebSocket upgrade, and is not down. The next
+// broker may serve the device's path, so it is tried, unless the credentials were refused.
 func (rt *route) denied(denial *upgradeDenied) {
 	b := rt.broker()
 	b.denied.Add(1)

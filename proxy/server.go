@@ -1,5 +1,5 @@
 // Package proxy stands between MQTT devices and their broker. It shows every byte to a rules.Engine,
-// forwards it unchanged, and cuts the connections that the engine condemns.
+// forwards it unchanged, and cuts a connection when the engine says so.
 //
 // Listeners and brokers speak TCP, TLS, WebSocket or secure WebSocket, in any pairing. On Linux plain
 // connections are served by an event loop for each core, and hold no goroutine or buffer while idle.
@@ -109,7 +109,7 @@ func (s *Server) bind(configs []Listener) error {
 	return nil
 }
 
-// listenerError allows for a URL that is mistyped.
+// listenerError names the listener, without any secret that a mistyped URL may hold.
 func listenerError(config *Listener, err error) error {
 	return fmt.Errorf("listener %q: %w", cmp.Or(config.Name, withoutSecrets(config.URL)), err)
 }

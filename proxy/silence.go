@@ -14,7 +14,8 @@ type brokerAddr struct {
 	netip.AddrPort
 	// broker is nil for an intercepted destination, of which nothing is remembered.
 	broker *broker
-	// answers is odd while a CONNECT waits for the next answer to anybody. So ordinary traffic only reads it.
+	// answers is made odd when a CONNECT is sent to this address, and is incremented by the next answer to
+	// any device. So ordinary traffic only reads it.
 	answers atomic.Uint32
 }
 
@@ -30,9 +31,10 @@ func (a *brokerAddr) noteAnswer() bool {
 
 // silence is the state of a broker that accepts connections and answers nothing.
 //
-// A device that is sent to such a broker is lost to it, since its bytes are never replayed. So a device
-// tries it again only after a probe has found it running. A load balancer may answer the probe in its
-// place, so a connection must also have gone elsewhere since the last try, or a lone device never would.
+// A connection that is sent to such a broker cannot move on, since its bytes are never sent twice. So
+// the broker gets another only after a probe has found it running. A load balancer may answer the probe
+// in its place, so one connection must also have skipped it since the last try. Otherwise a lone device
+// would be sent to it every time.
 type silence struct {
 	down atomic.Bool
 
@@ -40,7 +42,8 @@ type silence struct {
 	probing, running, skipped bool
 }
 
-// claimTry reports whether a new connection may try the broker. If not, it goes elsewhere.
+// claimTry reports whether a new connection may try the broker. If not, it goes to another, and that is
+// noted.
 func (s *silence) claimTry() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

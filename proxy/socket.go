@@ -38,7 +38,8 @@ type socket struct {
 	net.Conn
 	tcp *net.TCPConn
 	raw syscall.RawConn
-	// polled makes Read return errStarved and not wait, so that no layer waits with a buffer in hand.
+	// polled makes Read return errWouldBlock instead of waiting, so that an idle connection holds no read
+	// buffer.
 	polled bool
 	// unread has been received, maybe into borrowed. readErr follows it.
 	unread   []byte
@@ -81,7 +82,7 @@ func (s *socket) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// await blocks until Read has something other than errStarved to return.
+// await blocks until Read has something other than errWouldBlock to return.
 func (s *socket) await() {
 	// A reader that always finds more would keep its core until the scheduler took it away.
 	if s.sinceYield >= bytesBeforeYield {
@@ -133,7 +134,8 @@ func (s *socket) countMQTT(n int) {
 	s.mu.Unlock()
 }
 
-// acked reads the queue before the counts, which grow before each write, so a race errs high.
+// acked reads the send queue before the counts, which grow before each write. So a race with a write can
+// only overstate what has arrived.
 func (s *socket) acked() (uint64, bool) {
 	var queued int
 	err := control(s.raw, func(fd int) (err error) {

@@ -85,7 +85,8 @@ func (s *stream) unlocked(f func()) {
 
 func (s *stream) spawn(f func()) { s.server().tasks.Go(func() { s.guarded(f) }) }
 
-// readLoop reads a side to its end, and then waits for the connection's, which Server.Close relies on.
+// readLoop reads a side to its end. It then waits until the connection is closed, so that Server.Close
+// need only wait for goroutines.
 func (s *stream) readLoop(from rules.Side) {
 	end, sock := s.ends[from], s.sockets[from].Load()
 	sock.polled = true

@@ -13,7 +13,8 @@ const keepAliveProbes = 3
 // handshakeRead is how much to read at a time before the MQTT stream starts.
 const handshakeRead = 1 << 10
 
-// acceptHandshakes takes a client through its PROXY header, TLS and WebSocket, and reports whether it got through.
+// acceptHandshakes reads a client's PROXY header and does its TLS and WebSocket handshakes. It returns
+// false if the connection was closed.
 func (s *stream) acceptHandshakes(sock *socket) bool {
 	var end duplex = sock
 	for s.awaitingHeader() && !s.done {
@@ -50,7 +51,8 @@ func (s *stream) firstBytes(from duplex) []byte {
 	return data[:n]
 }
 
-// firstBytesOf is firstBytes for a layer that only the wanted protocol can get through.
+// firstBytesOf is firstBytes for a TLS or WebSocket layer. It closes the connection if the client speaks
+// another known protocol.
 func (s *stream) firstBytesOf(from duplex, wanted, port string) []byte {
 	first := s.firstBytes(from)
 	if first != nil && s.warnOfMismatch(first, wanted, port) {

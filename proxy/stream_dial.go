@@ -130,7 +130,8 @@ func (s *stream) brokerHandshakes(sock *socket, b *broker, header []byte) (duple
 	return conn, nil
 }
 
-// brokerTLS expects the URL's host, or of an intercepted destination the name that the device asked for.
+// brokerTLS returns the config for a broker. Its certificate must match the URL's host or, under
+// interception, the name that the device asked for.
 func (s *stream) brokerTLS(b *broker) *tls.Config {
 	up := s.listener.upstream
 	config := up.tls.Load().Clone()

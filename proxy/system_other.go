@@ -17,7 +17,8 @@ func (*loops) serve(*listener) error { return errors.ErrUnsupported }
 func (*loops) stopAccepting()        {}
 func (*loops) stop()                 {}
 
-// nonblockingWriter cannot tell here whether a write would wait, so every write is taken to.
+// nonblockingWriter cannot tell here whether a write would wait, so it writes nothing, and every write
+// counts as stalled.
 type nonblockingWriter struct{}
 
 func (*nonblockingWriter) write(syscall.RawConn, []byte) (int, error) { return 0, nil }

@@ -8,7 +8,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-// stage is how far the start of a connection has come.
+// stage is how far the connection has got with CONNECT and its answer.
 type stage uint8
 
 const (
@@ -26,20 +26,20 @@ type timers struct {
 	// connect follows the client's first packet, unless that is notConnect.
 	connect             packetFramer
 	notConnect, dialled bool
-	// answers is the broker's count when it was given the CONNECT.
+	// answers is what brokerAddr.answers was when the broker was sent the CONNECT.
 	answers uint32
 
 	// nextCheck is never, unless progress is being watched. The sum of what both sides have taken was
 	// last seen to change at movedAt.
 	nextCheck, movedAt instant
 	progress           uint64
-	// checks counts from a kill.
+	// checks counts the progress checks since a kill.
 	checks int
 	// closingAt is when a side ended or was killed. shutdownAt is never, unless the server is closing.
 	closingAt, shutdownAt instant
 }
 
-// timersPool saves garbage, which would stay resident beside idle connections.
+// timersPool avoids garbage, which would stay resident beside idle connections.
 var timersPool = sync.Pool{New: func() any { return new(timers) }}
 
 func (r *relay) needTimers() *timers {
@@ -102,7 +102,7 @@ func (r *relay) dialled() {
 	}
 }
 
-// answered says that the broker has sent something, or has closed, which takes a running broker too.
+// answered says that the broker has sent something or has closed. Either shows that it runs.
 func (r *relay) answered() {
 	if at := r.broker.Load(); at.noteAnswer() {
 		r.listener.brokerAnswered(at.broker)
@@ -113,8 +113,9 @@ func (r *relay) answered() {
 	}
 }
 
-// stageTimedOut leaves a connection open whose broker is silent: a slow broker may yet answer, and what
-// the device has sent must reach no second one.
+// stageTimedOut closes a connection that has sent no CONNECT in time. It leaves one open whose broker is
+// silent: a slow broker may yet answer, and sending the device's bytes to a second one could duplicate
+// them.
 func (r *relay) stageTimedOut() {
 	at := r.broker.Load()
 	switch t := r.timers; {
@@ -128,8 +129,8 @@ func (r *relay) stageTimedOut() {
 	r.enterStage(established)
 }
 
-// hasConnected reports whether the first packet is behind us. What is not MQTT has none, and passes
-// in monitor mode all the same.
+// hasConnected reports whether ConnectTimeout is met: the client's first packet is whole, or it has had a
+// finding. Bytes that are not MQTT never make a packet, and monitor mode must still pass them.
 func (r *relay) hasConnected() bool {
 	if r.inspector == nil {
 		return false

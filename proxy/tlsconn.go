@@ -4,7 +4,8 @@ import (
 	"crypto/tls"
 )
 
-// tlsConn is TLS whose half-close also reaches a peer that watches only the socket.
+// tlsConn is TLS whose half-close sends a FIN after the close_notify alert, for a peer that watches only
+// the socket.
 type tlsConn struct {
 	*tls.Conn
 	sock *socket

@@ -10,8 +10,8 @@ import (
 // It calls the relay from one goroutine at a time.
 type transport interface {
 	now() time.Time
-	// write sends borrowed bytes on behalf of their reader, and dials the broker if need be. It ends,
-	// now or later, with a call to relay.wrote or relay.close.
+	// write sends borrowed bytes, and dials the broker if need be. It may block the goroutine that read
+	// them. It ends, now or later, with a call to relay.wrote or relay.close.
 	write(to rules.Side, data []byte)
 	// enqueue is like write, but owns data and never blocks. With last it then half-closes.
 	enqueue(to rules.Side, data []byte, last bool)

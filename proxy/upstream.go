@@ -11,13 +11,13 @@ import (
 )
 
 const (
-	// How long a broker that has failed goes last.
+	// retryDelay is how long a broker that has failed is tried last.
 	retryDelay = 5 * time.Second
-	// How long the addresses of a host name are used before it is looked up again.
+	// lookupMaxAge is how long the addresses of a host name are used before it is looked up again.
 	lookupMaxAge = 5 * time.Second
 )
 
-// upstream is an Upstream at work.
+// upstream is the running state of an Upstream.
 type upstream struct {
 	name string
 	// brokers is empty where each connection goes to its intercepted destination.
@@ -39,8 +39,8 @@ func newUpstream(config Upstream) (*upstream, error) {
 		}
 		u.brokers = append(u.brokers, newBroker(at))
 	}
-	// A list or a host name says that its addresses are one broker. A lone address says nothing of others,
-	// and with no name the engine follows a session to them.
+	// The addresses of a list or a host name are one broker, and share its name. A lone IP address stays
+	// unnamed, so that the engine follows a session that moves to another listener's address.
 	if u.name == "" && len(u.brokers) > 0 {
 		if _, literal := u.brokers[0].literal(); !literal || len(u.brokers) > 1 {
 			u.name = u.brokers[0].hostPort()
@@ -58,8 +58,8 @@ func newUpstream(config Upstream) (*upstream, error) {
 	return u, nil
 }
 
-// nameOnlyAddress names the unnamed upstreams if all are one address. No session can move then, and the
-// engine is spared what it keeps for each client to follow one.
+// nameOnlyAddress gives the unnamed upstreams a name if all have the same address. No session can move to
+// another then, and the engine need not remember each client's address.
 func nameOnlyAddress(listeners []*listener) {
 	var unnamed []*upstream
 	for _, l := range listeners {
@@ -101,7 +101,8 @@ func (u *upstream) order(now instant) []*broker {
 	if len(u.brokers) == 1 || !slices.ContainsFunc(u.brokers, func(b *broker) bool { return !b.up() }) {
 		return u.brokers
 	}
-	// A silent broker goes behind a failed one, since no connection gets past it.
+	// A silent broker is tried after a failed one. It accepts the connection, so none behind it would be
+	// tried.
 	var first, failed, silent []*broker
 	for _, b := range u.brokers {
 		switch {
@@ -116,7 +117,7 @@ func (u *upstream) order(now instant) []*broker {
 	return slices.Concat(first, failed, silent)
 }
 
-// claim lets one caller through once a time has come, and puts the time off for the others.
+// claim returns true to one caller once a time has come, and moves that time on by delay.
 func claim(at *atomic.Int64, now instant, delay time.Duration) bool {
 	old := at.Load()
 	return instant(old) <= now && at.CompareAndSwap(old, int64(now+delay))

@@ -49,8 +49,8 @@ func (d *upgradeDenied) unauthorized() bool {
 	return d.status == http.StatusUnauthorized || d.status == http.StatusForbidden
 }
 
-// refusal tells a status that the device may have caused, by its credentials, its headers or the path
-// that it chose, from one that every device would get.
+// refusal returns an upgradeDenied for a status that this device may have caused, by its credentials, its
+// headers or its path. Any other status is a failure of the broker, since every device would get it.
 func (r *upgradeRequest) refusal(status int, ownPath bool) error {
 	denial, fromDevice := &upgradeDenied{status}, r.target != ""
 	switch status {

@@ -99,7 +99,8 @@ func acceptUpgrade(under duplex, first []byte, path string) (*wsConn, *upgradeRe
 	return &wsConn{wsWriter: wsWriter{under: under}, unread: rest}, asked, err
 }
 
-// chooseSubprotocol also accepts a wrong offer: whether that costs the connection is for the policy to say.
+// chooseSubprotocol also accepts a wrong offer. The engine reports it, and the policy decides whether to
+// kill.
 func chooseSubprotocol(offered []string) string {
 	for _, name := range []string{websocket.Subprotocol, websocket.SubprotocolV31} {
 		if slices.Contains(offered, name) {
