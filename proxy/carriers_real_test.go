@@ -10,7 +10,6 @@ import (
 	"strings"
 	"testing"
 
-	paho "github.com/eclipse/paho.mqtt.golang"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -45,22 +44,31 @@ func (e proxyAccess) dial() *peer {
 	return device
 }
 
-func (e proxyAccess) await(token paho.Token) {
-	require.True(e.t, token.WaitTimeout(testbed.Patience))
-	require.NoError(e.t, token.Error())
-}
 
-// checkDelivers has Paho send itself messages of every QoS, up to many frames and records long.
+// checkDelivers has one device send another messages of every QoS, up to many frames and records long.
 func (e proxyAccess) checkDelivers() {
-	client := paho.NewClient(paho.NewClientOptions().AddBroker(e.scheme + "://" + e.addr + "/mqtt").SetTLSConfig(e.tls).SetClientID("paho"))
-	e.await(client.Connect())
-	defer client.Disconnect(1000)
-	received := make(chan []byte, 1)
-	e.await(client.Subscribe("echo", 2, func(_ paho.Client, m paho.Message) { received <- m.Payload() }))
-	for qos, size := range []int{1, 2000, 40_000} {
-		e.await(client.Publish("echo", byte(qos), false, noise()[:size]))
-		testbed.Await(e.t, "the message", func() bool { return len(received) > 0 })
-		require.Equal(e.t, noise()[:size], <-received)
+	sender, receiver := e.connect("sender"), e.connect("receiver")
+	send := func(from *testbed.Client, p encode.Packet) {
+		p.Version = decode.V5
+		from.Send(p.Bytes())
+	}
+	send(receiver, encode.Packet{Type: decode.Subscribe, ID: 1, Filters: []encode.Filter{{Filter: "data"}}})
+	receiver.Expect(decode.Suback)
+	for _, m := range []encode.Packet{{Payload: noise()[:1]}, {QoS: 1, ID: 1, Payload: noise()[:2000]}, {QoS: 2, ID: 2, Payload: noise()[:40_000]}} {
+		m.Type, m.Topic = decode.Publish, "data"
+		switch send(sender, m); m.QoS {
+		case 1:
+			sender.Expect(decode.Puback)
+		case 2:
+			sender.Expect(decode.Pubrec)
+			send(sender, encode.Packet{Type: decode.Pubrel, ID: m.ID})
+			sender.Expect(decode.Pubcomp)
+		}
+		require.Equal(e.t, m.Payload, receiver.Expect(decode.Publish).Payload)
+	}
+	for _, device := range []*testbed.Client{sender, receiver} {
+		device.Send(disconnect)
+		device.Close()
 	}
 }
 
