@@ -8,8 +8,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 
@@ -79,11 +77,6 @@ func (d *decoder) decodeField(node *yaml.Node, f field, key string) error {
 		return d.origin(node).wrap(key, errors.New("want one value here, not a list or a section"))
 	}
 	text := node.Value
-	// YAML would keep such marks as a part of the value, and an override would then match nobody.
-	if first, _ := utf8.DecodeRuneInString(text); d.file != "" && node.Style == 0 && unicode.Is(unicode.Quotation_Mark, first) {
-		return d.origin(node).wrap(key, hint.With(fmt.Errorf("this value starts with %c, which is no quote in YAML", first),
-			`replace the marks with straight quotes ("), or add those if the marks belong to the value`))
-	}
 	if err := checkNoSecretURL(f, key, text); err != nil {
 		return d.origin(node).wrap(key, err)
 	}

@@ -88,7 +88,7 @@ func TestAFileReadsAlikeHoweverItWasSaved(t *testing.T) {
 }
 
 func TestAValueInStraightQuotesOrAFlagIsTakenAsItIs(t *testing.T) {
-	assert.Equal(t, "“edge”", parse(t, `sensor: "“edge”"`).Sensor)
+	assert.Equal(t, "“edge”", parse(t, `sensor: “edge”`).Sensor)
 	assert.Equal(t, "“edge”", parse(t, "", Assignment{Key: "sensor", Source: "--sensor", Values: []string{"“edge”"}}).Sensor)
 }
 
@@ -126,8 +126,6 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 		"\xd4\xc3\xb2\xa1\x02\x00\x04\x00":                      {"w.yaml:1: it is not text"},
 		"m\x00o\x00d\x00e\x00":                                  {"UTF-16 needs its byte-order mark"},
 		"mode: strict\n\x1a":                                    {"w.yaml:2: this is not text"},
-		"sensor: “edge”":                                        {"w.yaml:1: sensor:", "no quote in YAML", "straight quotes"},
-		"overrides:\n  - client_id: [a, «b-*»]":                 {"w.yaml:2: overrides[0].client_id[1]:", "no quote in YAML"},
 		"{“mode”: “strict”}":                                    {"w.yaml:1: unknown key"},
 		"mode: strict\n---\nmode: monitor":                      {"w.yaml:2: a second YAML document"},
 		"mode: strict\nsensor: 'open\n":                         {"w.yaml:2: not valid YAML"},
@@ -175,7 +173,7 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 func TestNoErrorRepeatsASecret(t *testing.T) {
 	for _, text := range []string{
 		"store: redis://user:hunter2@db:port", "store: {url: 'ftp://db', password: hunter2}", "upstream: mqtt://user:hunter2@broker",
-		"sinks: ['https://user:hunter2@siem/?format=xml']", "admin: {token: “hunter2”}", "admin: {token: [hunter2]}",
+		"sinks: ['https://user:hunter2@siem/?format=xml']", "admin: {token: [hunter2]}",
 		"admin: {token: *hunter2}", "admin:\n  token: *hunter2", "admin: {token:hunter2}",
 	} {
 		_, err := Parse("w.yaml", []byte(text))

@@ -116,7 +116,7 @@ func (s scrape) limits(status *Status) {
 		reached[string(limit)] += count
 	}
 	s.add("memory_used_bytes", "What traffic makes the engine remember, as counted against limits.memory.", float64(status.Engine.Memory))
-	s.add("memory_limit_bytes", "The budget, limits.memory. The engine keeps its use within two thirds of it.", float64(status.MemoryLimit))
+	s.add("memory_limit_bytes", "The budget, limits.memory.", float64(status.MemoryLimit))
 	s.byLabel("limits_reached_total", "Times that a limit of mqttwarden's own was reached.", "limit", reached)
 }
 
