@@ -44,7 +44,6 @@ type Dissector struct {
 
 	ethernetLayer layers.Ethernet
 	vlanLayer     layers.Dot1Q
-	tcpLayer      layers.TCP
 }
 
 // Dissect returns what a frame carries, and fills s if that is TCP.

@@ -62,6 +62,11 @@ func (d *Dissector) typed(data []byte, offset, size int) Content {
 }
 
 func (d *Dissector) ethernet(data []byte) Content {
+	// A smaller value is an 802.3 length, which is rare and left to gopacket.
+	const typeAt, size, firstEtherType = 12, 14, 0x0600
+	if len(data) >= size && be.Uint16(data[typeAt:]) >= firstEtherType {
+		return d.etherType(layers.EthernetType(be.Uint16(data[typeAt:])), data[size:])
+	}
 	if d.ethernetLayer.DecodeFromBytes(data, gopacket.NilDecodeFeedback) != nil {
 		return Unreadable
 	}

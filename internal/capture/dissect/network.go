@@ -1,7 +1,6 @@
 package dissect
 
 import (
-	"github.com/google/gopacket"
 	"github.com/google/gopacket/layers"
 )
 
@@ -124,12 +123,11 @@ func (d *Dissector) tcp(data []byte) Content {
 	if header < fixed || header > len(data)+d.missing {
 		return Unreadable
 	}
-	// Only the options can fail, by being odd or cut off, and they are of no use here.
-	tcp := &d.tcpLayer
-	_ = tcp.DecodeFromBytes(data, gopacket.NilDecodeFeedback)
-	s := d.segment
-	s.Src.Port, s.Dst.Port, s.Seq, s.Ack = uint16(tcp.SrcPort), uint16(tcp.DstPort), tcp.Seq, tcp.Ack
-	s.SYN, s.ACK, s.FIN, s.RST = tcp.SYN, tcp.ACK, tcp.FIN, tcp.RST
+	// The fixed header is all that we need. gopacket would also parse the options of every segment.
+	const fin, syn, rst, ack = 0x01, 0x02, 0x04, 0x10
+	s, flags := d.segment, data[13]
+	s.Src.Port, s.Dst.Port, s.Seq, s.Ack = be.Uint16(data), be.Uint16(data[2:]), be.Uint32(data[4:]), be.Uint32(data[8:])
+	s.SYN, s.ACK, s.FIN, s.RST = flags&syn != 0, flags&ack != 0, flags&fin != 0, flags&rst != 0
 	s.Data, s.Missing = after(data, header), d.missing-max(0, header-len(data))
 	if s.RST {
 		s.Data, s.Missing = nil, 0
