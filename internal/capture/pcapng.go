@@ -98,7 +98,7 @@ func (p *pcapng) block() (kind uint32, body []byte, err error) {
 	unmarked := kind == sectionBlock && p.order.u32(header[8:]) != byteOrderMagic
 	switch {
 	case unmarked && header[blockFrame-1] == 0, size < blockFrame && allZero(header[5:]):
-		_, _ = p.in.Discard(blockFrame)
+		p.in.discard(blockFrame)
 		return 0, nil, errZeros
 	case unmarked:
 		return 0, nil, errors.New("a pcapng section has no byte-order mark")
@@ -112,7 +112,7 @@ func (p *pcapng) block() (kind uint32, body []byte, err error) {
 		return 0, nil, err
 	}
 	if again := p.order.u32(block[size-4:]); again != size {
-		if next, _ := p.in.Peek(blockFrame); again == 0 || len(next) > 0 && allZero(next) {
+		if next, _ := p.in.peek(blockFrame); again == 0 || len(next) > 0 && allZero(next) {
 			return 0, nil, errZeros
 		}
 		return 0, nil, errors.New("the two lengths of a pcapng block differ")

@@ -82,7 +82,7 @@ func NewReader(from io.Reader, notes Annotations) (*Reader, error) {
 	r := &Reader{}
 	for depth := 0; ; depth++ {
 		in := newInput(from)
-		magic, err := in.Peek(magicSize)
+		magic, err := in.peek(magicSize)
 		switch {
 		case len(magic) == 0 && errors.Is(err, io.EOF):
 			err = ErrEmpty
@@ -96,7 +96,7 @@ func NewReader(from io.Reader, notes Annotations) (*Reader, error) {
 		case depth == maxWrappings:
 			err = notCapture(magic)
 		default:
-			from, err = r.unwrap(in, magic)
+			from, err = r.unwrap(in.reader, magic)
 		}
 		if err != nil {
 			r.Close()
