@@ -21,15 +21,8 @@ func (m *mqttStream) feed(e *event) {
 	case side == rules.Broker && m.startGuessed:
 		m.startGuessed = !startsWithWhole(decode.Connack, data)
 	}
-	for start, end := findZeros(data); start < end && !m.zeroed; start, end = findZeros(data) {
-		// Zeros inside a payload change no finding, so only a packet that is read from them makes the rest
-		// a guess. The last zero is fed apart, since the payload may end with it.
-		m.updateGuessed(e.at, false)
-		m.conn.Inspect(side, m.moment(e.at), data[:start])
-		packets := m.conn.State().Packets
-		m.updateGuessed(e.at, true)
-		m.conn.Inspect(side, m.moment(e.at), data[start:end-1])
-		m.zeroed, data = m.conn.State().Packets != packets, data[end-1:]
+	if len(data) >= len(zeroBlock) {
+		data = m.feedZeros(side, e.at, data)
 	}
 	m.updateGuessed(e.at, false)
 	m.conn.Inspect(side, m.moment(e.at), data)
@@ -37,6 +30,21 @@ func (m *mqttStream) feed(e *event) {
 	if side == rules.Broker && m.startGuessed && m.fromStart && !m.hadGap[e.from] {
 		m.startGuessed = !m.conn.State().Accepted
 	}
+}
+
+// feedZeros feeds data up to the end of its last block of zeros, and returns the rest.
+func (m *mqttStream) feedZeros(side rules.Side, at moment, data []byte) []byte {
+	for start, end := findZeros(data); start < end && !m.zeroed; start, end = findZeros(data) {
+		// Zeros inside a payload change no finding, so only a packet that is read from them makes the rest
+		// a guess. The last zero is fed apart, since the payload may end with it.
+		m.updateGuessed(at, false)
+		m.conn.Inspect(side, m.moment(at), data[:start])
+		packets := m.conn.State().Packets
+		m.updateGuessed(at, true)
+		m.conn.Inspect(side, m.moment(at), data[start:end-1])
+		m.zeroed, data = m.conn.State().Packets != packets, data[end-1:]
+	}
+	return data
 }
 
 // updateGuessed tells the engine whether the next bytes are a guess. Under TLS they never are, since each

@@ -3,13 +3,15 @@ package pcap
 // maxTrailer bounds what a frame has behind its IP packet.
 const maxTrailer = 64
 
-// resolveSize finds where a segment ends whose IP header has no length, as with segmentation offload, if
-// no earlier frame has shown what trailer its sender's frames have. It ends at the sender's next sequence
-// number, or at the peer's ACK. The result says whether the end is known.
-func (w *reorderWindow) resolveSize(h *half, s *segment, force bool) bool {
-	if !h.tail.Unknown(&s.Segment) {
-		return true
-	}
+// sizeUnknown reports whether a segment's IP header has no length, as with segmentation offload, and no
+// earlier frame has shown what trailer its sender's frames have.
+func (f *flow) sizeUnknown(from direction, s *segment) bool {
+	return f.half[from].tail.Unknown(&s.Segment) && !f.ignored
+}
+
+// resolveSize ends such a segment at the sender's next sequence number, or at the peer's ACK. It reports
+// whether the segments that wait show either.
+func (w *reorderWindow) resolveSize(s *segment, force bool) bool {
 	size, sure := 0, false
 	note := func(seq uint32, fromSender bool) {
 		if n := int(seq - s.Seq); n > 0 && n <= s.Size() && n >= s.Size()-maxTrailer {

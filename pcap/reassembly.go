@@ -53,8 +53,9 @@ func (f *flow) receive(from direction, s *segment) {
 			f.deliverHeld(from, s.at.time)
 		}
 	case p.start <= h.next:
-		f.deliver(from, p)
-		f.deliverHeld(from, s.at.time)
+		if f.deliver(from, &p); len(h.outOfOrder) > 0 {
+			f.deliverHeld(from, s.at.time)
+		}
 	default:
 		f.holdOutOfOrder(from, p)
 	}
@@ -144,7 +145,7 @@ func (f *flow) emitGap(from direction, end int64, at moment) {
 
 // deliver emits what is new of a piece that starts at or before the next byte. Where segments overlap, the
 // first copy wins.
-func (f *flow) deliver(from direction, p piece) {
+func (f *flow) deliver(from direction, p *piece) {
 	h := &f.half[from]
 	captured := p.start + int64(len(p.data))
 	end := captured + int64(p.missing)
@@ -190,7 +191,7 @@ func (f *flow) deliverHeld(from direction, notBefore int64) {
 		}
 		f.countHeld(h, -len(p.data)-pieceOverhead)
 		p.at.time = max(p.at.time, notBefore)
-		f.deliver(from, p)
+		f.deliver(from, &p)
 	}
 }
 

@@ -93,24 +93,32 @@ func (w *reorderWindow) admit(s *segment, force bool) bool {
 		}
 		w.pull(f, from^1, s, f.half[from^1].nextSeq()+nearSeq, true)
 	}
-	if !force && !f.ignored && !w.resolveSize(&f.half[from], s, false) {
+	if !force && f.sizeUnknown(from, s) && !w.resolveSize(s, false) {
 		return false
 	}
+	if (f.followsOneWayHole(from, s) || f.acksUnseenBytes(from, s)) && !w.pullMissing(f, from, s, force) {
+		return false
+	}
+	w.deliver(f, from, s)
+	w.flows.touch(f)
+	w.flows.runDue(s.at.time)
+	return true
+}
+
+// pullMissing delivers the waiting segments that belong before s, and reports whether s can go next.
+func (w *reorderWindow) pullMissing(f *flow, from direction, s *segment, force bool) bool {
 	if f.followsOneWayHole(from, s) {
 		w.pull(f, from, s, s.Seq, force)
 	}
 	if f.acksUnseenBytes(from, s) {
 		w.pull(f, from^1, s, s.Ack, force)
 	}
-	if acksUnseen := f.acksUnseenBytes(from, s); acksUnseen || f.followsOneWayHole(from, s) {
+	if f.acksUnseenBytes(from, s) || f.followsOneWayHole(from, s) {
 		if !force {
 			return false
 		}
 		f.oneWay = !f.half[from^1].seen
 	}
-	w.deliver(f, from, s)
-	w.flows.touch(f)
-	w.flows.runDue(s.at.time)
 	return true
 }
 
@@ -124,7 +132,9 @@ func (w *reorderWindow) openFlow(old *flow, from direction, s *segment) *flow {
 
 // deliver gives a segment to its flow, with the best size that can be found for it.
 func (w *reorderWindow) deliver(f *flow, from direction, s *segment) {
-	s.guessed = s.guessed || !f.ignored && !w.resolveSize(&f.half[from], s, true)
+	if f.sizeUnknown(from, s) && !s.guessed {
+		s.guessed = !w.resolveSize(s, true)
+	}
 	f.receive(from, s)
 }
 
