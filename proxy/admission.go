@@ -5,51 +5,14 @@ import (
 	"sync"
 )
 
-// limit is one of the bounds that the proxy can reach.
-type limit uint8
-
-const (
-	limitConnections limit = iota
-	limitPerAddress
-	limitConnectTimeout
-	limitCloseTimeout
-	limitDescriptors
-	limitSourcePorts
-	limitCount
-)
-
-var limitTexts = [limitCount]struct{ name, message string }{
-	limitConnections:    {"connections", "refused a connection: the limit on connections is reached"},
-	limitPerAddress:     {"connections_per_address", "refused a connection: the limit for its address is reached"},
-	limitConnectTimeout: {"connect_timeout", "closed a connection that did not finish its handshakes and CONNECT in time"},
-	limitCloseTimeout:   {"close_timeout", "closed a half-closed connection on which nothing moved"},
-	limitDescriptors:    {"descriptors", "out of file descriptors; raise the limit (ulimit -n, LimitNOFILE)"},
-	limitSourcePorts:    {"source_ports", "no source port is free towards the broker; add source addresses"},
-}
-
-// reached counts and logs a limit. The client may be unknown.
-func (l *listener) reached(which limit, client netip.AddrPort) {
-	l.reachedAs(which, limitTexts[which].message, client)
-}
-
-func (l *listener) reachedAs(which limit, message string, client netip.AddrPort) {
-	l.server.reached[which].Add(1)
-	l.log.warn(message, func(e logEvent) {
-		if e.Str("limit", limitTexts[which].name); client.IsValid() {
-			e.Stringer("client_addr", client)
-		}
-	})
-}
-
-func (r *relay) reached(which limit) { r.listener.reached(which, r.client) }
-
-// admit takes a place for a connection that has just been accepted. Its relay gives it back.
+// admit counts a connection that has just been accepted, unless the server is full. relay.close undoes
+// that.
 func (l *listener) admit(client netip.AddrPort) bool {
 	s := l.server
 	l.accepted.Add(1)
 	if s.open.Add(1) > int64(s.capacity) {
 		s.open.Add(-1)
-		l.reached(limitConnections, client)
+		l.limitReached(limitConnections, client)
 		return false
 	}
 	l.open.Add(1)
@@ -61,15 +24,15 @@ func (s *Server) admitAddress(r *relay) bool {
 		return true
 	}
 	if r.counted = s.addresses.take(r.client.Addr(), s.limits.ConnectionsPerAddress); !r.counted {
-		r.reached(limitPerAddress)
+		r.limitReached(limitPerAddress)
 	}
 	return r.counted
 }
 
-// dismiss gives back all that a connection held.
-func (s *Server) dismiss(r *relay) {
+// releaseAdmission takes a closed connection out of every count.
+func (s *Server) releaseAdmission(r *relay) {
 	if r.counted {
-		s.addresses.give(r.client.Addr())
+		s.addresses.release(r.client.Addr())
 	}
 	r.forgetOutgoing()
 	r.listener.open.Add(-1)
@@ -82,8 +45,9 @@ type addressCounts struct {
 	open map[netip.Addr]int
 }
 
-// subscriberOf groups an IPv6 /64, in which one host can take any number of addresses.
-func subscriberOf(addr netip.Addr) netip.Addr {
+// addressGroup returns the key under which an address is counted. One IPv6 host can take any number of
+// addresses in its /64.
+func addressGroup(addr netip.Addr) netip.Addr {
 	if addr.Is6() {
 		return netip.PrefixFrom(addr, 64).Masked().Addr()
 	}
@@ -91,7 +55,7 @@ func subscriberOf(addr netip.Addr) netip.Addr {
 }
 
 func (a *addressCounts) take(addr netip.Addr, most int) bool {
-	key := subscriberOf(addr)
+	key := addressGroup(addr)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.open[key] >= most {
@@ -104,8 +68,8 @@ func (a *addressCounts) take(addr netip.Addr, most int) bool {
 	return true
 }
 
-func (a *addressCounts) give(addr netip.Addr) {
-	key := subscriberOf(addr)
+func (a *addressCounts) release(addr netip.Addr) {
+	key := addressGroup(addr)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.open[key]--; a.open[key] == 0 {

@@ -14,10 +14,10 @@ import (
 	"time"
 )
 
-// acceptPause is how long a listener rests after an error that accepting again would only repeat.
+// acceptPause is how long a listener waits after an error that accepting again would only repeat.
 const acceptPause = 100 * time.Millisecond
 
-// listener is a Listener at work.
+// listener is the running state of a Listener.
 type listener struct {
 	server *Server
 	endpoint
@@ -30,8 +30,8 @@ type listener struct {
 	log       throttledLog
 	socket    *net.TCPListener
 
-	tallies []tally
-	open    atomic.Int64
+	counters []byteCounter
+	open     atomic.Int64
 
 	accepted, probes, handshakeFailures, refusedLoops, unreachable, kills atomic.Uint64
 }
@@ -42,7 +42,7 @@ func (s *Server) newListener(config *Listener) (*listener, error) {
 	}
 	l := &listener{
 		server: s, name: config.name(), trusted: slices.Clone(config.TrustedProxies),
-		intercept: config.Intercept, keepAlive: config.KeepAlive, tallies: make([]tally, runtime.GOMAXPROCS(0)),
+		intercept: config.Intercept, keepAlive: config.KeepAlive, counters: make([]byteCounter, runtime.GOMAXPROCS(0)),
 	}
 	l.log.Logger = s.log.With().Str("listener", l.name).Logger()
 	var err error
@@ -96,7 +96,8 @@ func (l *listener) trusts(peer netip.Addr) bool {
 	return slices.ContainsFunc(l.trusted, func(network netip.Prefix) bool { return network.Contains(peer.WithZone("")) })
 }
 
-// setTLS adds ALPN only for a client that offers our protocol, since Go refuses any other offer.
+// setTLS sets the config for new handshakes. It adds ALPN only for a client that offers our protocol,
+// since crypto/tls would refuse a client that offers only others.
 func (l *listener) setTLS(base *tls.Config) {
 	if base == nil {
 		return
@@ -128,7 +129,7 @@ func (l *listener) setTLS(base *tls.Config) {
 
 // acceptStreams serves the listener with goroutines, until its socket is closed.
 func (l *listener) acceptStreams() {
-	for shard := 0; ; shard = (shard + 1) % len(l.tallies) {
+	for shard := 0; ; shard = (shard + 1) % len(l.counters) {
 		conn, err := l.socket.AcceptTCP()
 		switch {
 		case errors.Is(err, net.ErrClosed):
@@ -146,14 +147,14 @@ func (l *listener) acceptStreams() {
 
 func (l *listener) acceptFailed(err error) {
 	if outOfDescriptors(err) {
-		l.reached(limitDescriptors, netip.AddrPort{})
+		l.limitReached(limitDescriptors, netip.AddrPort{})
 		return
 	}
 	l.log.warn("cannot accept a connection", withError(err))
 }
 
-// announce logs the bound address, and how many connections the source ports allow.
-func (l *listener) announce(bound netip.AddrPort) {
+// logStart logs the bound address, and how many connections the source ports allow.
+func (l *listener) logStart(bound netip.AddrPort) {
 	event := l.log.Info().Str("address", l.scheme.name+"://"+bound.String())
 	var urls []string
 	for _, b := range l.upstream.brokers {

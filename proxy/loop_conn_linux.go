@@ -3,7 +3,6 @@ package proxy
 import (
 	"io"
 	"os"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -14,33 +13,17 @@ import (
 
 const noDescriptor descriptor = -1
 
-// What a slow reader does not take of one read is kept. Once a loop keeps this much, its reads
-// shrink to smallRead, which then bounds what one more slow reader can add.
-const (
-	backlogBudget = 8 << 20
-	smallRead     = 16 << 10
-)
-
-var backlogBuffers = sync.Pool{New: func() any { return new([loopBuffer]byte) }}
-
-// backlog is the unwritten rest of one write, or the uninspected rest of one read.
-type backlog struct {
-	data   []byte
-	pooled *[loopBuffer]byte
-	size   int
-	last   bool
-}
-
 // loopEnd is one socket of a loopConn.
 type loopEnd struct {
 	// written counts the MQTT bytes, and the FIN, given to the socket. It grows before each write.
 	written atomic.Int64
 	backlog *backlog
 	fd      descriptor
-	// readable says that an edge has come and its input has not all been read. Until thorough is set, a
-	// short read shows that it has, which saves the call that would find nothing.
-	readable, thorough bool
-	watchesOutput      bool
+	// readable says that epoll has reported input, and not all of it has been read. A short read shows
+	// that it has, which saves the read that would return EAGAIN. That does not hold after a FIN, an error
+	// or urgent data, which set readUntilEmpty.
+	readable, readUntilEmpty bool
+	watchesOutput            bool
 	// connected says that other goroutines may ask fd what has arrived, under the loop's connectedMu.
 	connected bool
 }
@@ -53,45 +36,45 @@ type loopConn struct {
 	// dialling is nil unless the broker is being dialled.
 	dialling                 *dialling
 	slot, serial, timerIndex int32
-	// queued says that the connection is in the loop's again, and hasUnread that an end is in its unread.
+	// queued says that the connection is in loop.readQueue, and hasUnread that an end is in loop.unread.
 	queued    bool
 	hasUnread [2]bool
 }
 
 // handle acts on the events of one socket, and gives each side a turn at reading.
 func (c *loopConn) handle(side rules.Side, events uint32) {
-	defer c.settle()
+	defer c.afterEvent()
 	if c.done {
 		return
 	}
 	const failed = unix.EPOLLERR | unix.EPOLLHUP
 	end := &c.ends[side]
-	end.thorough = end.thorough || events&(failed|unix.EPOLLRDHUP|unix.EPOLLPRI) != 0
+	end.readUntilEmpty = end.readUntilEmpty || events&(failed|unix.EPOLLRDHUP|unix.EPOLLPRI) != 0
 	end.readable = end.readable || events&(failed|unix.EPOLLIN) != 0
 	if events&(failed|unix.EPOLLOUT) != 0 {
 		c.writable(side)
 	}
-	// One that is queued has its turn from there, and no second one for an event.
+	// A connection in readQueue is read from there, and gets no second turn here.
 	if !c.queued {
 		c.read(side)
 		c.read(side.Peer())
 	}
 }
 
-// settle is deferred by all that enters a connection. It makes a panic end this connection only, and
-// asks for another turn if input is left, since no new edge will announce it.
-func (c *loopConn) settle() {
+// afterEvent is deferred by each entry point of a connection. It makes a panic end this connection only,
+// and queues another turn if input is left, since edge-triggered epoll will not report that again.
+func (c *loopConn) afterEvent() {
 	if cause := recover(); cause != nil {
-		c.crashed(cause)
+		c.closeAfterPanic(cause)
 	}
 	if !c.queued && (c.wantsRead(rules.Client) || c.wantsRead(rules.Broker)) {
 		c.queued = true
-		c.loop.again = append(c.loop.again, c)
+		c.loop.readQueue = append(c.loop.readQueue, c)
 	}
 }
 
 func (c *loopConn) guarded(f func()) {
-	defer c.settle()
+	defer c.afterEvent()
 	f()
 }
 
@@ -120,7 +103,7 @@ func (c *loopConn) read(from rules.Side) {
 		case n == 0:
 			c.ended(from, io.EOF)
 		default:
-			end.readable = end.thorough || n == len(buffer)
+			end.readable = end.readUntilEmpty || n == len(buffer)
 			c.received(from, buffer[:n])
 			return
 		}
@@ -138,7 +121,7 @@ func (c *loopConn) received(from rules.Side, data []byte) {
 		}
 	}
 	if rest := c.forward(from, c.loop.clock, data); len(rest) > 0 && !c.done {
-		c.loop.unread[&c.ends[from]], c.hasUnread[from] = c.loop.keep(rest, false), true
+		c.loop.unread[&c.ends[from]], c.hasUnread[from] = c.loop.newBacklog(rest, false), true
 	}
 }
 
@@ -147,7 +130,7 @@ func (c *loopConn) forwardUnread(from rules.Side) {
 	if kept.data = c.forward(from, c.loop.clock, kept.data); len(kept.data) > 0 && !c.done {
 		c.loop.unread[&c.ends[from]], c.hasUnread[from] = kept, true
 	} else {
-		c.loop.free(kept)
+		c.loop.freeBacklog(kept)
 	}
 }
 
@@ -199,14 +182,14 @@ func (c *loopConn) send(to rules.Side, data []byte) ([]byte, error) {
 func (c *loopConn) sent(to rules.Side, rest []byte, last bool, err error) {
 	end := &c.ends[to]
 	if err == nil && len(rest) > 0 {
-		end.backlog = c.loop.keep(rest, last)
+		end.backlog = c.loop.newBacklog(rest, last)
 		if end.watchesOutput || c.rewatch(to) {
 			c.stalled(to)
 		}
 		return
 	}
 	// If the other direction is over, the close that follows sends the FIN.
-	if err == nil && last && (!c.flows[to].over() || !c.flows[to.Peer()].eof) {
+	if err == nil && last && (!c.directions[to].finished() || !c.directions[to.Peer()].eof) {
 		end.written.Add(1)
 		end.fd.closeWrite()
 	}
@@ -227,34 +210,8 @@ func (c *loopConn) writable(to rules.Side) {
 	}
 	var err error
 	if kept.data, err = c.send(to, kept.data); err != nil || len(kept.data) == 0 {
-		c.loop.discard(end)
+		c.loop.dropBacklog(end)
 		c.sent(to, nil, kept.last, err)
-	}
-}
-
-func (l *loop) keep(data []byte, last bool) *backlog {
-	kept := &backlog{last: last}
-	if len(data) > smallRead && len(data) <= loopBuffer {
-		kept.pooled, _ = backlogBuffers.Get().(*[loopBuffer]byte)
-		kept.data = kept.pooled[:0]
-	}
-	kept.data = append(kept.data, data...)
-	kept.size = cap(kept.data)
-	l.backlogged += kept.size
-	return kept
-}
-
-func (l *loop) discard(end *loopEnd) {
-	if kept := end.backlog; kept != nil {
-		end.backlog = nil
-		l.free(kept)
-	}
-}
-
-func (l *loop) free(kept *backlog) {
-	l.backlogged -= kept.size
-	if kept.pooled != nil {
-		backlogBuffers.Put(kept.pooled)
 	}
 }
 
@@ -285,7 +242,7 @@ func (c *loopConn) subscribe(op int, side rules.Side, output bool) bool {
 func (c *loopConn) schedule() { c.loop.timers.place(c) }
 
 func (c *loopConn) onTimer() {
-	defer c.settle()
+	defer c.afterEvent()
 	c.loop.timers.drop(c)
 	c.tick()
 	if d := c.dialling; d != nil && d.deadline <= d.now() {
@@ -298,7 +255,8 @@ func (c *loopConn) onTimer() {
 
 func (c *loopConn) wake() { c.loop.post(c.onTimer) }
 
-// acked reads the queue before the count, which grows before each write, so a race errs high.
+// acked reads the send queue before the count, which grows before each write. So a race with a write can
+// only overstate what has arrived, which makes no false finding of a lost ack.
 func (c *loopConn) acked(to rules.Side) (uint64, bool) {
 	end := &c.ends[to]
 	c.loop.connectedMu.Lock()
@@ -321,9 +279,9 @@ func (c *loopConn) release() {
 		if end.fd != noDescriptor {
 			end.fd.close()
 		}
-		c.loop.discard(end)
+		c.loop.dropBacklog(end)
 		if c.hasUnread[side] {
-			c.loop.free(c.takeUnread(rules.Side(side)))
+			c.loop.freeBacklog(c.takeUnread(rules.Side(side)))
 		}
 	}
 	c.dialling = nil

@@ -7,7 +7,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-// dialling is a loop's connection on its way to a broker.
+// dialling is the state of a loopConn while it dials a broker.
 type dialling struct {
 	route
 	// first is the PROXY header, if any, and the client's first bytes.
@@ -18,7 +18,7 @@ type dialling struct {
 func (c *loopConn) startDial(data []byte) {
 	header, err := c.outgoingHeader()
 	if err != nil {
-		c.refuse("cannot write the PROXY header", err)
+		c.failHandshake("cannot write the PROXY header", err)
 		return
 	}
 	c.ends[rules.Broker].written.Store(int64(-len(header)))
@@ -55,7 +55,7 @@ func (c *loopConn) lookUp(d *dialling) {
 	s.tasks.Go(func() {
 		addrs, err := b.lookUp(s)
 		c.loop.post(func() {
-			defer c.settle()
+			defer c.afterEvent()
 			if !c.done {
 				d.lookedUp(addrs, err)
 				c.dial()
@@ -78,8 +78,8 @@ func (c *loopConn) connect(d *dialling) bool {
 	return c.tryFirstWrite()
 }
 
-// tryFirstWrite learns how the connect stands by writing, which to a broker on this machine works at
-// once. It reports false if the attempt has failed.
+// tryFirstWrite finds out whether the connect has finished by writing, which to a broker on this machine
+// succeeds at once. It returns false if the attempt has failed.
 func (c *loopConn) tryFirstWrite() bool {
 	d, end := c.dialling, &c.ends[rules.Broker]
 	rest, err := c.send(rules.Broker, d.first)
@@ -113,6 +113,6 @@ func (c *loopConn) abandonAttempt(err error) {
 	end := &c.ends[rules.Broker]
 	c.forgetOutgoing()
 	end.fd.close()
-	end.fd, end.readable, end.thorough, end.watchesOutput = noDescriptor, false, false, false
+	end.fd, end.readable, end.readUntilEmpty, end.watchesOutput = noDescriptor, false, false, false
 	c.dialling.failed(fmt.Errorf("dial tcp %s: %w", c.dialling.addr(), err))
 }

@@ -14,61 +14,41 @@ type instant = time.Duration
 
 const (
 	never instant = math.MaxInt64
-	// timerSlack is how late a timer may be, which spares resetting it for less.
+	// timerSlack is how late a timer may fire. It is not reset for a smaller change.
 	timerSlack = time.Millisecond
 )
 
-// In one turn a side of a connection is inspected for turnShare, and to the end of the slice under way.
+// One side of a connection is inspected for maxTurn, rounded up to a slice, before others get their turn.
 // Each slice is twice the one before, so that a large payload takes few calls.
 const (
-	turnShare    = time.Millisecond
+	maxTurn      = time.Millisecond
 	firstSlice   = 4 << 10
 	largestSlice = 16 << 10
 )
 
-// transport moves the bytes of one relay and does its waiting: in an event loop, or in goroutines.
-// It calls the relay from one goroutine at a time.
-type transport interface {
-	now() time.Time
-	// write sends borrowed bytes on behalf of their reader, and dials the broker if need be. It ends,
-	// now or later, with a call to relay.wrote or relay.close.
-	write(to rules.Side, data []byte)
-	// enqueue is like write, but owns data and never blocks. With last it then half-closes.
-	enqueue(to rules.Side, data []byte, last bool)
-	// schedule arranges a call to relay.tick at relay.due.
-	schedule()
-	// hungUp reports whether a side has closed or reset, behind input that is still unread.
-	hungUp(side rules.Side) bool
-	// release closes the sockets.
-	release()
-
-	// These two are called from any goroutine, as rules.Link's methods are.
-	acked(to rules.Side) (bytes uint64, known bool)
-	wake()
-}
-
-// flow is the state of one direction.
-type flow struct {
-	// busy says that a write is under way, and paused that the engine knows of it.
+// direction is the state of the bytes that one side sends.
+type direction struct {
+	// busy says that a write is under way. paused says that it waits, and that the engine's clock was
+	// stopped for it.
 	busy, paused bool
 	// eof says that the sender has finished.
 	eof bool
-	// closed says that the receiver gets no more, so what the sender sends is dropped. It is broken if
+	// closed says that the receiver gets no more, so what the sender sends is dropped. broken says that
 	// not even what was written will arrive.
 	closed, broken bool
 }
 
-func (f *flow) flushed() bool { return f.closed && !f.busy }
+func (d *direction) flushed() bool { return d.closed && !d.busy }
 
-func (f *flow) over() bool { return f.eof && f.flushed() }
+func (d *direction) finished() bool { return d.eof && d.flushed() }
 
 // relay inspects, forwards and kills for one connection. It never waits: its transport does.
 type relay struct {
-	wires     transport
+	transport transport
 	listener  *listener
 	inspector *rules.Conn
-	// arrival is nil for a device that dialled a plain listener itself.
-	arrival *arrival
+	// info is nil for a device that dialled a plain listener itself.
+	info *clientInfo
 	// timers is nil while the proxy has no wait of its own.
 	timers *timers
 	// held is nil unless bytes from the client wait.
@@ -81,10 +61,10 @@ type relay struct {
 	prev, next *relay
 
 	opened, due instant
-	// bytes and flows are indexed by the sender.
-	bytes [2]atomic.Uint64
-	flows [2]flow
-	// shard picks one of the listener's tallies.
+	// bytes and directions are indexed by the sender.
+	bytes      [2]atomic.Uint64
+	directions [2]direction
+	// shard picks one of the listener's counters.
 	shard uint16
 
 	// closing says that a side has ended or been killed, and counted that the client's address holds a
@@ -92,48 +72,48 @@ type relay struct {
 	closing, counted, killed, done bool
 }
 
-// start takes over a connection that was admitted at now.
-func (r *relay) start(wires transport, l *listener, shard int, client netip.AddrPort) {
-	r.wires, r.listener, r.client = wires, l, client
-	r.shard = uint16(shard % len(l.tallies))
+// start sets up the relay of a connection that has just been admitted.
+func (r *relay) start(via transport, l *listener, shard int, client netip.AddrPort) {
+	r.transport, r.listener, r.client = via, l, client
+	r.shard = uint16(shard % len(l.counters))
 	r.opened, r.due = r.instant(), never
 	r.enterStage(awaitingConnect)
 }
 
 func (r *relay) server() *Server { return r.listener.server }
 
-func (r *relay) moment() rules.Moment { return rules.Moment{Time: r.wires.now()} }
+func (r *relay) moment() rules.Moment { return rules.Moment{Time: r.transport.now()} }
 
-func (r *relay) instant() instant { return r.server().since(r.wires.now()) }
+func (r *relay) instant() instant { return r.server().since(r.transport.now()) }
 
-// mayRead reports whether to take more from a side. Not taking it is what slows a sender.
+// mayRead reports whether to read more from a side. While it is not read, TCP slows the sender down.
 func (r *relay) mayRead(from rules.Side) bool {
-	f := &r.flows[from]
-	return !r.done && !f.busy && !f.eof
+	d := &r.directions[from]
+	return !r.done && !d.busy && !d.eof
 }
 
 // forward inspects what a side sent, and writes as much of it as the engine clears. It returns the
 // bytes that must wait for the connection's next turn.
 func (r *relay) forward(from rules.Side, now time.Time, data []byte) (rest []byte) {
-	f := &r.flows[from]
+	d := &r.directions[from]
 	if from == rules.Broker {
 		r.answered()
 	}
-	if r.done || f.closed || f.eof {
+	if r.done || d.closed || d.eof {
 		return nil
 	}
 	if r.inspector == nil {
-		r.warnOfStranger(data)
+		r.warnIfNotMQTT(data)
 		if !r.open() {
 			return nil
 		}
-		now = r.wires.now()
+		now = r.transport.now()
 	}
 	verdict, taken := r.inspect(from, rules.Moment{Time: now}, data)
 	data, rest = data[:taken], data[taken:]
 	n := verdict.Cleared
 	// A goroutine's read may end while released bytes are being written.
-	if from == rules.Client && !r.killed && (verdict.Hold || r.held != nil || f.busy) {
+	if from == rules.Client && !r.killed && (verdict.Hold || r.held != nil || d.busy) {
 		r.hold(data, n)
 		n = 0
 	}
@@ -144,15 +124,15 @@ func (r *relay) forward(from rules.Side, now time.Time, data []byte) (rest []byt
 		r.advance(now)
 		return rest
 	}
-	r.begin(from, data[:n])
+	r.beginWrite(from, data[:n])
 	// The write may block, so the timer and the other direction come first.
 	r.advance(now)
-	r.wires.write(from.Peer(), data[:n])
+	r.transport.write(from.Peer(), data[:n])
 	return rest
 }
 
-// inspect gives the engine a read in slices, until the connection has had its share of a turn. Bytes
-// alone would be no measure: a payload costs next to nothing, and tiny packets a thousand times that.
+// inspect gives the engine a read in slices, until maxTurn has passed. A limit in bytes would not do: a
+// payload costs next to nothing, and as many bytes of tiny packets a thousand times that.
 func (r *relay) inspect(from rules.Side, at rules.Moment, data []byte) (verdict rules.Verdict, taken int) {
 	if len(data) <= firstSlice {
 		return r.inspector.Inspect(from, at, data), len(data)
@@ -162,49 +142,50 @@ func (r *relay) inspect(from rules.Side, at rules.Moment, data []byte) (verdict 
 		verdict = r.inspector.Inspect(from, at, slice)
 		verdict.Cleared += taken
 		taken += len(slice)
-		if taken == len(data) || verdict.Kill || verdict.Hold || time.Since(start) >= turnShare {
+		if taken == len(data) || verdict.Kill || verdict.Hold || time.Since(start) >= maxTurn {
 			return verdict, taken
 		}
 	}
 }
 
-// begin notes a write of forwarded bytes.
-func (r *relay) begin(from rules.Side, data []byte) {
+// beginWrite notes a write of forwarded bytes.
+func (r *relay) beginWrite(from rules.Side, data []byte) {
 	if r.inStage(awaitingConnect) {
 		r.followConnect(data)
 	}
-	r.flows[from].busy = true
+	r.directions[from].busy = true
 	r.bytes[from].Add(uint64(len(data)))
-	r.listener.tallies[r.shard].bytes[from].Add(uint64(len(data)))
+	r.listener.counters[r.shard].bytes[from].Add(uint64(len(data)))
 }
 
-// stalled says that the write towards a side has to wait, and its sender with it.
+// stalled says that the write towards a side has to wait. Its sender is not read meanwhile, so the engine
+// must not take that time for the sender's silence.
 func (r *relay) stalled(to rules.Side) {
-	if f := &r.flows[to.Peer()]; f.busy && !f.paused && !f.closed && !r.done {
+	if d := &r.directions[to.Peer()]; d.busy && !d.paused && !d.closed && !r.done {
 		at := r.moment()
-		f.paused = true
+		d.paused = true
 		r.inspector.Pause(to.Peer(), at)
 		r.watchProgress()
-		r.arm(at.Time)
+		r.armTimer(at.Time)
 	}
 }
 
 // wrote ends the write towards a side. After an error that side is still read to its end: a device
 // that closes right behind its DISCONNECT resets our next write, and that DISCONNECT must get through.
 func (r *relay) wrote(to rules.Side, err error) {
-	f := &r.flows[to.Peer()]
-	f.busy = false
-	if r.done || err == nil && !f.paused && !r.closing && r.held == nil {
+	d := &r.directions[to.Peer()]
+	d.busy = false
+	if r.done || err == nil && !d.paused && !r.closing && r.held == nil {
 		return
 	}
-	if f.paused {
+	if d.paused {
 		r.inspector.Resume(to.Peer(), r.moment())
-		f.paused = false
+		d.paused = false
 	}
 	if err != nil {
-		r.breakTowards(to)
+		r.markBrokenTowards(to)
 	}
-	r.advance(r.wires.now())
+	r.advance(r.transport.now())
 }
 
 // carrierFault reports a breach of the WebSocket rules.
@@ -242,22 +223,22 @@ func (r *relay) tick() {
 	r.advance(at.Time)
 }
 
-// advance does all that the latest event has made possible. The transport may call it again from
-// within, so each step changes the state before it acts.
+// advance releases held bytes, continues a close and sets the timer, as far as the latest event allows.
+// The transport may call it again from within, so each step changes the state before it acts.
 func (r *relay) advance(now time.Time) {
 	if r.held != nil && !r.done {
 		r.releaseHeld()
 	}
 	if r.closing {
-		r.windDown()
+		r.continueClosing()
 	}
 	if !r.done {
-		r.arm(now)
+		r.armTimer(now)
 	}
 }
 
-// arm brings the timer forward to the earliest deadline. One that has moved later is left to fire.
-func (r *relay) arm(now time.Time) {
+// armTimer brings the timer forward to the earliest deadline. One that has moved later is left to fire.
+func (r *relay) armTimer(now time.Time) {
 	if t := r.timers; t != nil {
 		r.wakeBy(min(t.stageEnds, t.nextCheck))
 	}
@@ -265,7 +246,8 @@ func (r *relay) arm(now time.Time) {
 		return
 	}
 	if deadline := r.inspector.Deadline(); !deadline.IsZero() {
-		// Going by the wait keeps a step of the wall clock from making the timer spin.
+		// Deadline is wall-clock time. Converting it to a wait keeps a step of that clock from making the
+		// timer spin.
 		r.wakeBy(r.server().since(now) + min(max(deadline.Sub(now), timerSlack), 24*time.Hour))
 	}
 }
@@ -273,20 +255,6 @@ func (r *relay) arm(now time.Time) {
 func (r *relay) wakeBy(at instant) {
 	if at < r.due-timerSlack {
 		r.due = at
-		r.wires.schedule()
+		r.transport.schedule()
 	}
 }
-
-// link is the relay as the engine sees it.
-type link relay
-
-// Delivered is unknown behind a load balancer, whose TCP acknowledges what the device may never get.
-func (l *link) Delivered(to rules.Side) (uint64, bool) {
-	if to == rules.Client && l.arrival != nil && l.arrival.balanced {
-		return 0, false
-	}
-	acked, known := l.wires.acked(to)
-	return min(acked, l.bytes[to.Peer()].Load()), known
-}
-
-func (l *link) Wake() { l.wires.wake() }

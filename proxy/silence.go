@@ -14,7 +14,8 @@ type brokerAddr struct {
 	netip.AddrPort
 	// broker is nil for an intercepted destination, of which nothing is remembered.
 	broker *broker
-	// answers is odd while a CONNECT waits for the next answer to anybody. So ordinary traffic only reads it.
+	// answers is made odd when a CONNECT is sent to this address, and is incremented by the next answer to
+	// any device. So ordinary traffic only reads it.
 	answers atomic.Uint32
 }
 
@@ -30,22 +31,24 @@ func (a *brokerAddr) noteAnswer() bool {
 
 // silence is the state of a broker that accepts connections and answers nothing.
 //
-// A device that is sent to such a broker is lost to it, since its bytes are never replayed. So a device
-// tries it again only after a probe has found it running. A load balancer may answer the probe in its
-// place, so a connection must also have gone elsewhere since the last try, or a lone device never would.
+// A connection that is sent to such a broker cannot move on, since its bytes are never sent twice. So
+// the broker gets another only after a probe has found it running. A load balancer may answer the probe
+// in its place, so one connection must also have skipped it since the last try. Otherwise a lone device
+// would be sent to it every time.
 type silence struct {
 	down atomic.Bool
 
-	mu                           sync.Mutex
-	probing, running, passedOver bool
+	mu                        sync.Mutex
+	probing, running, skipped bool
 }
 
-// claimTry reports whether a new connection may try the broker. If not, it goes elsewhere.
+// claimTry reports whether a new connection may try the broker. If not, it goes to another, and that is
+// noted.
 func (s *silence) claimTry() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	try := s.running && s.passedOver
-	s.running, s.passedOver = s.running && !try, !try
+	try := s.running && s.skipped
+	s.running, s.skipped = s.running && !try, !try
 	return try
 }
 
@@ -117,13 +120,13 @@ func (l *listener) probe(b *broker) bool {
 	if len(addrs) == 0 {
 		return false
 	}
-	way := route{addrs: addrs}
-	if sources := l.upstream.sources[familyOf(way.addr().Addr())]; len(sources) > 0 {
-		way.source = sources[0]
+	rt := route{addrs: addrs}
+	if sources := l.upstream.sources[familyOf(rt.addr().Addr())]; len(sources) > 0 {
+		rt.source = sources[0]
 	}
 	ctx, cancel := l.server.clock.withTimeout(l.server.ctx, l.server.limits.DialTimeout)
 	defer cancel()
-	conn, err := dialTCP(ctx, &way)
+	conn, err := dialTCP(ctx, &rt)
 	if err != nil {
 		return false
 	}

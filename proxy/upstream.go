@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"context"
 	"crypto/tls"
 	"fmt"
 	"net"
@@ -12,13 +11,13 @@ import (
 )
 
 const (
-	// How long a broker that has failed goes last.
-	demotion = 5 * time.Second
-	// How long the addresses of a host name are used before it is looked up again.
+	// retryDelay is how long a broker that has failed is tried last.
+	retryDelay = 5 * time.Second
+	// lookupMaxAge is how long the addresses of a host name are used before it is looked up again.
 	lookupMaxAge = 5 * time.Second
 )
 
-// upstream is an Upstream at work.
+// upstream is the running state of an Upstream.
 type upstream struct {
 	name string
 	// brokers is empty where each connection goes to its intercepted destination.
@@ -40,8 +39,8 @@ func newUpstream(config Upstream) (*upstream, error) {
 		}
 		u.brokers = append(u.brokers, newBroker(at))
 	}
-	// A list or a host name says that its addresses are one broker. A lone address says nothing of others,
-	// and with no name the engine follows a session to them.
+	// The addresses of a list or a host name are one broker, and share its name. A lone IP address stays
+	// unnamed, so that the engine follows a session that moves to another listener's address.
 	if u.name == "" && len(u.brokers) > 0 {
 		if _, literal := u.brokers[0].literal(); !literal || len(u.brokers) > 1 {
 			u.name = u.brokers[0].hostPort()
@@ -59,8 +58,8 @@ func newUpstream(config Upstream) (*upstream, error) {
 	return u, nil
 }
 
-// nameOnlyAddress names the unnamed upstreams if all are one address. No session can move then, and the
-// engine is spared what it keeps for each client to follow one.
+// nameOnlyAddress gives the unnamed upstreams a name if all have the same address. No session can move to
+// another then, and the engine need not remember each client's address.
 func nameOnlyAddress(listeners []*listener) {
 	var unnamed []*upstream
 	for _, l := range listeners {
@@ -102,13 +101,14 @@ func (u *upstream) order(now instant) []*broker {
 	if len(u.brokers) == 1 || !slices.ContainsFunc(u.brokers, func(b *broker) bool { return !b.up() }) {
 		return u.brokers
 	}
-	// A silent broker goes behind a failed one, since no connection gets past it.
+	// A silent broker is tried after a failed one. It accepts the connection, so none behind it would be
+	// tried.
 	var first, failed, silent []*broker
 	for _, b := range u.brokers {
 		switch {
 		case b.silence.down.Load() && !b.silence.claimTry():
 			silent = append(silent, b)
-		case b.retryAt.Load() == 0 || claim(&b.retryAt, now, demotion):
+		case b.retryAt.Load() == 0 || claim(&b.retryAt, now, retryDelay):
 			first = append(first, b)
 		default:
 			failed = append(failed, b)
@@ -117,89 +117,8 @@ func (u *upstream) order(now instant) []*broker {
 	return slices.Concat(first, failed, silent)
 }
 
-// claim lets one caller through once a time has come, and puts the time off for the others.
+// claim returns true to one caller once a time has come, and moves that time on by delay.
 func claim(at *atomic.Int64, now instant, delay time.Duration) bool {
 	old := at.Load()
 	return instant(old) <= now && at.CompareAndSwap(old, int64(now+delay))
-}
-
-// broker is one of an upstream's URLs.
-type broker struct {
-	endpoint
-	// addrs starts with the address that was last reached.
-	addrs atomic.Pointer[[]*brokerAddr]
-	// retryAt is 0 unless the last attempt has failed.
-	retryAt, lookupAt atomic.Int64
-	silence           silence
-
-	dials, failures, unanswered, denied atomic.Uint64
-}
-
-func newBroker(at endpoint) *broker {
-	b := &broker{endpoint: at}
-	var addrs []*brokerAddr
-	if addr, ok := at.literal(); ok {
-		addrs = append(addrs, &brokerAddr{AddrPort: addr, broker: b})
-		b.lookupAt.Store(int64(never))
-	}
-	b.addrs.Store(&addrs)
-	return b
-}
-
-func (b *broker) up() bool { return b.retryAt.Load() == 0 && !b.silence.down.Load() }
-
-// known returns the addresses, and whether the caller should look them up first. While one connection
-// does, the others use the old ones.
-func (b *broker) known(now instant) (addrs []*brokerAddr, stale bool) {
-	addrs = *b.addrs.Load()
-	return addrs, len(addrs) == 0 || claim(&b.lookupAt, now, lookupMaxAge)
-}
-
-// lookUp blocks. If the name cannot be resolved it returns the old addresses with the error.
-func (b *broker) lookUp(s *Server) ([]*brokerAddr, error) {
-	ctx, cancel := s.clock.withTimeout(s.ctx, s.limits.DialTimeout)
-	defer cancel()
-	ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", b.host)
-	if err != nil && ctx.Err() != nil {
-		err = fmt.Errorf("lookup %s: %w", b.host, context.Cause(ctx))
-	}
-	if err != nil {
-		return *b.addrs.Load(), err
-	}
-	return b.setAddrs(ips), nil
-}
-
-// setAddrs keeps what is known of the addresses that stay, and their order.
-func (b *broker) setAddrs(ips []netip.Addr) []*brokerAddr {
-	for i := range ips {
-		ips[i] = ips[i].Unmap()
-	}
-	for {
-		old := b.addrs.Load()
-		addrs := slices.DeleteFunc(slices.Clone(*old), func(a *brokerAddr) bool { return !slices.Contains(ips, a.Addr()) })
-		for _, ip := range ips {
-			if !slices.ContainsFunc(addrs, func(a *brokerAddr) bool { return a.Addr() == ip }) {
-				addrs = append(addrs, &brokerAddr{AddrPort: netip.AddrPortFrom(ip, b.port), broker: b})
-			}
-		}
-		if b.addrs.CompareAndSwap(old, &addrs) {
-			return addrs
-		}
-	}
-}
-
-func (b *broker) prefer(at *brokerAddr) { b.rotate(at, 0) }
-
-func (b *broker) avoid(at *brokerAddr) {
-	if addrs := *b.addrs.Load(); len(addrs) > 0 && addrs[0] == at {
-		b.rotate(at, 1)
-	}
-}
-
-// rotate has the addresses start so many places behind one of them.
-func (b *broker) rotate(at *brokerAddr, places int) {
-	old := b.addrs.Load()
-	if i := slices.Index(*old, at); i >= 0 && i+places > 0 {
-		b.addrs.CompareAndSwap(old, new(slices.Concat((*old)[i+places:], (*old)[:i+places])))
-	}
 }
