@@ -44,7 +44,6 @@ func (e proxyAccess) dial() *peer {
 	return device
 }
 
-
 // checkDelivers has one device send another messages of every QoS, up to many frames and records long.
 func (e proxyAccess) checkDelivers() {
 	sender, receiver := e.connect("sender"), e.connect("receiver")
