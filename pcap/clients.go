@@ -12,7 +12,7 @@ const (
 	// maxPerClient bounds the connections that are listed under one client identifier.
 	maxPerClient = 8
 	maxLegs      = 8
-	// A proxy may take maxDial to reach its broker. Address translation takes less than maxTranslation.
+	// A proxy may take maxProxyDial to reach its broker. Address translation takes less than maxNATDelay.
 	maxProxyDial = int64(30 * time.Second)
 	maxNATDelay  = int64(time.Second)
 )
