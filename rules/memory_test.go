@@ -126,7 +126,7 @@ func TestOneBudgetBoundsAllThatIsRemembered(t *testing.T) {
 					require.LessOrEqual(t, e.Stats().Memory, budget)
 				}
 
-				allowed := budget*2/3 + clients*perConnection
+				allowed := budget*3/5 + clients*perConnection
 				if name == "idle sessions" {
 					allowed += evicted
 				}
@@ -177,7 +177,7 @@ func TestAConnectionHasASmallShareUntilItIsAccepted(t *testing.T) {
 	c.send(connect("dev1", true))
 	c.sendEach(20_000, numbered)
 
-	assert.Less(t, e.Stats().Memory, 256<<10*3/2)
+	assert.Less(t, e.Stats().Memory, 256<<10*5/3)
 	assert.NotZero(t, e.Stats().LimitsReached["memory"])
 }
 

@@ -28,8 +28,8 @@ const (
 // Limits.Memory is split into two pools, so that connections that the broker has not accepted cannot push
 // out what accepted ones need.
 const (
-	// Go's collector lets the heap grow to twice what is live, so that gets two thirds of the budget.
-	liveNumerator, liveDenominator = 2, 3
+	// Go's collector lets the heap grow to twice what is live, so that gets three fifths of the budget.
+	liveNumerator, liveDenominator = 3, 5
 	// unacceptedFraction is the part of it for the connections that are not accepted.
 	unacceptedFraction = 8
 	// UnacceptedShare bounds one of those, beside the packet that it is sending.

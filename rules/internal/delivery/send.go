@@ -171,7 +171,10 @@ func (t *Tracker) quotaConfidence(ev *packet.Event) catalog.Confidence {
 
 // add puts a message in flight. earlier is the message that it is a copy of, if any.
 func (t *Tracker) add(l *ledger.SenderLog, ev *packet.Event, earlier *ledger.Entry) {
-	first := ledger.FirstSend{AfterGap: t.Is(state.AnyGap | state.GuessedBytes), AfterResends: t.Is(state.NewSession) || t.pastResends(ev)}
+	first := ledger.FirstSend{
+		AfterGap: t.Is(state.AnyGap | state.GuessedBytes), HistoryCut: l.History.Cut(),
+		AfterResends: t.Is(state.NewSession) || t.pastResends(ev),
+	}
 	m := l.Add(t.Budget(), ev, first, earlier)
 	if m == nil {
 		t.GapOfUnknownSize(ev.From)

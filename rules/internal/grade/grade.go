@@ -70,7 +70,7 @@ const (
 	Certain
 )
 
-// Copy is the table of the manual's page on verdicts. The first row that fits decides.
+// Copy is the table of the manual's page on grading. The first row that fits decides.
 func Copy(e *Evidence) Verdict {
 	if !e.Dup {
 		if e.FromClient && (e.Unacked || e.AckLost) && !e.ContentRepeats || e.UniquePayloads {

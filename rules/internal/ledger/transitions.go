@@ -13,6 +13,9 @@ import (
 type FirstSend struct {
 	// AfterGap says that packets may have gone unread, so an ack for an unseen one may be under way.
 	AfterGap bool
+	// HistoryCut says that a settled message has been forgotten. A request has no DUP, so only the history
+	// can tell that it is a retry.
+	HistoryCut bool
 	// AfterResends says that the sender has no older message left to re-send.
 	AfterResends bool
 }
@@ -23,7 +26,7 @@ func (m *Message) sent(ev *packet.Event, first FirstSend, idRepeated bool) {
 	if ev.Dup() {
 		flags |= FirstHadDup | Resent | InDoubt
 	}
-	if first.AfterGap || idRepeated || !ev.Content.Known() {
+	if first.AfterGap || idRepeated || !ev.Content.Known() || ev.Kind != decode.Publish && first.HistoryCut {
 		flags |= InDoubt
 	}
 	// A broker may drop a message that expires, and so need not re-send it.
