@@ -28,7 +28,7 @@ type mqttStream struct {
 	// leg counts the proxies in the capture that the connection has already passed.
 	leg uint8
 	// guessed is what the engine was last told by SetGuessed. zeroed says that packets were read from a
-	// block of zeros.
+	// block of zeros, as a crash leaves in a file. If those were not sent, every later boundary is a guess.
 	guessed, zeroed bool
 	// clock is the latest time given to the engine, which must not see it go back.
 	clock int64
@@ -126,7 +126,8 @@ func (m *mqttStream) inspect(e *event) {
 	}
 }
 
-// gap tells the engine of bytes that it will not get, and reports whether the framing holds.
+// gap tells the engine of bytes that it will not get, and reports whether the framing holds. A size of 0
+// means that it is unknown.
 func (m *mqttStream) gap(e *event, size uint64) bool {
 	m.hadGap[e.from] = true
 	m.offsets[e.from].add(e, size, &m.tcp.half[e.from], &m.tcp.half[e.from^1])

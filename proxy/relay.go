@@ -60,6 +60,7 @@ type relay struct {
 	// prev and next are guarded by the registry.
 	prev, next *relay
 
+	// due is when tick must next run.
 	opened, due instant
 	// bytes and directions are indexed by the sender.
 	bytes      [2]atomic.Uint64
@@ -112,7 +113,7 @@ func (r *relay) forward(from rules.Side, now time.Time, data []byte) (rest []byt
 	verdict, taken := r.inspect(from, rules.Moment{Time: now}, data)
 	data, rest = data[:taken], data[taken:]
 	n := verdict.Cleared
-	// A goroutine's read may end while released bytes are being written.
+	// On the stream transport, new bytes can arrive while held ones are being written. They queue behind those.
 	if from == rules.Client && !r.killed && (verdict.Hold || r.held != nil || d.busy) {
 		r.hold(data, n)
 		n = 0

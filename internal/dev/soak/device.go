@@ -35,7 +35,8 @@ type device struct {
 
 func (d *device) play(s scenario, roundEnd time.Time) error {
 	d.version = []decode.Version{decode.V31, decode.V311, decode.V311, decode.V5, decode.V5}[d.random.IntN(5)]
-	d.link, d.lastID, d.roundEnd = link{compared: &d.rig.compared}, [2]uint16{}, roundEnd
+	// The client's identifiers count on, which is what makes a renumbered copy certain at once.
+	d.link, d.lastID[rules.Broker], d.roundEnd = link{compared: &d.rig.compared}, 0, roundEnd
 	d.secure = d.random.IntN(4) == 0
 	s.play(d)
 	d.close()

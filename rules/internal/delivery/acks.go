@@ -106,7 +106,7 @@ func (t *Tracker) settle(l *ledger.SenderLog, m *ledger.Message, ev *packet.Even
 	if ev.Code >= packet.FirstErrorCode && ev.Kind != decode.Pubrel {
 		m.Reject()
 	}
-	if l.History.Full(t.Budget()) && t.oldestMayComeBack(l, ev) {
+	if l.History.NoteIfFull(t.Budget()) && t.oldestMayComeBack(l, ev) {
 		l.SettleAndForget(m)
 	} else {
 		t.settleAndWatch(l, m, ev)

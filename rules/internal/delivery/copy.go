@@ -104,8 +104,9 @@ func (t *Tracker) evidence(l *ledger.SenderLog, o *original, ev *packet.Event) (
 	t.describeOriginal(&e, &o.Entry)
 	e.ContentRepeats, e.Dup, e.FromClient, e.UniquePayloads = o.contentRepeats, ev.Dup(), ev.From == packet.Client, t.uniquePayloads(ev)
 	if e.Dup {
+		// After a restart an old message may hold the next identifier, until the time for replays is over.
 		counter := t.counterOf(l, ev.From)
-		e.CleanNoGaps, e.NextID, e.IDsJump = t.Is(state.CleanNoGaps), counter.IsNext(ev.ID), counter.Jumps
+		e.CleanNoGaps, e.NextID, e.IDsJump = t.Is(state.CleanNoGaps), counter.IsNext(ev.ID), counter.Jumps || counter.Restarts && !t.pastResends(ev)
 		e.IDLeftOver, e.HadDupWithoutOriginal = t.idLeftOver(ev), l.Conn.HadDupWithoutOriginal
 		e.ResentOutOfOrder, e.ResentHere, e.HistoryCut = l.ResentOutOfOrder, l.Conn.WasResent(ev.Content), l.History.Cut()
 	}

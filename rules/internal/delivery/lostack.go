@@ -16,7 +16,8 @@ import (
 const (
 	// firstPoll is the least time from a message to the first question about its ack.
 	firstPoll = 250 * time.Millisecond
-	// lateAckMargin and half a poll make the 200 ms by which a late ack may precede a copy.
+	// A late ack that arrives about 200 ms ahead of a copy still counts as lost. Polls are 100 ms apart, so they
+	// give 50 ms of that on average, and lateAckMargin the rest.
 	lateAckMargin = 150 * time.Millisecond
 )
 
@@ -30,8 +31,8 @@ func (t *Tracker) ackEnd(ev *packet.Event) uint64 {
 	switch sender := &t.Streams[ev.From.Peer()]; {
 	case ev.Kind == decode.Pubrel:
 		return ledger.NoPubcompYet
-	case ev.Kind > decode.Pubcomp:
-		return 0
+	case ev.Kind == decode.Suback || ev.Kind == decode.Unsuback:
+		return 0 // not watched
 	case sender.Disconnected() || sender.Ended():
 		return ledger.NeverRead
 	default:
@@ -57,7 +58,7 @@ func (t *Tracker) settleAndWatch(l *ledger.SenderLog, m *ledger.Message, ev *pac
 func (t *Tracker) watchPubcomp(l *ledger.SenderLog, m *ledger.Message, ev *packet.Event) {
 	if s := l.SettledHere(m); s != nil {
 		s.AckEnd = t.ackEnd(ev)
-	} else if m.Content.Known() && !l.History.Full(t.Budget()) {
+	} else if m.Content.Known() && !l.History.NoteIfFull(t.Budget()) {
 		t.settleAndWatch(l, m, ev) // its first entry is from an earlier connection
 	}
 }
@@ -147,7 +148,7 @@ func (t *Tracker) findLostAck(l *ledger.SenderLog, ev *packet.Event) *ledger.Set
 	if place, s := h.WithContentAndID(ev.Content, ev.ID); s != nil && t.lacksAck(l, place, ev) {
 		return s
 	}
-	// An older one does not matter: with a newer that had its ack, the content repeats anyway.
+	// If the newest equal message had its ack, this content repeats, so older ones prove nothing.
 	if place, s := h.WithContent(ev.Content); s != nil && s.ID != ev.ID && t.lacksAck(l, place, ev) {
 		return s
 	}

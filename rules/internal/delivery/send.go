@@ -181,7 +181,11 @@ func (t *Tracker) add(l *ledger.SenderLog, ev *packet.Event, earlier *ledger.Ent
 		return
 	}
 	if earlier == nil {
-		t.counterOf(l, ev.From).Note(ev)
+		counter := t.counterOf(l, ev.From)
+		if l.Conn.FirstNew() {
+			counter.NoteFirst(ev)
+		}
+		counter.Note(ev)
 	}
 	if t.Streams[ev.From.Peer()].InEndlessGap() {
 		l.AssumeAnswered(t.Budget(), m, 0)

@@ -43,7 +43,8 @@ type waiting struct {
 	probes        *[2]linkProbe
 	// fullAt is when the oldest ack in a full history was last found to be under way.
 	fullAt time.Duration
-	// pings counts the unanswered PINGREQs, which have waited since pinged.
+	// pings counts the PINGREQs that answer-missing still waits on, since pinged. A PINGRESP takes one off. The
+	// timeout, a gap or a second CONNECT clears it.
 	pings  int
 	pinged packet.Instant
 }

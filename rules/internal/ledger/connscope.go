@@ -24,9 +24,12 @@ type ConnScope struct {
 	ResendsDue time.Duration
 	// Counter follows the identifiers of a sender whose session does not.
 	Counter IDCounter
+	// sentNew says that a new packet has taken an identifier.
+	sentNew bool
 	// QuotaUsed counts the publishes that use up the peer's Receive Maximum.
 	QuotaUsed int32
 	// OpeningBurst counts the packets that may be re-sends, and the new messages ahead of a possible copy.
+	// Once it reaches Receive Maximum, the sender may be unable to re-send the original, so the copy is not certain.
 	OpeningBurst int32
 	order        [decode.Pubrel - decode.Puback + 1]ackOrder
 	// LastResent is the serial of the newest message that has been re-sent.
@@ -53,7 +56,7 @@ func (r *Reported) Copy(serial uint32) (reported, certain bool) {
 // NoteCopy notes such a finding.
 func (r *Reported) NoteCopy(serial uint32, certain bool) {
 	if r.copies == nil || len(r.copies) >= MaxAckAge {
-		r.copies = map[uint32]bool{}
+		r.copies = map[uint32]bool{} // a full one starts afresh, which at worst repeats a finding
 	}
 	r.copies[serial] = certain
 }
@@ -77,10 +80,17 @@ func (c *ConnScope) WasResent(content packet.Digest) bool {
 	return found
 }
 
+// FirstNew notes a new packet, and reports whether it is the connection's first.
+func (c *ConnScope) FirstNew() bool {
+	first := !c.sentNew
+	c.sentNew = true
+	return first
+}
+
 // NoteResent notes a content that was sent with DUP=1 and was no renumbered copy.
 func (c *ConnScope) NoteResent(content packet.Digest) {
 	if c.resent == nil || len(c.resent) >= MaxAckAge {
-		c.resent = map[packet.Digest]struct{}{}
+		c.resent = map[packet.Digest]struct{}{} // a full one starts afresh, which at worst allows a suspicion
 	}
 	c.resent[content] = struct{}{}
 }

@@ -22,6 +22,15 @@ type IDCounter struct {
 	Latest, Previous uint16
 	// Jumps says that a new message has stood still, gone back or leapt ahead.
 	Jumps bool
+	// Restarts says that it has begun a connection by counting from the start again.
+	Restarts bool
+}
+
+// NoteFirst takes the first such packet of a connection, ahead of Note.
+func (k *IDCounter) NoteFirst(ev *packet.Event) {
+	if !ev.Dup() && ev.ID <= longestStep && ev.ID <= max(k.Latest, k.Previous) {
+		k.Latest, k.Previous, k.Restarts = 0, 0, true
+	}
 }
 
 // Note takes a packet that is no copy of a remembered one under its identifier.

@@ -84,9 +84,9 @@ func (h *History) Latest(n int) iter.Seq2[uint64, *Settled] {
 	}
 }
 
-// Full reports whether Limits.History leaves no room without forgetting a message whose ack may
-// still be awaited, and counts that.
-func (h *History) Full(b *budget.Budget) bool {
+// NoteIfFull reports whether Limits.History leaves no room without forgetting a message whose ack may
+// still be awaited. If so it marks the history as cut, and counts the limit.
+func (h *History) NoteIfFull(b *budget.Budget) bool {
 	if int(h.count) < b.Limits.History || h.count >= MaxAckAge {
 		return false
 	}
@@ -104,7 +104,7 @@ func (h *History) push(b *budget.Budget) *Settled {
 		if h.next == 0 && int(h.size) < b.Limits.History {
 			h.grow(b)
 		}
-		if h.count == h.size && h.count < MaxAckAge && !h.Full(b) {
+		if h.count == h.size && h.count < MaxAckAge && !h.NoteIfFull(b) {
 			h.cut = true // by the budget, which has counted it
 		}
 	}

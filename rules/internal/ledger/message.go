@@ -24,8 +24,8 @@ type Entry struct {
 // Message is a PUBLISH, SUBSCRIBE or UNSUBSCRIBE that is in flight.
 type Message struct {
 	Entry
-	// Turn is its place among this connection's packets that await the same ack. Once it has
-	// settled, it is the low bits of its place in the history.
+	// Turn numbers this connection's packets that await the same ack, in their order. Once the message has
+	// settled that is not needed, and the field holds the low bits of its place in the history instead.
 	Turn uint32
 	// Items counts the filters of a request.
 	Items uint32
@@ -81,9 +81,9 @@ const (
 	QoS2
 	// Rejected: its ack had an error code.
 	Rejected
-	// AckLost: its last ack passed us and did not arrive.
+	// AckLost: its sender lacks the ack that ends its exchange. We saw that ack pass, unless AckAssumed is set too.
 	AckLost
-	// AckAssumed: it settled because its ack may have gone unread. With AckLost, no ack can have arrived.
+	// AckAssumed: we never saw its last ack. That may have been in a gap or, for a PUBCOMP, not sent at all.
 	AckAssumed
 	// BeforeGap: packets have gone unread since it was sent.
 	BeforeGap

@@ -29,7 +29,7 @@ const (
 	OnceRetained
 	// onceAfterDisconnect is shifted left by the sending side.
 	onceAfterDisconnect
-	_
+	_ // the broker's bit
 
 	// An allowed second CONNECT starts these anew: some when it is sent, and some when it is accepted.
 	oncePerConnect = OnceSentDuringAuth | OnceUnsubscribed | OnceDeliveryQoS | OnceSubscriptionID | OnceRetained

@@ -1,5 +1,5 @@
 # For "promtool test rules". Instance bad has every trouble, and good comes near each one.
-rule_files: [../../../docs/alerts.yml]
+rule_files: [../../../../docs/alerts.yml]
 tests:
   - interval: 1m
     input_series:
