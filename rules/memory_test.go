@@ -211,7 +211,10 @@ func TestAnExpiredSessionKeepsOnlyItsLeftoversAndThenNothing(t *testing.T) {
 		return e.Stats().Memory
 	}
 
-	assert.Greater(t, after(11*time.Second), 100_000)
+	whole := after(9 * time.Second)
+	history := after(2 * time.Second)
+	assert.Greater(t, whole-history, 50_000, "the filters go first")
+	assert.Greater(t, history, 50_000)
 	assert.InDelta(t, 1000, after(time.Second), 900)
 	assert.Zero(t, e.Stats().History)
 	assert.Zero(t, after(15*time.Minute))

@@ -23,7 +23,7 @@ const (
 // idleSession is what a session needs only while it holds messages and has no owner.
 type idleSession struct {
 	account budget.Account
-	// due is when its ledger or its leftovers expire, and index is its place in the queue, or -1.
+	// due is when the next part of it expires, and index is its place in the queue, or -1.
 	due   int64
 	index int
 }
@@ -118,9 +118,17 @@ func (s *Session) ledgerExpires() int64 {
 	return s.Left + min(int64(wait), math.MaxInt64-max(s.Left, 0))
 }
 
+// filtersExpire has no grace, since filters can be large, and only suspicions against the broker rest on them.
+func (s *Session) filtersExpire() int64 {
+	if s.Ledger == nil || s.Expiry == NeverExpires || !s.Ledger.Subscriptions.Kept() {
+		return math.MaxInt64
+	}
+	return s.ledgerExpires() - int64(expiryGrace)
+}
+
 func (t *Table) schedule(s *Session) {
 	t.unschedule(s)
-	due := s.ledgerExpires()
+	due := min(s.filtersExpire(), s.ledgerExpires())
 	if s.Leftovers != nil {
 		due = min(due, s.Leftovers.Messages[0].until) // the newest
 	}
@@ -137,7 +145,7 @@ func (t *Table) unschedule(s *Session) {
 	}
 }
 
-// Expire frees the ledgers and the leftovers whose time is over.
+// Expire frees the filters, the ledgers and the leftovers whose time is over.
 func (t *Table) Expire(wall int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -147,6 +155,8 @@ func (t *Table) Expire(wall int64) {
 		if expired := s.ledgerExpires(); expired <= wall {
 			s.KeepLeftovers(expired)
 			s.ClearLedger(t.budget)
+		} else if s.filtersExpire() <= wall {
+			s.Ledger.Subscriptions.Abandon()
 		}
 		if s.LeftoversAt(wall) == nil && s.Ledger == nil {
 			s.Trail = nil

@@ -53,6 +53,9 @@ func (t *Table) Abandon() {
 	}
 }
 
+// Kept reports whether there is a table that has not been abandoned.
+func (t *Table) Kept() bool { return t != nil && !t.abandoned }
+
 // Complete reports whether the table lacks no filter of those that it was told of.
 func (t *Table) Complete() bool { return t != nil && !t.abandoned && t.unanswered <= 0 }
 
