@@ -139,7 +139,7 @@ func (r *relay) inspect(from rules.Side, at rules.Moment, data []byte) (verdict 
 		return r.inspector.Inspect(from, at, data), len(data)
 	}
 	for start, size := time.Now(), firstSlice; ; size = min(2*size, largestSlice) {
-		slice := data[taken:min(taken+size, len(data))]
+		slice := data[taken:min(taken+max(size, r.inspector.PacketBytes(from, data[taken:])), len(data))]
 		verdict = r.inspector.Inspect(from, at, slice)
 		verdict.Cleared += taken
 		taken += len(slice)

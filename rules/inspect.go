@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"encoding/binary"
 	"sync"
 
 	"github.com/mqttwarden/mqttwarden/decode"
@@ -54,6 +55,23 @@ func (c *Conn) Inspect(from Side, at Moment, data []byte) Verdict {
 		cleared = len(data) - int(min(m.Held(), uint64(len(data))))
 	}
 	return Verdict{Cleared: cleared, Kill: m.ReturnKill(), Hold: cleared < len(data) && !m.Killed()}
+}
+
+// PacketBytes returns how many leading bytes of a side's next data belong to one packet, or 0 if it cannot
+// tell. A caller that cuts a long read into slices gains nothing by cutting there.
+func (c *Conn) PacketBytes(from Side, data []byte) int {
+	c.lock()
+	defer c.unlock()
+	decoder := &c.mqtt.Streams[from].Decoder
+	if !decoder.AtBoundary() || len(data) == 0 {
+		return min(decoder.Left(), len(data))
+	}
+	// The Remaining Length is a varint of at most four bytes.
+	remaining, width := binary.Uvarint(data[1:min(len(data), 5)])
+	if width <= 0 {
+		return 0
+	}
+	return min(1+width+int(remaining), len(data))
 }
 
 func (c *Conn) startReading() *reader {

@@ -2,6 +2,7 @@ package rules_test
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -134,4 +135,18 @@ func TestARefusedCONNECTDoesNotGoThroughALargeSession(t *testing.T) {
 	c.hangUp()
 	assert.Contains(t, e.verdicts(), "resend-new-id suspected flag", "it still casts doubt")
 	assert.NotContains(t, e.verdicts(), "resend-new-id certain flag")
+}
+
+func TestPacketBytesTellsWhereASliceMayEnd(t *testing.T) {
+	c := newTestEngine(t, rules.Options{}).connect(decode.V311, "dev1", true, false)
+	long := c.encode(publish(1, strings.Repeat("x", 20_000)))
+	data := slices.Concat(long, c.encode(publish(2, "next")))
+
+	assert.Equal(t, len(long), c.PacketBytes(rules.Client, data))
+	assert.Equal(t, 100, c.PacketBytes(rules.Client, data[:100]))
+	assert.Zero(t, c.PacketBytes(rules.Client, data[:2]), "inside the length")
+	c.pass(rules.Client, data[:5])
+	assert.Zero(t, c.PacketBytes(rules.Client, data[5:]), "inside the header")
+	c.pass(rules.Client, data[5:100])
+	assert.Equal(t, len(long)-100, c.PacketBytes(rules.Client, data[100:]))
 }
