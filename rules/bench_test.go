@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -151,6 +152,57 @@ func BenchmarkMemory(b *testing.B) {
 				runtime.KeepAlive([]any{e, kept})
 			}
 		})
+	}
+}
+
+// BenchmarkTables gives what one client's table takes at a usual size and at ten times that: the live heap
+// for each entry, and what it uses of Limits.Memory.
+func BenchmarkTables(b *testing.B) {
+	for _, table := range []struct {
+		name string
+		size int
+		fill func(c *testConn, n int)
+	}{
+		{"in flight", 100, func(c *testConn, n int) { c.sendEach(n, numbered) }},
+		{"history", 400, (*testConn).exchange},
+		{"extra acks", 400, func(c *testConn, n int) { c.sendEach(n, puback) }},
+		{"filters", 100, (*testConn).subscribeToMany},
+		{"aliases", 100, func(c *testConn, n int) {
+			c.sendEach(n, func(i uint16) encode.Packet {
+				p := aliased(0, i, strings.Repeat("t", 40))
+				p.QoS = 0
+				return p
+			})
+		}},
+		{"ahead of CONNACK", 100, nil},
+	} {
+		for _, n := range []int{table.size, 10 * table.size} {
+			b.Run(fmt.Sprint(table.name, "/", n), func(b *testing.B) {
+				const clients = 100
+				for b.Loop() {
+					e, conns := newTestEngine(b, rules.Options{}), make([]*testConn, clients)
+					for i := range conns {
+						if table.fill != nil {
+							conns[i] = e.connectV5(fmt.Sprint("dev", i), 60)
+						} else {
+							conns[i] = e.open(decode.V5)
+							conns[i].send(connect(fmt.Sprint("dev", i), false))
+						}
+					}
+					before := liveHeap()
+					for _, c := range conns {
+						if table.fill != nil {
+							table.fill(c, n)
+						} else {
+							c.sendEach(n, numbered)
+						}
+					}
+					b.ReportMetric(float64(liveHeap()-before)/float64(clients*n), "bytes/entry")
+					b.ReportMetric(float64(e.Stats().Memory)/float64(clients*n), "budget/entry")
+					runtime.KeepAlive(conns)
+				}
+			})
+		}
 	}
 }
 
