@@ -79,7 +79,7 @@ func TestFlagsChangeOnlyInTransitions(t *testing.T) {
 				return
 			}
 			for _, target := range assignment.Lhs {
-				if field, ok := target.(*ast.SelectorExpr); ok && slices.Contains([]string{"flags", "facts", "phase", "killReason", "usesStore"}, field.Sel.Name) {
+				if field, ok := target.(*ast.SelectorExpr); ok && slices.Contains([]string{"flags", "facts", "phase", "killReason", "usesStore", "ResentOutOfOrder", "HadDupWithoutOriginal"}, field.Sel.Name) {
 					assert.Equal(t, "transitions.go", filepath.Base(at.Filename), "%s changes %s", at, field.Sel)
 					changes++
 				}

@@ -77,7 +77,7 @@ func (t *Tracker) judgeCopy(l *ledger.SenderLog, holder *ledger.Message, settled
 	}
 	switch verdict {
 	case grade.DupWithoutOriginal:
-		l.Conn.HadDupWithoutOriginal = true
+		l.Conn.NoteDupWithoutOriginal()
 		t.Report(ev, catalog.Violation{
 			Rule: dupWithoutOriginal, Confidence: catalog.CertainIf(!l.History.Cut() && !t.Is(state.Restarted)), Cites: citeFirstSend[ev.QoS()][ev.From],
 			Message: ev.Label() + " has DUP set, but this clean session has carried no first copy under that identifier",

@@ -121,13 +121,13 @@ func (t *Tracker) judgeResendOrder(l *ledger.SenderLog, m *ledger.Message, ev *p
 	// An equal message that was passed over could be taken for the original of the next re-send.
 	older := l.InFlight.OldestUnacked(m.Content)
 	if older != nil && older != m && older.Has(ledger.FromEarlierConn) && !older.Has(ledger.InDoubt|ledger.HadPubrec) {
-		l.ResentOutOfOrder = true
+		l.NoteResentOutOfOrder()
 	}
 	if c.LastResent == 0 || ledger.Precedes(c.LastResent, m.Serial) {
 		c.LastResent = m.Serial
 		return
 	}
-	l.ResentOutOfOrder = true
+	l.NoteResentOutOfOrder()
 	if !c.Reported.ResendOrder && t.Version() != decode.V31 {
 		c.Reported.ResendOrder = true
 		t.Report(ev, catalog.Violation{

@@ -46,10 +46,7 @@ func (m *Member) followClient() {
 	}
 	s.ClearLedger(m.Budget())
 	s.Leftovers, s.Trail, s.User, s.Expiry = left.leftovers, left.trail, m.UserHash(), left.expiry
-	s.Counter.Restarts = s.Counter.Restarts || left.counter.Restarts
-	if s.Counter.Jumps = s.Counter.Jumps || left.counter.Jumps; m.Ledger.Find(packet.Client) == nil {
-		s.Counter.Latest, s.Counter.Previous = left.counter.Latest, left.counter.Previous
-	}
+	s.Counter.Adopt(left.counter, m.Ledger.Find(packet.Client) != nil)
 	if left.messages != nil {
 		s.Ledger = left.messages.Restore(m.Budget())
 		s.Doubt()

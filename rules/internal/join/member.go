@@ -153,7 +153,7 @@ func (m *Member) takeOver(s *session.Session) {
 	}
 	m.OwnSession()
 	s.Owner, s.OwnerSerial, s.Ledger = m, m.Serial, m.Ledger
-	s.User, s.Expiry, s.AllSeen = user, m.Connect.Expiry, !m.Is(state.AnyGap)
+	s.NoteAccepted(user, m.Connect.Expiry, m.Is(state.AnyGap))
 	h.Sessions().Owned(s)
 	if s.Roaming != nil {
 		s.Roaming.Opened = m.OpenedAt.UnixNano()
@@ -171,11 +171,8 @@ func (m *Member) handOver() {
 	if s.Trail = h.RetireTrail(); s.Roaming != nil {
 		s.Roaming.Heard = m.LastHeard()
 	}
-	s.KeepAlive = m.Connect.KeepAlive
-	s.Left, s.EndSeen = m.Now.Wall, m.Streams[packet.Broker].Ended() || m.Streams[packet.Client].Disconnected()
-	if m.Is(state.AnyGap) {
-		s.AllSeen = false
-	}
+	endSeen := m.Streams[packet.Broker].Ended() || m.Streams[packet.Client].Disconnected()
+	s.NoteLeft(m.Now.Wall, m.Connect.KeepAlive, endSeen, m.Is(state.AnyGap))
 	s.Owner, m.Ledger = nil, nil
 	if !m.Is(state.Closed) {
 		h.UpdateAccount()

@@ -49,5 +49,14 @@ func (k *IDCounter) Note(ev *packet.Event) {
 	}
 }
 
+// Adopt takes over what the client has shown at another address. Its place counts only if this
+// connection has sent nothing yet.
+func (k *IDCounter) Adopt(other IDCounter, sentHere bool) {
+	k.Jumps, k.Restarts = k.Jumps || other.Jumps, k.Restarts || other.Restarts
+	if !sentHere {
+		k.Latest, k.Previous = other.Latest, other.Previous
+	}
+}
+
 // IsNext reports whether an identifier closely follows the latest.
 func (k *IDCounter) IsNext(id uint16) bool { return id-k.Latest-1 < nextIDs }

@@ -164,3 +164,11 @@ func (e Entry) SeenFromOwnConn() Entry {
 	}
 	return e
 }
+
+// What a sender has shown of how it re-sends is evidence too, and changes only here.
+
+// NoteResentOutOfOrder notes a re-send that overtook an older one. It holds for the whole session.
+func (l *SenderLog) NoteResentOutOfOrder() { l.ResentOutOfOrder = true }
+
+// NoteDupWithoutOriginal notes that the sender has replayed a message of an ended session.
+func (c *ConnScope) NoteDupWithoutOriginal() { c.HadDupWithoutOriginal = true }

@@ -62,6 +62,16 @@ const NeverExpires = ^uint32(0)
 // package rules can name.
 type Trail struct{ Packets atomic.Value }
 
+// NoteAccepted notes the terms on which a new owner has the session.
+func (s *Session) NoteAccepted(user uint64, expiry uint32, hadGap bool) {
+	s.User, s.Expiry, s.AllSeen = user, expiry, !hadGap
+}
+
+// NoteLeft notes when and how the owner gave the session up.
+func (s *Session) NoteLeft(wall int64, keepAlive uint16, endSeen, hadGap bool) {
+	s.Left, s.KeepAlive, s.EndSeen, s.AllSeen = wall, keepAlive, endSeen, s.AllSeen && !hadGap
+}
+
 // Doubt notes that either side may have finished with its messages unseen.
 func (s *Session) Doubt() {
 	s.AllSeen = false
