@@ -134,7 +134,10 @@ func (r *Record) Restore(b *budget.Budget) *Ledger {
 }
 
 func (l *SenderLog) restore(b *budget.Budget, header logHeader, data []byte) {
-	l.serial, l.ResentOutOfOrder, l.History.cut = header.Serial, header.ResentOutOfOrder, header.Cut
+	l.serial, l.History.cut = header.Serial, header.Cut
+	if header.ResentOutOfOrder {
+		l.NoteResentOutOfOrder()
+	}
 	for i := uint32(0); len(data) > 0; i, data = i+1, data[recordMessageBytes:] {
 		e, awaits := readMessage(data)
 		if i < header.InFlight {
