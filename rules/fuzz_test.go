@@ -226,7 +226,11 @@ func randomProgram(seed uint64) []byte {
 // FuzzEngine feeds both directions of several connections: no panic, bounded work and memory, and
 // the same findings however the bytes are split.
 func FuzzEngine(f *testing.F) {
-	for seed := range uint64(30) {
+	seeds := uint64(30)
+	if raceEnabled {
+		seeds /= 4 // the detector is slow, and finds nothing on one goroutine
+	}
+	for seed := range seeds {
 		f.Add(randomProgram(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {

@@ -25,6 +25,9 @@ func TestNoArgumentShowsItsSecret(t *testing.T) {
 	t.Chdir(t.TempDir())
 	require.NoError(t, os.WriteFile("w.yaml", []byte("listen: mqtts://127.0.0.1:0\nupstream: mqtts://127.0.0.1:1"), 0o600))
 	for i, url := range testbed.SecretURLs {
+		if raceEnabled && i%5 != 0 {
+			continue // the detector is slow, and make test-real tries them all
+		}
 		for j, s := range allSettings() {
 			// Most flags take a path or a word, and share their code, so they take turns.
 			if (i+j)%4 == 0 || strings.Contains(s.usage, "`URL`") {
