@@ -9,6 +9,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/mqttwarden/mqttwarden/internal/wire/websocket"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -105,4 +106,4 @@ func (i *Interception) UnmarshalText(text []byte) error {
 	return fmt.Errorf("unknown interception %q: use none, redirect or tproxy", text)
 }
 
-func (l *Listener) name() string { return cmp.Or(l.Name, withoutQuery(l.URL)) }
+func (l *Listener) name() string { return cmp.Or(l.Name, websocket.WithoutQuery(l.URL)) }

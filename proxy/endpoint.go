@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/mqttwarden/mqttwarden/internal/wire/websocket"
 )
 
 // endpoint is the parsed URL of a listener or a broker.
@@ -50,11 +52,6 @@ func withoutSecrets(text string) string {
 	}
 	return text
 }
-
-// queryStart also matches the usual ways to mistype a question mark.
-var queryStart = regexp.MustCompile(`[?#&;=]|%3[Ff]`)
-
-func withoutQuery(text string) string { return queryStart.Split(text, 2)[0] }
 
 func parseEndpoint(text string) (endpoint, error) {
 	// Checked first, so that no error repeats a password.
@@ -104,5 +101,5 @@ func (e endpoint) literal() (netip.AddrPort, bool) {
 
 // String leaves out the query, which may hold a token.
 func (e endpoint) String() string {
-	return e.name + "://" + e.hostPort() + withoutQuery(e.path)
+	return e.name + "://" + e.hostPort() + websocket.WithoutQuery(e.path)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/mqttwarden/mqttwarden/internal/cluster/store"
 	"github.com/mqttwarden/mqttwarden/internal/siem/sink"
+	"github.com/mqttwarden/mqttwarden/internal/wire/websocket"
 	"github.com/mqttwarden/mqttwarden/proxy"
 )
 
@@ -68,7 +69,7 @@ func (o *Override) String() string {
 func (l *Listener) String() string {
 	var brokers []string
 	for _, url := range l.Upstream.URL {
-		brokers = append(brokers, withoutQuery(url))
+		brokers = append(brokers, websocket.WithoutQuery(url))
 	}
 	switch {
 	case len(brokers) > 0:
@@ -77,7 +78,7 @@ func (l *Listener) String() string {
 	default:
 		brokers = []string{"no upstream (the proxy will need --upstream)"}
 	}
-	address := withoutQuery(l.Listen[0])
+	address := websocket.WithoutQuery(l.Listen[0])
 	route := address + " => " + strings.Join(brokers, ", else ")
 	if l.Name != address {
 		return l.Name + ": " + route

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/internal/text/hint"
+	"github.com/mqttwarden/mqttwarden/internal/wire/websocket"
 	"github.com/mqttwarden/mqttwarden/proxy"
 )
 
@@ -45,12 +46,6 @@ type Upstream struct {
 	Source    []netip.Addr
 }
 
-// withoutQuery leaves out the part of a URL that may hold a token.
-func withoutQuery(url string) string {
-	address, _, _ := strings.Cut(url, "?")
-	return address
-}
-
 func usesTLS(url string) bool {
 	url = strings.ToLower(url)
 	return strings.HasPrefix(url, "mqtts://") || strings.HasPrefix(url, "wss://")
@@ -76,7 +71,7 @@ func (c *Config) resolveListeners() error {
 		for _, address := range l.Listen {
 			single := l
 			single.Listen = []string{address}
-			single.Name = cmp.Or(l.Name, withoutQuery(address))
+			single.Name = cmp.Or(l.Name, websocket.WithoutQuery(address))
 			if slices.ContainsFunc(c.Listeners, func(other Listener) bool { return other.Name == single.Name }) {
 				return hint.With(c.errorf(subkey(l.key, "listen"), "two listeners are called %q", single.Name), "each needs its own name and address")
 			}

@@ -218,3 +218,11 @@ sinks: [{url: "https://siem/?t=1", headers: {referer: "https://a/?b=c"}}]
 	assert.Equal(t, "ws://:80/mqtt", c.Listeners[0].Name)
 	assert.Len(t, c.Upstream.URL, 2)
 }
+
+func TestAListenerShowsNoTokenBehindAMistypedQuestionMark(t *testing.T) {
+	for _, separator := range []string{"?", "&", ";", "%3F"} {
+		query := separator + "token=S3CRET"
+		l := parse(t, "listen: 'ws://127.0.0.1:1884/mqtt"+query+"'\nupstream: 'ws://127.0.0.1:1883/mqtt"+query+"'").Listeners[0]
+		assert.Equal(t, "ws://127.0.0.1:1884/mqtt => ws://127.0.0.1:1883/mqtt", l.String(), separator)
+	}
+}

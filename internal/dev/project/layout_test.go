@@ -84,7 +84,7 @@ var groups = []struct{ dir, imports string }{
 	{"internal/siem", "decode rules text"},
 	{"internal/cluster", "text"},
 	{"internal/results", "decode rules wire text capture pcap siem"},
-	{"internal/config", "rules text proxy siem cluster"},
+	{"internal/config", "rules wire text proxy siem cluster"},
 	{"internal/app", "decode rules text capture proxy pcap siem cluster results config"},
 	{"cmd", "rules text capture pcap siem results config app"},
 	{"internal/dev", "decode rules wire text capture cluster"},
