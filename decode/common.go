@@ -3,6 +3,15 @@ package decode
 // Nearly all traffic is whole packets of two shapes, which are read here in a few steps. A packet that
 // is split, or odd in any way, takes the general path, and must come to the same result there.
 
+// Plain is a shorter Next for such a packet: a whole PUBLISH of under 16 KiB with no properties, or the four-byte form of
+// an ack or PUBREL. It returns the packet's size. For any other, or within a packet, it takes nothing and returns 0.
+func (d *Decoder) Plain(data []byte, p *Packet) int {
+	if d.phase != inHeader || d.held != nil {
+		return 0
+	}
+	return d.common(data, p)
+}
+
 // common fills p and returns its size if data starts with such a packet, and otherwise returns 0.
 func (d *Decoder) common(data []byte, p *Packet) int {
 	if len(data) < 4 {

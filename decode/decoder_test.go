@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/dev/race"
 	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
 )
 
@@ -173,7 +174,7 @@ func TestNoAllocation(t *testing.T) {
 	d := decode.Decoder{Version: decode.V5}
 	var p decode.Packet
 	assert.Zero(t, testing.AllocsPerRun(100, func() { drain(&d, stream, &p) }))
-	if !raceEnabled {
+	if !race.Enabled {
 		assert.Zero(t, testing.AllocsPerRun(100, func() {
 			for piece := range slices.Chunk(stream, 7) {
 				drain(&d, piece, &p)

@@ -41,6 +41,8 @@ type Dissector struct {
 	// missing counts the bytes that the current layer had and the capture lacks.
 	missing int
 	depth   int
+	// alone says that fragments are not to be joined.
+	alone bool
 
 	ethernetLayer layers.Ethernet
 	vlanLayer     layers.Dot1Q
@@ -48,7 +50,14 @@ type Dissector struct {
 
 // Dissect returns what a frame carries, and fills s if that is TCP.
 func (d *Dissector) Dissect(f *capture.Frame, s *Segment) Content {
-	d.segment, d.now, d.missing, d.depth = s, f.Time, f.Missing, 0
+	d.segment, d.now, d.missing, d.depth, d.alone = s, f.Time, f.Missing, 0, false
+	return d.link(f.Link, f.Data)
+}
+
+// DissectAlone is Dissect that rests on no other frame, and remembers nothing. It returns Fragment for
+// any fragment, which is then left to Dissect.
+func (d *Dissector) DissectAlone(f *capture.Frame, s *Segment) Content {
+	d.segment, d.missing, d.depth, d.alone = s, f.Missing, 0, true
 	return d.link(f.Link, f.Data)
 }
 

@@ -39,8 +39,8 @@ func (d *Dissector) ipv4(data []byte) Content {
 		return Unreadable
 	}
 	data = d.trim(data, size)
-	d.segment.Src.IP = [16]byte{10: 0xff, 0xff, data[12], data[13], data[14], data[15]}
-	d.segment.Dst.IP = [16]byte{10: 0xff, 0xff, data[16], data[17], data[18], data[19]}
+	d.segment.Src.setIPv4(data[12:])
+	d.segment.Dst.setIPv4(data[16:])
 	protocol := layers.IPProtocol(data[9])
 	if place := be.Uint16(data[6:]); place&(moreFragments|offsetBits) != 0 {
 		return d.fragment(uint32(be.Uint16(data[4:])), protocol, int(place&offsetBits)*8, place&moreFragments != 0, data[header:])
@@ -105,6 +105,9 @@ func (d *Dissector) extension(protocol layers.IPProtocol, data []byte) Content {
 func (d *Dissector) fragment(id uint32, protocol layers.IPProtocol, offset int, more bool, data []byte) Content {
 	if d.missing > 0 || d.deeper() {
 		return Unreadable
+	}
+	if d.alone {
+		return Fragment
 	}
 	key := datagramKey{src: d.segment.Src.IP, dst: d.segment.Dst.IP, id: id, protocol: protocol}
 	whole := d.fragments.add(key, d.now, offset, more, data)

@@ -14,6 +14,11 @@ func (e Endpoint) AddrPort() netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom16(e.IP).Unmap(), e.Port)
 }
 
+func (e *Endpoint) setIPv4(addr []byte) {
+	be.PutUint64(e.IP[:], 0)
+	be.PutUint64(e.IP[8:], 0xffff<<32|uint64(be.Uint32(addr)))
+}
+
 // Path is one direction of a connection.
 type Path struct{ Src, Dst Endpoint }
 
@@ -43,3 +48,6 @@ func (s *Segment) SetSize(size int) {
 	s.Data = s.Data[:min(size, len(s.Data))]
 	s.Missing = size - len(s.Data)
 }
+
+// StatesSize reports whether the IP header gave the segment's size, as that of an offloaded one does not.
+func (s *Segment) StatesSize() bool { return s.stated != 0 }

@@ -119,6 +119,22 @@ func Reset(conn net.Conn) {
 	_ = conn.Close()
 }
 
+// Deafen makes a TCP connection lose all data that comes to it from now on, as a failed downlink does: its
+// TCP acknowledges none. It can still send. It needs Linux, and no root.
+func Deafen(conn net.Conn) error {
+	tcp, ok := conn.(*net.TCPConn)
+	if !ok {
+		return errors.ErrUnsupported
+	}
+	raw, err := tcp.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var filterErr error
+	err = raw.Control(func(fd uintptr) { filterErr = dropData(int(fd)) })
+	return errors.Join(err, filterErr)
+}
+
 func (c *Client) parse(data []byte) decode.Packet {
 	var p decode.Packet
 	decoder := decode.Decoder{Version: c.Version}

@@ -51,3 +51,9 @@ func cpuClock(pid int) (time.Duration, error) {
 	err := unix.ClockGettime(^int32(pid)<<3|schedulerClock, &now)
 	return time.Duration(now.Nano()), err
 }
+
+// dropData cuts each incoming segment down to its header, which the kernel never goes below.
+func dropData(fd int) error {
+	keepOneByte := unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: 1}
+	return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: 1, Filter: &keepOneByte})
+}

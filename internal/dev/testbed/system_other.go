@@ -15,3 +15,5 @@ func inNamespace(string, func() error) error {
 }
 
 func cpuClock(int) (time.Duration, error) { return 0, errors.ErrUnsupported }
+
+func dropData(int) error { return errors.ErrUnsupported }

@@ -3,13 +3,9 @@
 package testbed
 
 import (
-	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
-	"sync"
 	"time"
 )
 
@@ -75,33 +71,6 @@ func WriteFile(t T, name, content string) string {
 	path := filepath.Join(t.TempDir(), name)
 	check(t, os.WriteFile(path, []byte(content), 0o600))
 	return path
-}
-
-var portsTaken sync.Map
-
-// FreeAddr returns a loopback address on which nothing listens. Its port lies below the ephemeral
-// range, so that no outgoing connection takes it before its server has started.
-func FreeAddr(t T) string {
-	t.Helper()
-	for range 1000 {
-		port := 10000 + rand.IntN(22000)
-		if _, taken := portsTaken.LoadOrStore(port, true); taken {
-			continue
-		}
-		addr := "127.0.0.1:" + strconv.Itoa(port)
-		if listener, err := net.Listen("tcp", addr); err == nil {
-			check(t, listener.Close())
-			return addr
-		}
-	}
-	t.Fatalf("found no free port")
-	return ""
-}
-
-// Port returns the port of a host:port address.
-func Port(addr string) string {
-	_, port, _ := net.SplitHostPort(addr)
-	return port
 }
 
 func check(t T, err error) {

@@ -21,8 +21,11 @@ func (p *Process) CPU() time.Duration {
 
 // Resident returns the program's resident memory in bytes, and its peak: both 0 once it has ended.
 // It needs Linux.
-func (p *Process) Resident() (now, peak int) {
-	status := fmt.Sprintf("/proc/%d/status", p.PID())
+func (p *Process) Resident() (now, peak int) { return Resident(p.PID()) }
+
+// Resident is Process.Resident for any process.
+func Resident(pid int) (now, peak int) {
+	status := fmt.Sprintf("/proc/%d/status", pid)
 	bytes := func(key string) int {
 		kib, _ := strconv.Atoi(strings.TrimSuffix(ProcField(status, key), " kB"))
 		return kib << 10
@@ -31,10 +34,13 @@ func (p *Process) Resident() (now, peak int) {
 }
 
 // Descriptors returns how many files the program has open. It needs Linux.
-func (p *Process) Descriptors() int {
-	p.t.Helper()
-	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", p.PID()))
-	check(p.t, err)
+func (p *Process) Descriptors() int { return Descriptors(p.t, p.PID()) }
+
+// Descriptors is Process.Descriptors for any process.
+func Descriptors(t T, pid int) int {
+	t.Helper()
+	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
+	check(t, err)
 	return len(entries)
 }
 

@@ -4,6 +4,7 @@ package hint
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -63,6 +64,9 @@ func MostLike(name string, candidates []string) string {
 func distance(name, candidate string) int {
 	const shortestStem, nearMiss = 3, 2
 	edits := levenshtein.ComputeDistance(name, candidate)
+	if edits == 2 && slices.Equal(slices.Sorted(strings.SplitSeq(name, "")), slices.Sorted(strings.SplitSeq(candidate, ""))) {
+		return 1 // two letters have changed places
+	}
 	if min(len(name), len(candidate)) >= shortestStem && (strings.Contains(candidate, name) || strings.Contains(name, candidate)) {
 		return min(edits, nearMiss)
 	}

@@ -28,3 +28,7 @@ func TestClosest(t *testing.T) {
 		assert.Empty(t, Closest(typed, names), typed)
 	}
 }
+
+func TestClosestAllowsForSwappedLetters(t *testing.T) {
+	assert.Equal(t, `the closest name is "tls"`, Closest("tsl", []string{"topic", "tls"}))
+}

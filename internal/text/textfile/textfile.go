@@ -7,9 +7,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"os"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -23,8 +21,11 @@ const maxBytes = 16 << 20
 var ErrNotText = errors.New("it is not text: UTF-16 needs its byte-order mark, and any other file must be UTF-8")
 
 // Read returns a file as Decode gives it. Its error names the file, and unwraps to a cause that does not.
-func Read(path string) (string, error) {
-	text, err := readText(path)
+func Read(path string) (string, error) { return ReadUpTo(path, maxBytes) }
+
+// ReadUpTo is Read for a file that may have limit bytes.
+func ReadUpTo(path string, limit int) (string, error) {
+	text, err := readText(path, limit)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pathErr.Err
 	}
@@ -44,21 +45,12 @@ func KeyPair(certFile, keyFile string) (tls.Certificate, error) {
 	return tls.X509KeyPair([]byte(cert), []byte(key))
 }
 
-func readText(path string) (string, error) {
-	file, err := os.Open(path)
+func readText(path string, limit int) (string, error) {
+	raw, err := ReadBytes(path, limit)
 	if err != nil {
 		return "", err
 	}
-	defer func() { _ = file.Close() }()
-	raw, err := io.ReadAll(io.LimitReader(file, maxBytes+1))
-	switch {
-	case err != nil:
-		return "", err
-	case len(raw) > maxBytes:
-		return "", fmt.Errorf("it is larger than %d MiB", maxBytes>>20)
-	default:
-		return Decode(raw)
-	}
+	return Decode(raw)
 }
 
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")

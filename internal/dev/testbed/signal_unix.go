@@ -1,0 +1,7 @@
+//go:build unix
+
+package testbed
+
+import "syscall"
+
+const upgradeSignal = syscall.SIGUSR2
