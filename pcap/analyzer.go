@@ -15,9 +15,9 @@ import (
 type Analyzer struct {
 	options Options
 
-	// A frame passes these in turn. segment is reused for each.
+	// A frame passes these in turn. latest is reused for each.
 	dissector dissect.Dissector
-	segment   segment
+	latest    frame
 	window    reorderWindow
 	flows     flowTable
 	layers    layerEnv
@@ -54,7 +54,7 @@ func New(options Options) (*Analyzer, error) {
 	a.setTimeouts(fileTimeouts)
 
 	engine := &a.options.Rules
-	engine.DryRun, engine.Locate = true, a.locate
+	engine.DryRun, engine.Edits, engine.OneCaller, engine.Locate = true, false, true, a.locate
 	engine.Report = func(finding rules.Finding) {
 		if a.summary.Findings += uint64(finding.Faults()); options.Rules.Report != nil {
 			options.Rules.Report(finding)
@@ -105,25 +105,31 @@ func (a *Analyzer) pause(until int64) {
 	}
 }
 
-func (a *Analyzer) frame(f *capture.Frame, number uint64) {
-	a.clock.frame = f.Time
+// frame dissects a frame, and judges it.
+func (a *Analyzer) frame(captured *capture.Frame, number uint64) {
+	a.latest.set(&a.dissector, captured, number)
+	a.judge(&a.latest)
+}
+
+func (a *Analyzer) judge(f *frame) {
+	a.clock.frame = f.at.time
 	a.countFrame(f)
-	found := a.dissector.Dissect(f, &a.segment.Segment)
-	a.contents[found]++
+	if f.content == dissect.Fragment {
+		f.join(&a.dissector)
+	}
+	a.contents[f.content]++
 	switch {
-	case found == dissect.TCP:
-		s := &a.segment
-		s.at, s.guessed = moment{f.Time, number}, f.Doubtful
-		if s.Missing > 0 {
-			a.omitBytes(truncatedFrames, uint64(s.Missing))
+	case f.content == dissect.TCP:
+		if f.Missing > 0 {
+			a.omitBytes(truncatedFrames, uint64(f.Missing))
 		}
-		a.window.offer(s)
+		a.window.offer(&f.segment)
 		return
-	case found == dissect.UnknownLink:
-		a.countLink(f.Link)
-	case found == dissect.Unreadable && f.Missing > 0:
-		a.omitBytes(truncatedFrames, uint64(f.Missing))
-	case found == dissect.Unreadable:
+	case f.content == dissect.UnknownLink:
+		a.countLink(f.link)
+	case f.content == dissect.Unreadable && f.cut > 0:
+		a.omitBytes(truncatedFrames, uint64(f.cut))
+	case f.content == dissect.Unreadable:
 		a.omit(unreadableFrames, 1)
 	}
 	a.passTime()

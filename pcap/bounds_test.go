@@ -12,6 +12,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/capture"
 	"github.com/mqttwarden/mqttwarden/internal/capture/dissect"
 	"github.com/mqttwarden/mqttwarden/internal/capture/synth"
+	"github.com/mqttwarden/mqttwarden/internal/dev/race"
 )
 
 // enlarge replaces the one byte of the last segment with data, in segments of the given sizes. The
@@ -39,12 +40,14 @@ func TestASearchStaysWithinItsFlowsBudget(t *testing.T) {
 	}
 	midStream := record(t, func(c *synth.Capture) { c.Join(deviceAddr, brokerAddr).Push(client, []byte{0}) })
 	// Each offset starts a SUBSCRIBE that reaches past the end, and each pair of bytes an empty frame.
-	subscribes, frames := bytes.Repeat([]byte{0x82, 0xff, 0xff, 3}, 15_000), bytes.Repeat([]byte{0x82, 0x80, 0, 0, 0, 0}, 10_000)
+	size := race.Rounds(60_000, 12_000)
+	subscribes, frames := bytes.Repeat([]byte{0x82, 0xff, 0xff, 3}, size/4), bytes.Repeat([]byte{0x82, 0x80, 0, 0, 0, 0}, size/6)
+	first := size - size/60
 	for name, segments := range map[string][]segment{
-		"behind a gap":         enlarge(behindGap(""), subscribes, 59_000, 1),
-		"in mid-stream":        enlarge(midStream, subscribes, 59_000, 1),
-		"frames in mid-stream": enlarge(midStream, frames, 59_000, 1),
-		"frames behind a gap":  enlarge(behindGap("websocket"), frames[:3000], 1),
+		"behind a gap":         enlarge(behindGap(""), subscribes, first, 1),
+		"in mid-stream":        enlarge(midStream, subscribes, first, 1),
+		"frames in mid-stream": enlarge(midStream, frames, first, 1),
+		"frames behind a gap":  enlarge(behindGap("websocket"), frames[:size/20], 1),
 	} {
 		var earned, spent uint64
 		o := analyzeWith(t, Options{}, func(a *Analyzer) error {
@@ -68,6 +71,7 @@ func heapGrowth(t *testing.T, options Options, frames []capture.Frame) (growth i
 	live := func() int64 {
 		var stats runtime.MemStats
 		runtime.GC()
+		runtime.GC() // pools let go at the second
 		runtime.ReadMemStats(&stats)
 		return int64(stats.HeapAlloc)
 	}
@@ -85,7 +89,9 @@ func heapGrowth(t *testing.T, options Options, frames []capture.Frame) (growth i
 }
 
 func TestMemoryFollowsTheLimitsAndTheNumberOfFlows(t *testing.T) {
-	const flows, budget, perFlow = 100, 100 << 10, 8 << 10
+	const perFlow = 8 << 10
+	flows := race.Rounds(100, 25)
+	budget := flows << 10
 	large := bytes.Repeat([]byte("x"), 16_000)
 	for name, phases := range map[string][]func(conn *synth.Conn){
 		"unfinished TLS records": {func(conn *synth.Conn) {

@@ -124,7 +124,7 @@ func (c *classifier) takeProxyHeader(request *byteRun) decision {
 	}
 	c.markStart()
 	c.proxyHeaders++
-	c.proxiedClient, c.subject = header.Source, header.Subject()
+	c.proxiedClient, c.proxiedTLS, c.subject = header.Source, header.TLSVersion != 0, header.Subject()
 	c.held.consume(c.env.held, c.client, size)
 	return yes
 }

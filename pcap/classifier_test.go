@@ -12,6 +12,7 @@ import (
 
 	"github.com/mqttwarden/mqttwarden/decode"
 	"github.com/mqttwarden/mqttwarden/internal/capture/synth"
+	"github.com/mqttwarden/mqttwarden/internal/dev/race"
 	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -97,7 +98,7 @@ func TestAWebSocketEndpointMayServePagesToo(t *testing.T) {
 func TestRandomBytesAreNotMQTT(t *testing.T) {
 	random := rand.NewChaCha8([32]byte{})
 	o := analyze(t, func(c *synth.Capture) {
-		for port := range 300 * rounds {
+		for port := range race.Rounds(300, 100) * rounds {
 			conn := []func(from, to netip.AddrPort) *synth.Conn{c.Dial, c.Join}[port%2](withPort(deviceAddr, 10000+port%50000), withPort(brokerAddr, 9000))
 			for turn := range 4 {
 				data := make([]byte, 1+random.Uint64()%[]uint64{4, 400}[turn/2])

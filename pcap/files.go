@@ -36,7 +36,7 @@ func (a *Analyzer) Read(ctx context.Context, name string, r io.Reader) error {
 // files that mqttwarden writes are judged last, each by itself.
 //
 // It reads nothing if a named file is missing or is no capture. Damage inside a file ends that file
-// only, and is in the error.
+// only, and is in the error. Regular files are read ahead on other goroutines, which end before it returns.
 func (a *Analyzer) ReadFiles(ctx context.Context, paths ...string) error {
 	var files []*file
 	for _, path := range paths {
@@ -57,6 +57,7 @@ type reading struct {
 	open        []*file
 	done, total int64
 	errs        []error
+	buffers     [maxFilesAhead][batchesAhead]batch
 	// warnedOfOverlap says that the warning about more than maxMerged files was given.
 	warnedOfOverlap bool
 }
@@ -79,7 +80,7 @@ func (a *Analyzer) readAll(ctx context.Context, files []*file) error {
 			continue
 		}
 		f := r.earliest()
-		a.frame(&f.frame, f.index<<frameBits|f.count)
+		a.judge(f.frame)
 		if err := f.advance(); err != nil {
 			r.finish(f, err)
 		}
@@ -91,12 +92,15 @@ func (a *Analyzer) readAll(ctx context.Context, files []*file) error {
 func (r *reading) sortByFirstFrame(files []*file) ([]*file, error) {
 	var usable []*file
 	for _, f := range files {
-		var notes capture.Annotations = annotations{r.Analyzer}
+		var to listener = r
 		if f.stream == nil {
-			notes = secretsOnly{notes}
+			to = secretsOnly{r}
 		}
-		err := f.start(r.ctx, notes, func(int) {})
-		if f.first = f.frame.Time; f.stream == nil || err != nil {
+		err := f.start(r.ctx, to)
+		if err == nil {
+			f.first = f.frame.at.time
+		}
+		if f.stream == nil || err != nil {
 			f.close()
 		}
 		switch {
@@ -125,7 +129,7 @@ func (r *reading) due(f *file) bool {
 	if len(r.open) == 0 || f.evidence {
 		return len(r.open) == 0
 	}
-	overlaps := f.first < r.earliest().frame.Time && f.first != r.open[len(r.open)-1].first
+	overlaps := f.first < r.earliest().frame.at.time && f.first != r.open[len(r.open)-1].first
 	if overlaps && len(r.open) == maxMerged && !r.warnedOfOverlap {
 		r.warnedOfOverlap = true
 		r.warn(fmt.Sprintf("more than %d files overlap in time, so some are read late: join them with mergecap", maxMerged))
@@ -136,7 +140,7 @@ func (r *reading) due(f *file) bool {
 func (r *reading) earliest() *file {
 	best := r.open[0]
 	for _, f := range r.open[1:] {
-		if f.frame.Time < best.frame.Time {
+		if f.frame.at.time < best.frame.at.time {
 			best = f
 		}
 	}
@@ -155,17 +159,24 @@ func (r *reading) begin(f *file) {
 	r.fileStart, r.unrelated, f.index = f.first, f.evidence, uint64(len(r.summary.Files))
 	r.summary.Files = append(r.summary.Files, f.name)
 	r.open = append(r.open, f)
-	if f.source == nil {
-		if err := f.start(r.ctx, annotations{r.Analyzer}, r.progress); err != nil {
-			r.finish(f, err)
-		}
+	if f.stream != nil {
+		f.frame.at.frame |= f.index << frameBits // The first look did not know the index.
+		return
+	}
+	f.buffers = r.freeBuffers()
+	if err := f.start(r.ctx, r); err != nil {
+		r.finish(f, err)
 	}
 }
 
-func (r *reading) progress(n int) {
-	if r.done += int64(n); r.options.Progress != nil {
-		r.options.Progress(r.done, r.total)
+// freeBuffers returns batches that no open file has, or nil.
+func (r *reading) freeBuffers() *[batchesAhead]batch {
+	for i := range r.buffers {
+		if !slices.ContainsFunc(r.open, func(f *file) bool { return f.buffers == &r.buffers[i] }) {
+			return &r.buffers[i]
+		}
 	}
+	return nil
 }
 
 // finish closes a file, and accounts for the error that ended it.

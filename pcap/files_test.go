@@ -20,6 +20,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/capture"
 	"github.com/mqttwarden/mqttwarden/internal/capture/dissect"
 	"github.com/mqttwarden/mqttwarden/internal/capture/synth"
+	"github.com/mqttwarden/mqttwarden/internal/dev/race"
 )
 
 // faultyTalk has five packets, and ends with a second CONNECT and its acknowledgement.
@@ -156,10 +157,7 @@ func manyDevices(c *synth.Capture) {
 }
 
 func TestZerosAreDamageInTheMiddleOfAFileAndNoFindingAtItsEnd(t *testing.T) {
-	segments, step := record(t, manyDevices), 13
-	if raceEnabled {
-		step = 101 // the detector is slow, and finds nothing on one goroutine
-	}
+	segments, step := record(t, manyDevices), race.Rounds(13, 301)
 	for _, file := range [][]byte{form{}.encode(segments), form{file: "big-endian"}.encode(segments), ngFile(le, form{}.frames(segments))} {
 		for at := 200; at < 2400; at += step {
 			o := analyzeFile(t, Options{}, slices.Concat(file[:at], make([]byte, 4096)))
@@ -354,7 +352,7 @@ func TestDamagedHeadersOfAnyFormAreSurvived(t *testing.T) {
 	}
 	var frames uint64
 	o := analyzeWith(t, Options{}, func(a *Analyzer) error {
-		for range 60 * rounds {
+		for range race.Rounds(60, 20) * rounds {
 			f := form{ip: nextIP(), tunnel: nextTunnel(), link: nextLink()}
 			for _, whole := range f.frames(segments) {
 				for range 100 {

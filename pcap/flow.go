@@ -62,10 +62,10 @@ func (f *flow) flush() {
 	f.emit(event{kind: flushEvent, at: f.last})
 }
 
-func (f *flow) end(from direction, at moment) {
+func (f *flow) end(from direction, at moment, reset bool) {
 	if h := &f.half[from]; !h.ended {
 		h.ended = true
-		f.emit(event{kind: endEvent, from: from, at: at})
+		f.emit(event{kind: endEvent, from: from, at: at, reset: reset})
 	}
 }
 

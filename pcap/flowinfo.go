@@ -24,8 +24,9 @@ type flowInfo struct {
 	carriers     carriers
 	// offeredMQTT says that a WebSocket request offered MQTT as a subprotocol.
 	offeredMQTT bool
-	// proxiedClient and subject come from a PROXY header.
+	// proxiedClient, proxiedTLS and subject come from a PROXY header.
 	proxiedClient netip.AddrPort
+	proxiedTLS    bool
 	subject       string
 }
 

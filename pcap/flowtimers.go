@@ -55,7 +55,7 @@ func (f *flow) endForPortReuse(from direction, s *segment) {
 		if s.ACK {
 			from ^= 1
 		}
-		f.end(from, s.at)
+		f.end(from, s.at, true)
 	default:
 		f.timers.assumeGaps(f.last)
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/mqttwarden/mqttwarden/internal/capture/dissect"
 	"github.com/mqttwarden/mqttwarden/internal/capture/synth"
+	"github.com/mqttwarden/mqttwarden/internal/dev/race"
 	"github.com/mqttwarden/mqttwarden/internal/dev/transcript"
 	"github.com/mqttwarden/mqttwarden/internal/wire/websocket"
 	"github.com/mqttwarden/mqttwarden/rules"
@@ -207,7 +208,7 @@ func TestScriptsKeepTheirVerdictInEveryCombinationOfForms(t *testing.T) {
 		require.NoError(t, err)
 		require.NotEmpty(t, scripts)
 		for _, script := range scripts {
-			for range len(tcpForms) * rounds {
+			for range race.Rounds(len(tcpForms), 3) * rounds {
 				f, tcp, carried := form{nextIP(), nextTunnel(), nextLink(), nextFile()}, nextTCP(), nextCarrier()
 				port := []int{1883, 8083, 51883}[random.IntN(3)]
 				name := fmt.Sprint(script.Name, f, " ", tcp, " ", carried, " ", port)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/mqttwarden/mqttwarden/decode"
 	"github.com/mqttwarden/mqttwarden/internal/capture/synth"
+	"github.com/mqttwarden/mqttwarden/internal/dev/race"
 	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -118,10 +119,7 @@ var damages = map[string]func(*rand.Rand, []segment) []segment{
 
 func TestWhatTheCaptureLostIsNoFinding(t *testing.T) {
 	var packets uint64
-	seeds := uint64(64 * rounds)
-	if raceEnabled {
-		seeds /= 4 // the detector is slow, and finds nothing on one goroutine
-	}
+	seeds := uint64(race.Rounds(64, 8) * rounds)
 	for seed := range seeds {
 		random := rand.New(rand.NewPCG(seed, 0))
 		nextDamage := deck(random, damages)

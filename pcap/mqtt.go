@@ -53,12 +53,16 @@ func (m *mqttStream) open(at moment) {
 	ends := m.ends()
 	info := rules.ConnInfo{
 		ClientAddr: ends.Src.AddrPort(), BrokerAddr: ends.Dst.AddrPort(),
-		BrokerName: m.brokerName(), Subject: m.subject, MidStream: !m.fromStart, Link: m,
+		BrokerName: m.brokerName(), Subject: m.subject, TLS: m.carriers&overTLS != 0 || m.proxiedTLS,
+		MidStream: !m.fromStart, Link: m,
 	}
 	if m.proxiedClient.IsValid() {
 		info.ClientAddr = m.proxiedClient
 	}
 	m.conn, m.guessed = m.env.mqtt.engine.Open(m.moment(at), info), false
+	if m.proxiedClient.IsValid() {
+		m.conn.SetLocalAddr(ends.Src.AddrPort())
+	}
 	m.updateGuessed(at, false)
 }
 
@@ -71,7 +75,7 @@ func (m *mqttStream) handle(e event) stream {
 	if m.conn == nil {
 		m.open(e.at)
 	}
-	if len(m.held.events) == 0 && (e.kind != dataEvent || !m.unframed[e.from]) {
+	if m.takesAtOnce(&e) {
 		m.apply(&e)
 		return m
 	}
@@ -81,6 +85,11 @@ func (m *mqttStream) handle(e event) stream {
 	}
 	m.held.copyBorrowed()
 	return m
+}
+
+// takesAtOnce reports whether the engine can have an event now.
+func (m *mqttStream) takesAtOnce(e *event) bool {
+	return m.conn != nil && len(m.held.events) == 0 && (e.kind != dataEvent || !m.unframed[e.from])
 }
 
 func (m *mqttStream) apply(e *event) {
@@ -100,7 +109,11 @@ func (m *mqttStream) apply(e *event) {
 		m.conn.Carrier(m.side(e.from), m.moment(e.at), e.fault)
 	case endEvent:
 		m.reportUnseenDirections()
-		m.conn.End(m.side(e.from), m.moment(e.at))
+		if e.reset {
+			m.conn.Reset(m.side(e.from), m.moment(e.at))
+		} else {
+			m.conn.End(m.side(e.from), m.moment(e.at))
+		}
 	case closeEvent:
 		m.close(e.at)
 	case flushEvent:
@@ -173,7 +186,7 @@ func (m *mqttStream) missedBytes(from direction) bool { return m.hadGap[from] }
 // inspected, since a layer below may still hold the packet that the timer waits for.
 func (m *mqttStream) due(now int64) bool {
 	const justRan = int64(time.Millisecond) // Deadline takes a lock, which dense traffic is spared.
-	if now-m.clock < justRan || m.hadData != [2]bool{true, true} || m.unframed != [2]bool{} {
+	if now-m.clock < justRan || !m.hadData[0] || !m.hadData[1] || m.unframed[0] || m.unframed[1] {
 		return false
 	}
 	deadline := m.conn.Deadline()

@@ -8,8 +8,8 @@ import (
 
 // Options configures an Analyzer.
 type Options struct {
-	// Rules configures the engine, and its Report receives the findings. DryRun and Locate are set
-	// by the Analyzer.
+	// Rules configures the engine, and its Report receives the findings. DryRun, Edits, OneCaller and
+	// Locate are set by the Analyzer: kills and repairs are only marked.
 	Rules  rules.Options
 	Limits Limits
 	// BrokerName says that all broker addresses in the capture are those of one broker. Without it, a

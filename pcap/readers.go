@@ -58,9 +58,9 @@ func (i *interruptibleReader) Read(p []byte) (int, error) {
 // progressReader reports each read, and fails once its context has ended. Without that, a file that
 // unpacks to no frames could not be interrupted.
 type progressReader struct {
-	ctx  context.Context
-	r    io.Reader
-	read func(n int)
+	ctx context.Context
+	r   io.Reader
+	to  listener
 }
 
 func (w *progressReader) Read(p []byte) (int, error) {
@@ -68,6 +68,6 @@ func (w *progressReader) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	n, err := w.r.Read(p)
-	w.read(n)
+	w.to.progress(n)
 	return n, err
 }

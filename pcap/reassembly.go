@@ -83,7 +83,7 @@ func (f *flow) setBaseLate(from direction, first uint32, syn bool) {
 func (f *flow) applyFlags(from direction, s *segment) {
 	if s.RST && !f.closed {
 		f.flush()
-		f.end(from, s.at)
+		f.end(from, s.at, true)
 	}
 	f.last = s.at
 	finished := f.half[0].ended && f.half[1].ended
@@ -160,7 +160,7 @@ func (f *flow) deliver(from direction, p *piece) {
 	}
 	if p.fin && end >= h.next-1 && !h.ended {
 		h.next = end + 1
-		f.end(from, p.at)
+		f.end(from, p.at, false)
 	}
 }
 

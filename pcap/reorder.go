@@ -68,6 +68,11 @@ func (w *reorderWindow) drain(all bool) {
 func (w *reorderWindow) admit(s *segment, force bool) bool {
 	w.clock.segment = s.at.time
 	f, from := w.flows.find(&s.Path)
+	if f != nil && f.takeInOrder(from, s) {
+		w.flows.touch(f)
+		w.flows.runDue(s.at.time)
+		return true
+	}
 	switch f.relation(from, s) {
 	case stray:
 		w.flows.runDue(s.at.time)

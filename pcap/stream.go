@@ -31,7 +31,9 @@ type event struct {
 	fault rules.CarrierFault
 	// cut says that the snap length ended data, and not its sender.
 	cut bool
-	at  moment
+	// reset says that an end was no orderly close.
+	reset bool
+	at    moment
 	// tcpOffset is where the segment that brought the event starts in the TCP stream.
 	tcpOffset int64
 	data      []byte

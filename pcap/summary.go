@@ -1,6 +1,10 @@
 package pcap
 
-import "time"
+import (
+	"time"
+
+	"github.com/mqttwarden/mqttwarden/rules"
+)
 
 // Summary says what a capture held, and what of it was not inspected.
 type Summary struct {
@@ -25,6 +29,8 @@ type Summary struct {
 	PacketsByType map[string]uint64 `json:"packets_by_type"`
 	// Findings counts the faults, also those that one Finding stands for.
 	Findings uint64 `json:"findings"`
+	// Repairs counts the copies that the policy would have repaired, and those that would have passed.
+	Repairs rules.RepairStats `json:"-"`
 	// NotInspected lists what the verdict does not cover. It is empty if it covers everything.
 	NotInspected []Omission `json:"not_inspected"`
 	// Other counts what was not MQTT, under names such as "UDP frames" or "HTTP connections".

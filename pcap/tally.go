@@ -47,13 +47,13 @@ func (t *tally) omitBytes(kind omissionKind, size uint64) {
 	t.omitted[kind].bytes += size
 }
 
-func (t *tally) countFrame(f *capture.Frame) {
+func (t *tally) countFrame(f *frame) {
 	if t.summary.Frames == 0 {
-		t.first, t.last = f.Time, f.Time
+		t.first, t.last = f.at.time, f.at.time
 	}
-	t.first, t.last = min(t.first, f.Time), max(t.last, f.Time)
+	t.first, t.last = min(t.first, f.at.time), max(t.last, f.at.time)
 	t.summary.Frames++
-	t.summary.Bytes += uint64(len(f.Data))
+	t.summary.Bytes += uint64(f.size)
 }
 
 func (t *tally) countLink(link capture.LinkType) {
@@ -99,8 +99,20 @@ func (t *tally) addEngine(stats rules.Stats) {
 		}
 	}
 	t.omit(unreadableBytes, stats.UninspectedBytes)
-	for limit, count := range stats.LimitsReached {
-		t.engineLimits[limit] += count
+	addCounts(&t.engineLimits, stats.LimitsReached)
+	repairs := &t.summary.Repairs
+	repairs.Resends += stats.Repairs.Resends
+	addCounts(&repairs.Repaired, stats.Repairs.Repaired)
+	addCounts(&repairs.WouldRepair, stats.Repairs.WouldRepair)
+	addCounts(&repairs.NotRepaired, stats.Repairs.NotRepaired)
+}
+
+func addCounts[K comparable](total *map[K]uint64, counts map[K]uint64) {
+	if *total == nil {
+		*total = map[K]uint64{}
+	}
+	for key, count := range counts {
+		(*total)[key] += count
 	}
 }
 

@@ -155,9 +155,9 @@ func (e proxyAccess) checkKill(device *testbed.Client, rule string, offender []b
 }
 
 func TestCarriersWithMosquitto(t *testing.T) {
-	paths := []path{tlsPath, tlsToPlain, wsPath, {listen: "wss", upstream: "wss"}, {listen: "wss", upstream: "mqtt"}}
+	paths := onBothTransports(tlsPath, tlsToPlain, wsPath, wssPath, path{listen: "wss", upstream: "mqtt"})
 	onPaths(t, paths, func(t *testing.T, p path) {
-		ca, upstream, mutual := testbed.NewCA(t), testbed.FreeAddr(t), p == tlsPath
+		ca, upstream, mutual := testbed.NewCA(t), testbed.FreeAddr(t), p.upstream == "mqtts"
 		server, own, device := ca.Server(t), ca.Client(t, "proxy"), ca.Client(t, "meter-7")
 		broker := "socket_domain ipv4\nlistener " + testbed.Port(upstream) + " 127.0.0.1\nsocket_domain ipv4\n"
 		var args []string
@@ -179,6 +179,7 @@ func TestCarriersWithMosquitto(t *testing.T) {
 		e := proxyAccess{t: t, scheme: p.listen, tls: ca.ClientConfig(device), from: "127.0.0.1", watcher: watch(t, mosquitto)}
 		e.warden = testbed.StartProxy(t, testbed.ProxyOptions{
 			Listen: p.listen + "://" + testbed.FreeAddr(t), Upstream: p.upstream + "://" + upstream, Mode: "enforce", Args: args,
+			Config: fmt.Sprintf("portable: %t\n", p.portable),
 		})
 		e.addr = e.warden.Addr
 		e.checkDelivers()

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"net/netip"
 
 	"github.com/mqttwarden/mqttwarden/internal/wire/proxyheader"
@@ -21,6 +22,16 @@ type clientInfo struct {
 	subject, commonName, serverName string
 	tlsVersion                      uint16
 	wrongSubprotocol                bool
+	// chains are those that our own handshake has verified. A subject may also come from a PROXY header.
+	chains [][]*x509.Certificate
+}
+
+// verifiedChains may be called on nil.
+func (info *clientInfo) verifiedChains() [][]*x509.Certificate {
+	if info == nil {
+		return nil
+	}
+	return info.chains
 }
 
 // acceptedSocket asks an accepted socket where it was sent.
@@ -35,7 +46,7 @@ type acceptedSocket interface {
 func (r *relay) readAddresses(socket acceptedSocket) bool {
 	l := r.listener
 	viaBalancer := l.trusts(r.client.Addr())
-	if !viaBalancer && l.plain() && l.intercept == Direct && l.upstream.proxyHeader == 0 {
+	if !viaBalancer && !l.secure && l.intercept == Direct && l.upstream.proxyHeader == 0 {
 		return r.server().admitAddress(r)
 	}
 	dialled := socket.localAddr()
@@ -78,7 +89,7 @@ func (r *relay) takeHeader(data []byte) []byte {
 
 // noteTLS keeps what findings and the broker are told of a client's TLS.
 func (info *clientInfo) noteTLS(state tls.ConnectionState) {
-	info.tlsVersion, info.serverName = state.Version, state.ServerName
+	info.tlsVersion, info.serverName, info.chains = state.Version, state.ServerName, state.VerifiedChains
 	if len(state.VerifiedChains) > 0 {
 		subject := state.PeerCertificates[0].Subject
 		info.subject, info.commonName = subject.String(), subject.CommonName

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"runtime/debug"
+	"syscall"
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/rules"
@@ -37,6 +38,7 @@ func (r *relay) kill() {
 		r.dropKilledPacket()
 	}
 	r.listener.kills.Add(1)
+	r.expectOutput()
 	r.startClosing()
 	r.timers.checks = 0
 }
@@ -55,15 +57,40 @@ func (r *relay) ended(from rules.Side, err error) {
 	}
 	r.directions[from].eof = true
 	r.explainEnd(from, err)
+	if !errors.Is(err, io.EOF) {
+		r.markBrokenTowards(from, stateAfterRead(err))
+	}
 	at := r.moment()
-	if !r.killed {
+	if errors.Is(err, errFraming) {
+		r.inspector.Abort(at, "the WebSocket framing was broken")
+	}
+	switch {
+	case r.killed:
+	case r.directions[from.Peer()].receiver == receiverReset:
+		r.inspector.Reset(from, at)
+	default:
 		r.inspector.End(from, at)
 	}
+	r.expectOutput()
 	r.startClosing()
-	if !errors.Is(err, io.EOF) {
-		r.markBrokenTowards(from)
-	}
 	r.advance(at.Time)
+}
+
+// stateAfterRead tells a reset from a close in the middle of a TLS record.
+func stateAfterRead(err error) receiverState {
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return receiverGone
+	}
+	return receiverReset
+}
+
+// stateAfterWrite tells a reset from a peer that had closed, and so had to refuse our bytes. The system
+// reports a reset only once, so if a write gets it, the read finds what looks like a close.
+func stateAfterWrite(err error) receiverState {
+	if errors.Is(err, syscall.EPIPE) {
+		return receiverGone
+	}
+	return receiverReset
 }
 
 // endedUnopened closes a connection whose client has sent no MQTT.
@@ -76,9 +103,9 @@ func (r *relay) endedUnopened(err error) {
 	r.close()
 }
 
-func (r *relay) markBrokenTowards(side rules.Side) {
+func (r *relay) markBrokenTowards(side rules.Side, state receiverState) {
 	d := &r.directions[side.Peer()]
-	d.closed, d.broken = true, true
+	d.receiver = max(d.receiver, state)
 	if side == rules.Broker {
 		r.held = nil
 	}
@@ -96,7 +123,7 @@ func (r *relay) continueClosing() {
 
 func (r *relay) finishTowardsClient() {
 	d := &r.directions[rules.Broker]
-	if r.done || d.closed || d.busy {
+	if r.done || d.closed() || d.busy {
 		return
 	}
 	var killPacket []byte
@@ -107,20 +134,20 @@ func (r *relay) finishTowardsClient() {
 		}
 	}
 	if ready || d.eof {
-		d.closed, d.busy = true, true
+		d.receiver, d.busy = receiverClosed, true
 		r.transport.enqueue(rules.Client, killPacket, true)
 	}
 }
 
 func (r *relay) finishTowardsBroker() {
 	d, back := &r.directions[rules.Client], &r.directions[rules.Broker]
-	if r.done || d.closed || d.busy || r.held != nil {
+	if r.done || d.closed() || d.busy || r.held != nil {
 		return
 	}
-	if cut := r.killed && (back.closed || r.timers.checks >= checksAfterKill); !cut && !d.eof {
+	if cut := r.killed && (back.closed() || r.timers.checks >= checksAfterKill); !cut && !d.eof {
 		return
 	}
-	d.closed = true
+	d.receiver = receiverClosed
 	if neverDialled := r.bytes[rules.Client].Load() == 0; neverDialled {
 		back.eof = true
 		r.finishTowardsClient()
@@ -130,25 +157,32 @@ func (r *relay) finishTowardsBroker() {
 	r.transport.enqueue(rules.Broker, nil, true)
 }
 
-// shutDown ends the connection because the server closes. Held bytes that no verdict has stopped by now
-// are written to the broker first.
+// shutDown ends the connection because the server closes. Held bytes that no verdict has stopped by now,
+// and the packets that wait for a repair, are written to the broker first.
 func (r *relay) shutDown() {
 	if r.done || r.closing && r.timers.shutdownAt != never {
 		return
+	}
+	if r.inspector == nil {
+		r.close()
+		return
+	}
+	at := r.moment()
+	if r.held != nil && r.inspector.Tick(at) {
+		r.kill()
+	}
+	r.inspector.Flush(at)
+	if output := r.inspector.Output(rules.Broker); len(output) > 0 && !r.directions[rules.Client].closed() {
+		r.hold(output, len(output))
 	}
 	if r.held == nil {
 		r.close()
 		return
 	}
-	at := r.moment()
-	if r.inspector.Tick(at) {
-		r.kill()
-	}
 	r.inspector.Close(at)
-	if r.held != nil {
-		r.held.cleared = len(r.held.data)
-	}
-	r.directions[rules.Client].eof, r.directions[rules.Broker].closed = true, true
+	r.held.cleared = len(r.held.data)
+	back := &r.directions[rules.Broker]
+	r.directions[rules.Client].eof, back.receiver = true, max(back.receiver, receiverClosed)
 	r.startClosing()
 	r.timers.shutdownAt = r.server().since(at.Time) + shutdownGrace
 	r.advance(at.Time)
@@ -168,6 +202,16 @@ func (r *relay) close() {
 	}
 }
 
+// abort closes for a cause of the proxy's own, which the activity event of the close then gives.
+func (r *relay) abort(cause string) {
+	defer r.close()
+	if r.inspector != nil && !r.done {
+		r.inspector.Abort(r.moment(), cause)
+	}
+}
+
+const causeBug = "a bug in the proxy"
+
 // closeAfterPanic ends the connection after a panic, which the caller has recovered.
 func (r *relay) closeAfterPanic(cause any) {
 	r.notePanic(cause)
@@ -176,7 +220,7 @@ func (r *relay) closeAfterPanic(cause any) {
 			r.notePanic(again)
 		}
 	}()
-	r.close()
+	r.abort(causeBug)
 }
 
 func (r *relay) notePanic(cause any) {

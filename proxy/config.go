@@ -41,6 +41,8 @@ type Listener struct {
 	// TLS is required for mqtts and wss. With no NextProtos, ALPN selects "mqtt" or "http/1.1" if the
 	// client offers it, and never refuses a client.
 	TLS *tls.Config
+	// CRL refuses revoked client certificates, also in a resumed session. It needs TLS that verifies them.
+	CRL *CRL
 	// TrustedProxies lists the networks of load balancers. A peer in one of them must open with a PROXY
 	// protocol header, version 1 or 2. No other peer's header is believed.
 	TrustedProxies []netip.Prefix
@@ -62,8 +64,15 @@ type Upstream struct {
 	// a lone IP address, the engine follows a resumed session to other such addresses of the Server.
 	BrokerName string
 	// TLS is for mqtts and wss. By default the certificate must match the URL's host and the system's
-	// roots.
+	// roots. Under RootCAs, one with no alternative names is matched by its common name, unless the config
+	// has a verification of its own.
 	TLS *tls.Config
+	// Issuer gives each device with a verified certificate its own identity at an mqtts or wss broker. Any
+	// other device shows no certificate, so TLS must have none. TLS sessions are then never resumed.
+	Issuer *Issuer
+	// PassHeaders names headers of a device's WebSocket request that a WebSocket broker gets, beside
+	// Authorization, Cookie, Origin and User-Agent.
+	PassHeaders []string
 	// ProxyHeader is the version of the PROXY protocol header that tells the broker the device's
 	// address: 1, 2, or 0 for none. Version 2 also carries the common name of a client certificate.
 	ProxyHeader int

@@ -67,7 +67,7 @@ func (r *relay) explainEnd(from rules.Side, err error) {
 			if !errors.Is(err, io.EOF) {
 				withError(err)(e)
 			}
-			e.Stringer("broker", r.broker.Load()).Str("hint", "if it always does, check the upstream's scheme, client certificate and PROXY header")
+			e.Stringer("broker", r.broker.Load()).Str("hint", "if it always does, check the upstream's scheme, client certificate or issuer, and PROXY header")
 		})
 	}
 }

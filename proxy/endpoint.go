@@ -93,6 +93,11 @@ func parseEndpoint(text string) (endpoint, error) {
 
 func (e endpoint) hostPort() string { return net.JoinHostPort(e.host, strconv.Itoa(int(e.port))) }
 
+// hostHeader leaves out the scheme's default port, as clients do, and as a signed URL expects.
+func (e endpoint) hostHeader() string {
+	return strings.TrimSuffix(e.hostPort(), ":"+strconv.Itoa(int(e.defaultPort)))
+}
+
 // literal returns the address if the host needs no lookup.
 func (e endpoint) literal() (netip.AddrPort, bool) {
 	ip, err := netip.ParseAddr(e.host)

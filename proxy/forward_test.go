@@ -18,10 +18,10 @@ import (
 )
 
 func TestEveryPairingPassesBytesUnchanged(t *testing.T) {
-	pairings := []path{plainPaths[1]}
+	var pairings []path
 	for listen := range schemes {
 		for upstream := range schemes {
-			pairings = append(pairings, path{listen: listen, upstream: upstream})
+			pairings = append(pairings, onBothTransports(path{listen: listen, upstream: upstream})...)
 		}
 	}
 	onPaths(t, pairings, func(t *testing.T, p path) {
@@ -186,7 +186,7 @@ func TestLastDisconnectSurvivesAFailedWrite(t *testing.T) {
 		require.NoError(t, device.tcp.Close())
 		r.await("a write to the device to fail", func() bool {
 			broker.send(bulk(0, 1))
-			return r.inspect(func(c *relay) bool { return c.directions[rules.Broker].broken })
+			return r.inspect(func(c *relay) bool { return c.directions[rules.Broker].broken() })
 		})
 		broker.expect(bytes.Repeat(packet, copies), disconnect)
 		broker.expectEOF()

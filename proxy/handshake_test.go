@@ -36,45 +36,47 @@ func (r *rig) dialTLS(config *tls.Config) (*peer, tls.ConnectionState, error) {
 }
 
 func TestClientCertificateReachesFindingsAndTheBroker(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, tlsToPlain, rules.Monitor)
-	r.listener.TLS.ClientAuth, r.listener.TLS.ClientCAs = tls.RequireAndVerifyClientCert, r.ca.Pool
-	r.listener.Upstream.ProxyHeader = 2
-	r.start()
+	onPaths(t, onBothTransports(tlsToPlain), func(t *testing.T, p path) {
+		r := newRig(t, p, rules.Monitor)
+		r.listener.TLS.ClientAuth, r.listener.TLS.ClientCAs = tls.RequireAndVerifyClientCert, r.ca.Pool
+		r.listener.Upstream.ProxyHeader = 2
+		r.start()
 
-	stranger, _, _ := r.dialTLS(r.ca.ClientConfig())
-	stranger.expectCut()
-	r.awaitLog("didn't provide a certificate")
-	assert.EqualValues(t, 1, r.stats().HandshakeFailures)
+		stranger, _, _ := r.dialTLS(r.ca.ClientConfig())
+		stranger.expectCut()
+		r.awaitLog("didn't provide a certificate")
+		assert.EqualValues(t, 1, r.stats().HandshakeFailures)
 
-	device, _, err := r.dialTLS(r.ca.ClientConfig(r.ca.Client(t, "meter-7")))
-	require.NoError(t, err)
-	device.send(cleanConnect, cleanConnect)
-	header, err := proxyproto.Read(bufio.NewReader(r.accept()))
-	require.NoError(t, err)
-	assert.Equal(t, device.tcp.LocalAddr().String(), header.SourceAddr.String())
-	assert.Equal(t, device.tcp.RemoteAddr().String(), header.DestinationAddr.String())
-	tlvs, err := header.TLVs()
-	require.NoError(t, err)
-	ssl, _ := tlvparse.FindSSL(tlvs)
-	name, _ := ssl.ClientCN()
-	version, _ := ssl.SSLVersion()
-	assert.Equal(t, "meter-7", name)
-	assert.Equal(t, "TLSv1.3", version)
-	assert.True(t, ssl.Verified())
-	require.Len(t, r.found(), 1)
-	assert.Contains(t, r.found()[0].Subject, "CN=meter-7")
+		device, _, err := r.dialTLS(r.ca.ClientConfig(r.ca.Client(t, "meter-7")))
+		require.NoError(t, err)
+		device.send(cleanConnect, cleanConnect)
+		header, err := proxyproto.Read(bufio.NewReader(r.accept()))
+		require.NoError(t, err)
+		assert.Equal(t, device.tcp.LocalAddr().String(), header.SourceAddr.String())
+		assert.Equal(t, device.tcp.RemoteAddr().String(), header.DestinationAddr.String())
+		tlvs, err := header.TLVs()
+		require.NoError(t, err)
+		ssl, _ := tlvparse.FindSSL(tlvs)
+		name, _ := ssl.ClientCN()
+		version, _ := ssl.SSLVersion()
+		assert.Equal(t, "meter-7", name)
+		assert.Equal(t, "TLSv1.3", version)
+		assert.True(t, ssl.Verified())
+		require.Len(t, r.found(), 1)
+		assert.Contains(t, r.found()[0].Subject, "CN=meter-7")
+	})
 }
 
 func TestUnverifiedCertificateNamesNobody(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, tlsToPlain, rules.Monitor)
-	r.listener.TLS.ClientAuth = tls.RequestClientCert
-	device, _, err := r.start().dialTLS(r.ca.ClientConfig(testbed.NewCA(t).Client(t, "admin")))
-	require.NoError(t, err)
-	device.send(cleanConnect)
-	r.accept().expect(cleanConnect)
-	assert.Empty(t, r.server.Connections(0)[0].Subject)
+	onPaths(t, onBothTransports(tlsToPlain), func(t *testing.T, p path) {
+		r := newRig(t, p, rules.Monitor)
+		r.listener.TLS.ClientAuth = tls.RequestClientCert
+		device, _, err := r.start().dialTLS(r.ca.ClientConfig(testbed.NewCA(t).Client(t, "admin")))
+		require.NoError(t, err)
+		device.send(cleanConnect)
+		r.accept().expect(cleanConnect)
+		assert.Empty(t, r.server.Connections(0)[0].Subject)
+	})
 }
 
 func TestALPNRefusesNobodyByDefault(t *testing.T) {
@@ -90,22 +92,23 @@ func TestALPNRefusesNobodyByDefault(t *testing.T) {
 }
 
 func TestSetTLSKeepsOpenConnections(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, tlsPath, rules.Monitor).start()
-	device, broker := r.session()
-	old := r.ca
-	r.ca = testbed.NewCA(t)
-	r.brokerTLS = &tls.Config{Certificates: []tls.Certificate{r.ca.Server(t).TLS}}
-	renewed := Listener{Name: "main", TLS: r.brokerTLS, Upstream: Upstream{TLS: &tls.Config{RootCAs: r.ca.Pool}}}
+	onPaths(t, onBothTransports(tlsPath), func(t *testing.T, p path) {
+		r := newRig(t, p, rules.Monitor).start()
+		device, broker := r.session()
+		old := r.ca
+		r.ca = testbed.NewCA(t)
+		r.brokerTLS = &tls.Config{Certificates: []tls.Certificate{r.ca.Server(t).TLS}}
+		renewed := Listener{Name: "main", TLS: r.brokerTLS, Upstream: Upstream{TLS: &tls.Config{RootCAs: r.ca.Pool}}}
 
-	require.ErrorContains(t, r.server.SetTLS([]Listener{renewed, {Name: "other"}}), "not running")
-	require.ErrorContains(t, r.server.SetTLS([]Listener{{Name: "main"}}), "needs a TLS certificate")
-	_, _, err := r.dialTLS(old.ClientConfig())
-	require.NoError(t, err, "a failed change changes nothing")
+		require.ErrorContains(t, r.server.SetTLS([]Listener{renewed, {Name: "other"}}), "not running")
+		require.ErrorContains(t, r.server.SetTLS([]Listener{{Name: "main"}}), "needs a TLS certificate")
+		_, _, err := r.dialTLS(old.ClientConfig())
+		require.NoError(t, err, "a failed change changes nothing")
 
-	require.NoError(t, r.server.SetTLS([]Listener{renewed}))
-	r.session()
-	pass(device, broker, ping)
+		require.NoError(t, r.server.SetTLS([]Listener{renewed}))
+		r.session()
+		pass(device, broker, ping)
+	})
 }
 
 func TestBrokerIsVerifiedByDefault(t *testing.T) {
@@ -208,16 +211,17 @@ func TestProxyHeaderInAndOut(t *testing.T) {
 }
 
 func TestProxyHeaderAheadOfTLSAndWebSocket(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, path{listen: "wss", upstream: "mqtt"}, rules.Monitor)
-	r.listener.TrustedProxies = loopback
-	device := r.start().dialTCP()
-	device.send(headerV1)
-	require.NoError(t, device.secure(tls.Client(device.tcp, r.ca.ClientConfig())))
-	require.NoError(t, device.upgrade("wss://device/", "mqtt"))
-	device.send(cleanConnect)
-	r.accept().expect(cleanConnect)
-	assert.Equal(t, "192.0.2.10:40002", r.server.Connections(0)[0].ClientAddr.String())
+	onPaths(t, onBothTransports(path{listen: "wss", upstream: "mqtt"}), func(t *testing.T, p path) {
+		r := newRig(t, p, rules.Monitor)
+		r.listener.TrustedProxies = loopback
+		device := r.start().dialTCP()
+		device.send(headerV1)
+		require.NoError(t, device.secure(tls.Client(device.tcp, r.ca.ClientConfig())))
+		require.NoError(t, device.upgrade("wss://device/", "mqtt"))
+		device.send(cleanConnect)
+		r.accept().expect(cleanConnect)
+		assert.Equal(t, "192.0.2.10:40002", r.server.Connections(0)[0].ClientAddr.String())
+	})
 }
 
 func TestProxyHeaderIsBelievedOnlyFromListedNetworks(t *testing.T) {
@@ -249,4 +253,18 @@ func TestTrustedPeerMustSendAHeader(t *testing.T) {
 		assert.EqualValues(t, 1, r.stats().Probes)
 		assert.Zero(t, r.stats().Upstreams[0].Dials)
 	})
+}
+
+func TestBrokerWithOnlyACommonName(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, plainToTLS, rules.Monitor)
+	showing := func(cert testbed.Certificate) { r.brokerTLS = &tls.Config{Certificates: []tls.Certificate{cert.TLS}} }
+	showing(r.ca.CommonNameOnly(t, "127.0.0.1"))
+	r.start().session()
+
+	showing(r.ca.CommonNameOnly(t, "127.0.0.2"))
+	r.dial().send(cleanConnect)
+	broker := acceptTCP(t, r.broker)
+	require.Error(t, broker.secure(tls.Server(broker.tcp, r.brokerTLS)))
+	r.awaitLog("valid for 127.0.0.2, not 127.0.0.1")
 }

@@ -10,7 +10,7 @@ type heldBytes struct {
 	cleared int
 }
 
-// hold keeps a read of which the engine has cleared only the start, or that must not overtake others.
+// hold keeps a read of which the engine has cleared only the start, or that must not overtake held bytes.
 func (r *relay) hold(data []byte, cleared int) {
 	if r.held == nil {
 		r.held = new(heldBytes)

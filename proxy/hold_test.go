@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -39,7 +40,7 @@ func TestPacketAheadOfConnackWaitsForItsVerdict(t *testing.T) {
 	onPaths(t, allPaths, func(t *testing.T, p path) {
 		for _, resumed := range []bool{true, false} {
 			r := newRig(t, p, rules.Enforce)
-			r.setWait(300 * time.Millisecond)
+			r.setWait(300 * time.Millisecond) // it starts at CONNACK, and must outlast the delayed TCP ack of that
 			device, broker := r.start().holdAheadOfConnack()
 			if resumed {
 				broker.send(resumedConnack)
@@ -86,15 +87,28 @@ func TestOriginalBehindAHeldTwinLetsAllPassInOrder(t *testing.T) {
 
 func TestTwinWhoseOriginalStaysAwayNeverReachesTheBroker(t *testing.T) {
 	onPaths(t, allPaths, func(t *testing.T, p path) {
-		for _, last := range [][]byte{bulk(0, 100_000), slices.Concat(disconnect, bulk(0, 5000)), slices.Concat(cleanConnect, bulk(0, 5000))} {
-			r := newRig(t, p, rules.Enforce)
-			r.setWait(500 * time.Millisecond)
-			device, broker := r.start().holdTwin()
-			device.send(last)
+		expectKill := func(r *rig, device, broker *peer) {
 			assert.Empty(t, broker.rest())
 			device.expectEOF()
 			assert.EqualValues(t, 1, r.stats().Kills)
 		}
+		for _, last := range [][]byte{disconnect, cleanConnect} {
+			r := newRig(t, p, rules.Enforce)
+			r.setWait(time.Hour)
+			device, broker := r.start().holdTwin()
+			device.send(last, bulk(0, 5000))
+			expectKill(r, device, broker)
+		}
+
+		// The wait may end between any two of these steps, so none of them looks at the hold.
+		r := newRig(t, p, rules.Enforce)
+		r.setWait(200 * time.Millisecond)
+		r.start().leaveUnacked()
+		device, broker := r.connect(lastingConnect, resumedConnack)
+		device.send(bulk(0, 1), reading(8, true))
+		broker.expect(bulk(0, 1))
+		device.send(ping, bulk(0, 100_000))
+		expectKill(r, device, broker)
 	})
 }
 
@@ -181,8 +195,10 @@ func TestCopyWaitsForTheStore(t *testing.T) {
 			r.start().config.Engine.SetSeed([16]byte{1})
 			return r
 		}
-		go func() { (<-store.claims)(nil, true) }()
+		var answered sync.WaitGroup
+		answered.Go(func() { (<-store.claims)(nil, true) })
 		node().leaveUnacked()
+		answered.Wait()
 
 		r := node()
 		device, broker := r.connect(lastingConnect, resumedConnack)

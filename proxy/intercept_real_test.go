@@ -194,3 +194,37 @@ func TestSourceAddressesAddPorts(t *testing.T) {
 		warden.AwaitLog("no source port is free")
 	})
 }
+
+func TestAnUpgradeKeepsIntercepting(t *testing.T) {
+	for _, method := range []string{"redirect", "tproxy"} {
+		t.Run(method, func(t *testing.T) {
+			t.Parallel()
+			l := newLab(t)
+			if method == "tproxy" {
+				for line := range strings.Lines(recipe(t, "sh", method)) {
+					l.gateway.IP(t, strings.TrimPrefix(line, "ip "))
+				}
+			}
+			l.gateway.Nft(t, recipe(t, "nft", method, "Failing closed"))
+			warden := testbed.StartFamily(t, testbed.FamilyOptions{Host: l.gateway, Config: recipe(t, "yaml", method) + "mode: enforce"})
+			devices := map[string]*testbed.Client{}
+			join := func(when string) {
+				for _, family := range families {
+					id := when + family.device
+					devices[id] = l.dial(family.broker)
+					devices[id].Connect(connectAs(id))
+				}
+			}
+			join("before-")
+			warden.Upgrade()
+			join("after-")
+			for id, device := range devices {
+				device.Send(ping)
+				device.Expect(decode.Pingresp)
+				device.Send(connectAs(id))
+				device.ExpectClose()
+			}
+			assert.Len(t, warden.Finish(), len(devices))
+		})
+	}
+}

@@ -163,14 +163,15 @@ func TestSuspicionIsReportedWhenAPeerCloses(t *testing.T) {
 // The acks wait in the proxy, behind a device that reads slowly, for longer than a suspicion needs.
 func TestTimeThatWeHoldTrafficBackCountsForNoWait(t *testing.T) {
 	onPaths(t, allPaths, func(t *testing.T, p path) {
-		const wait = 100 * time.Millisecond
+		// A full socket may yet take a little. The wait runs for that moment, and for any unnoticed pause in it.
+		const wait = shortestPause + heartbeat
 		r := newRig(t, p, rules.Strict)
 		r.setWait(wait)
 		device, broker := r.start().session()
 		packet := bulk(0, 50_000)
 		stop := r.stall(rules.Broker, broker, packet)
 		pass(device, broker, reading(7, false), reading(8, false))
-		time.Sleep(2 * wait)
+		time.Sleep(wait + heartbeat)
 		require.Empty(t, r.found())
 		go func() { <-stop() }()
 		device.rest()

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -25,10 +24,12 @@ type listener struct {
 	trusted   []netip.Prefix
 	intercept Interception
 	keepAlive time.Duration
-	tls       atomic.Pointer[tls.Config]
+	tls       atomic.Pointer[tlsSettings]
 	upstream  *upstream
 	log       throttledLog
 	socket    *net.TCPListener
+	// inherited says that the socket came from another process, and inLoop that an event loop has taken it.
+	inherited, inLoop bool
 
 	counters []byteCounter
 	open     atomic.Int64
@@ -52,11 +53,27 @@ func (s *Server) newListener(config *Listener) (*listener, error) {
 	if l.upstream, err = newUpstream(config.Upstream); err != nil {
 		return nil, err
 	}
-	l.setTLS(config.TLS)
+	l.setTLS(config)
 	return l, l.bind()
 }
 
 func (l *listener) bind() error {
+	err := l.inherit()
+	if err == nil && l.socket == nil {
+		err = l.listen()
+	}
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return fmt.Errorf("another program or listener has the port: %w", err)
+	case errors.Is(err, os.ErrPermission) && l.intercept == TProxy:
+		return fmt.Errorf("tproxy needs CAP_NET_RAW or CAP_NET_ADMIN: %w", err)
+	case errors.Is(err, os.ErrPermission):
+		return fmt.Errorf("a port below 1024 needs CAP_NET_BIND_SERVICE: %w", err)
+	}
+	return err
+}
+
+func (l *listener) listen() error {
 	config := net.ListenConfig{KeepAlive: -1}
 	// The socket options that we rely on are those of plain TCP.
 	config.SetMultipathTCP(false)
@@ -70,17 +87,7 @@ func (l *listener) bind() error {
 		network = "tcp4"
 	}
 	socket, err := config.Listen(l.server.ctx, network, l.hostPort())
-	switch {
-	case err == nil:
-		l.socket, _ = socket.(*net.TCPListener)
-		return nil
-	case errors.Is(err, syscall.EADDRINUSE):
-		return fmt.Errorf("another program or listener has the port: %w", err)
-	case errors.Is(err, os.ErrPermission) && l.intercept == TProxy:
-		return fmt.Errorf("tproxy needs CAP_NET_RAW or CAP_NET_ADMIN: %w", err)
-	case errors.Is(err, os.ErrPermission):
-		return fmt.Errorf("a port below 1024 needs CAP_NET_BIND_SERVICE: %w", err)
-	}
+	l.socket, _ = socket.(*net.TCPListener)
 	return err
 }
 
@@ -96,48 +103,20 @@ func (l *listener) trusts(peer netip.Addr) bool {
 	return slices.ContainsFunc(l.trusted, func(network netip.Prefix) bool { return network.Contains(peer.WithZone("")) })
 }
 
-// setTLS sets the config for new handshakes. It adds ALPN only for a client that offers our protocol,
-// since crypto/tls would refuse a client that offers only others.
-func (l *listener) setTLS(base *tls.Config) {
-	if base == nil {
-		return
-	}
-	protocol := "mqtt"
-	if l.websocket {
-		protocol = "http/1.1"
-	}
-	config := base.Clone()
-	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-		chosen := base
-		if base.GetConfigForClient != nil {
-			own, err := base.GetConfigForClient(hello)
-			if err != nil {
-				return nil, err
-			}
-			if own != nil {
-				chosen = own
-			}
-		}
-		if len(chosen.NextProtos) == 0 && slices.Contains(hello.SupportedProtos, protocol) {
-			chosen = chosen.Clone()
-			chosen.NextProtos = []string{protocol}
-		}
-		return chosen, nil
-	}
-	l.tls.Store(config)
-}
-
-// acceptStreams serves the listener with goroutines, until its socket is closed.
+// acceptStreams serves the listener with goroutines, until its socket is closed or the server pauses.
 func (l *listener) acceptStreams() {
 	for shard := 0; ; shard = (shard + 1) % len(l.counters) {
 		conn, err := l.socket.AcceptTCP()
 		switch {
-		case errors.Is(err, net.ErrClosed):
+		case errors.Is(err, net.ErrClosed) || errors.Is(err, os.ErrDeadlineExceeded):
 			return
 		case err != nil:
 			l.acceptFailed(err)
 			time.Sleep(acceptPause)
 		case l.admit(addrPortOf(conn.RemoteAddr())):
+			if l.inherited {
+				_ = conn.SetKeepAlive(false) // net.FileListener turns it on, and cannot be told otherwise
+			}
 			l.server.tasks.Go(func() { serveStream(l, shard, conn) })
 		default:
 			_ = conn.Close()

@@ -107,7 +107,9 @@ func TestMemoryFollowsNeitherLengthsNorPayloads(t *testing.T) {
 			require.NoError(t, end.tcp.Close())
 		}
 		testbed.Await(t, "the descriptors to be closed", func() bool { return warden.Descriptors() <= idle })
-		assert.Empty(t, warden.Finish())
+		for _, finding := range warden.Finish() {
+			assert.Equal(t, "packet-incomplete", finding.Rule, "most devices have left in the middle of a packet")
+		}
 	})
 }
 

@@ -2,12 +2,14 @@ package proxy
 
 import (
 	"errors"
+	"net"
 	"net/netip"
 	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mqttwarden/mqttwarden/internal/wire/sharing"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -25,13 +27,8 @@ type acceptor struct {
 	resumeAt instant
 }
 
-// serve takes a listener's socket away from the net package, and has a loop accept on it.
+// serve takes a listener's socket away from the net package, and gives it to a loop.
 func (g *loops) serve(ln *listener) error {
-	if g.all == nil {
-		if err := g.start(ln.server); err != nil {
-			return err
-		}
-	}
 	raw, err := ln.socket.SyscallConn()
 	if err != nil {
 		return err
@@ -48,11 +45,39 @@ func (g *loops) serve(ln *listener) error {
 	l := g.all[g.listeners%len(g.all)]
 	g.listeners++
 	l.post(func() {
-		a := &acceptor{listener: ln, fd: descriptor(fd), index: int32(len(l.acceptors)), burst: 1}
-		l.acceptors = append(l.acceptors, a)
-		l.resume(a)
+		l.acceptors = append(l.acceptors, &acceptor{listener: ln, fd: descriptor(fd), index: int32(len(l.acceptors)), burst: 1, resumeAt: never})
 	})
 	return ln.socket.Close()
+}
+
+func (g *loops) startAccepting() {
+	g.each(func(l *loop) {
+		for _, a := range l.acceptors {
+			l.resume(a)
+		}
+	})
+}
+
+func (g *loops) pauseAccepting() {
+	g.each(func(l *loop) {
+		for _, a := range l.acceptors {
+			l.pause(a)
+			a.resumeAt = never
+		}
+	})
+}
+
+// share returns a copy of the socket that a loop has taken from a listener.
+func (g *loops) share(ln *listener) (file *os.File, err error) {
+	err = net.ErrClosed
+	g.each(func(l *loop) {
+		for _, a := range l.acceptors {
+			if a.listener == ln {
+				file, err = sharing.Copy(uintptr(a.fd))
+			}
+		}
+	})
+	return file, err
 }
 
 // setInherited sets on a listening socket what each accepted one would need a system call for.
@@ -68,6 +93,11 @@ func setInherited(fd int, keepAlive time.Duration) error {
 			unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPCNT, keepAliveProbes))
 	}
 	return os.NewSyscallError("setsockopt", err)
+}
+
+// clearInherited undoes the probes that another process has set with setInherited.
+func clearInherited(fd int) error {
+	return os.NewSyscallError("setsockopt", unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_KEEPALIVE, 0))
 }
 
 func (g *loops) stopAccepting() {
@@ -118,12 +148,7 @@ func (l *loop) assign(ln *listener, fd descriptor, peer netip.AddrPort) {
 		fd.close()
 		return
 	}
-	owner := l
-	for _, other := range l.group.all {
-		if load := other.load.Load(); load+load/8 < owner.load.Load() {
-			owner = other
-		}
-	}
+	owner := l.group.leastLoaded(l)
 	owner.load.Add(1)
 	if owner == l {
 		l.adopt(ln, fd, peer)
@@ -134,8 +159,7 @@ func (l *loop) assign(ln *listener, fd descriptor, peer netip.AddrPort) {
 }
 
 func (l *loop) adopt(ln *listener, fd descriptor, peer netip.AddrPort) {
-	c := &loopConn{loop: l, timerIndex: unscheduled}
-	c.ends[rules.Client].fd, c.ends[rules.Broker].fd = fd, noDescriptor
+	c := l.newConn(fd)
 	c.start(c, ln, l.index, peer)
 	l.add(c)
 	defer c.afterEvent()

@@ -19,6 +19,15 @@ type backlog struct {
 	pooled *[loopBuffer]byte
 	size   int
 	last   bool
+	// replies says that the write is a carrier's own, which the relay does not wait for.
+	replies bool
+}
+
+func (l *loop) readSize() int {
+	if l.backlogged > backlogBudget {
+		return smallRead
+	}
+	return loopBuffer
 }
 
 func (l *loop) newBacklog(data []byte, last bool) *backlog {

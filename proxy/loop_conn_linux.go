@@ -15,7 +15,7 @@ const noDescriptor descriptor = -1
 
 // loopEnd is one socket of a loopConn.
 type loopEnd struct {
-	// written counts the MQTT bytes, and the FIN, given to the socket. It grows before each write.
+	// written counts the bytes behind any handshake, and the FIN, given to the socket. It grows before each write.
 	written atomic.Int64
 	backlog *backlog
 	fd      descriptor
@@ -33,12 +33,16 @@ type loopConn struct {
 	relay
 	loop *loop
 	ends [2]loopEnd
+	// carriers is nil while both sides are plain.
+	carriers *carriers
 	// dialling is nil unless the broker is being dialled.
 	dialling                 *dialling
 	slot, serial, timerIndex int32
 	// queued says that the connection is in loop.readQueue, and hasUnread that an end is in loop.unread.
 	queued    bool
 	hasUnread [2]bool
+	// wrapped says that an end has a carrier.
+	wrapped [2]bool
 }
 
 // handle acts on the events of one socket, and gives each side a turn at reading.
@@ -79,33 +83,44 @@ func (c *loopConn) guarded(f func()) {
 }
 
 func (c *loopConn) wantsRead(from rules.Side) bool {
+	if c.wrapped[from] {
+		return c.ends[from].connected && c.wantsCarrierRead(from)
+	}
 	return (c.ends[from].readable || c.hasUnread[from]) && c.ends[from].connected && c.mayRead(from)
 }
 
 func (c *loopConn) read(from rules.Side) {
+	switch {
+	case !c.wantsRead(from):
+	case c.hasUnread[from]:
+		c.forwardUnread(from)
+	case c.wrapped[from]:
+		c.readCarrier(from)
+	default:
+		if data, err := c.receive(from, c.loop.buffer[:c.loop.readSize()]); err != nil {
+			c.ended(from, err)
+		} else if len(data) > 0 {
+			c.received(from, data)
+		}
+	}
+}
+
+// receive returns nothing, and no error, if there is no input yet.
+func (c *loopConn) receive(from rules.Side, buffer []byte) ([]byte, error) {
 	end := &c.ends[from]
-	for c.wantsRead(from) {
-		if c.hasUnread[from] {
-			c.forwardUnread(from)
-			return
-		}
-		buffer := c.loop.buffer
-		if c.loop.backlogged > backlogBudget {
-			buffer = buffer[:smallRead]
-		}
-		n, errno := receive(int(end.fd), buffer)
-		switch {
+	for {
+		switch n, errno := receive(int(end.fd), buffer); {
+		case errno == unix.EINTR:
 		case errno == unix.EAGAIN:
 			end.readable = false
-		case errno == unix.EINTR:
+			return nil, nil
 		case errno != 0:
-			c.ended(from, errno)
+			return nil, errno
 		case n == 0:
-			c.ended(from, io.EOF)
+			return nil, io.EOF
 		default:
 			end.readable = end.readUntilEmpty || n == len(buffer)
-			c.received(from, buffer[:n])
-			return
+			return buffer[:n], nil
 		}
 	}
 }
@@ -121,8 +136,12 @@ func (c *loopConn) received(from rules.Side, data []byte) {
 		}
 	}
 	if rest := c.forward(from, c.loop.clock, data); len(rest) > 0 && !c.done {
-		c.loop.unread[&c.ends[from]], c.hasUnread[from] = c.loop.newBacklog(rest, false), true
+		c.keepUnread(from, rest)
 	}
+}
+
+func (c *loopConn) keepUnread(from rules.Side, data []byte) {
+	c.loop.unread[&c.ends[from]], c.hasUnread[from] = c.loop.newBacklog(data, false), true
 }
 
 func (c *loopConn) forwardUnread(from rules.Side) {
@@ -153,15 +172,16 @@ func (c *loopConn) skipLoopPause(now time.Time, pause time.Duration) {
 func (c *loopConn) write(to rules.Side, data []byte) { c.enqueue(to, data, false) }
 
 func (c *loopConn) enqueue(to rules.Side, data []byte, last bool) {
-	if c.done {
-		return
-	}
-	if !c.ends[to].connected {
+	switch {
+	case c.done:
+	case !c.ends[to].connected:
 		c.startDial(data)
-		return
+	case c.wrapped[to]:
+		c.writeCarrier(to, data, last)
+	default:
+		rest, err := c.send(to, data)
+		c.sent(to, rest, last, err)
 	}
-	rest, err := c.send(to, data)
-	c.sent(to, rest, last, err)
 }
 
 // send writes what fits, and returns the rest.
@@ -209,9 +229,14 @@ func (c *loopConn) writable(to rules.Side) {
 		return
 	}
 	var err error
-	if kept.data, err = c.send(to, kept.data); err != nil || len(kept.data) == 0 {
-		c.loop.dropBacklog(end)
+	if kept.data, err = c.send(to, kept.data); err == nil && len(kept.data) > 0 {
+		return
+	}
+	if c.loop.dropBacklog(end); !kept.replies {
 		c.sent(to, nil, kept.last, err)
+	}
+	if c.wrapped[to] {
+		c.sendReplies(to)
 	}
 }
 
@@ -234,7 +259,7 @@ func (c *loopConn) subscribe(op int, side rules.Side, output bool) bool {
 	err := c.loop.poller.control(op, c.ends[side].fd, event)
 	if err != nil {
 		c.warn("cannot watch a socket; see fs.epoll.max_user_watches", withError(err))
-		c.close()
+		c.abort("a socket could not be watched")
 	}
 	return err == nil
 }
@@ -255,6 +280,8 @@ func (c *loopConn) onTimer() {
 
 func (c *loopConn) wake() { c.loop.post(c.onTimer) }
 
+func (c *loopConn) visit(f func()) { c.loop.post(func() { c.guarded(f) }) }
+
 // acked reads the send queue before the count, which grows before each write. So a race with a write can
 // only overstate what has arrived, which makes no false finding of a lost ack.
 func (c *loopConn) acked(to rules.Side) (uint64, bool) {
@@ -265,7 +292,12 @@ func (c *loopConn) acked(to rules.Side) (uint64, bool) {
 		return 0, false
 	}
 	queued, err := unacknowledged(int(end.fd))
-	return uint64(max(end.written.Load()-int64(queued), 0)), err == nil
+	acked := uint64(max(end.written.Load()-int64(queued), 0))
+	if c.wrapped[to] {
+		offsets := &c.carriers.of[to].offsets
+		acked = offsets.delivered(offsets.wire - min(acked, offsets.wire))
+	}
+	return acked, err == nil
 }
 
 func (c *loopConn) hungUp(side rules.Side) bool { return peerHasLeft(int(c.ends[side].fd)) }
@@ -283,6 +315,9 @@ func (c *loopConn) release() {
 		if c.hasUnread[side] {
 			c.loop.freeBacklog(c.takeUnread(rules.Side(side)))
 		}
+	}
+	if d := c.dialling; d != nil && d.cancel != nil {
+		d.cancel()
 	}
 	c.dialling = nil
 	c.loop.remove(c)

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"fmt"
 	"os"
 
@@ -11,11 +12,18 @@ import (
 type dialling struct {
 	route
 	// first is the PROXY header, if any, and the client's first bytes.
-	first    []byte
-	deadline instant
+	first      []byte
+	headerSize int
+	deadline   instant
+	secure     brokerTLS
+	// cancel ends the latest attempt that has a handshake, if there was one.
+	cancel context.CancelFunc
 }
 
 func (c *loopConn) startDial(data []byte) {
+	if c.closeIfRevoked(); c.done {
+		return
+	}
 	header, err := c.outgoingHeader()
 	if err != nil {
 		c.failHandshake("cannot write the PROXY header", err)
@@ -26,9 +34,14 @@ func (c *loopConn) startDial(data []byte) {
 	if c.loop.spareDialling = nil; d == nil {
 		d = new(dialling)
 	}
-	d.route, d.first = c.newRoute(), append(append(d.first[:0], header...), data...)
-	c.dialling = d
-	c.dial()
+	d.route, d.first, d.headerSize = c.newRoute(), append(append(d.first[:0], header...), data...), len(header)
+	c.dialling, d.deadline = d, never
+	if settings := c.listener.tls.Load(); settings.issuer != nil {
+		c.issueAndDial(d, settings)
+	} else {
+		d.secure.shared = settings.brokers
+		c.dial()
+	}
 }
 
 // dial follows the route until it has to wait, or has ended.
@@ -43,6 +56,11 @@ func (c *loopConn) dial() {
 			c.lookUp(d)
 			return
 		case stepDial:
+			if !d.broker().plain() {
+				c.stalled(rules.Broker)
+				c.startHandshakes(d)
+				return
+			}
 			if c.connect(d) {
 				return
 			}
@@ -51,16 +69,36 @@ func (c *loopConn) dial() {
 }
 
 func (c *loopConn) lookUp(d *dialling) {
+	var addrs []*brokerAddr
+	var err error
 	s, b := c.server(), d.broker()
-	s.tasks.Go(func() {
-		addrs, err := b.lookUp(s)
-		c.loop.post(func() {
-			defer c.afterEvent()
-			if !c.done {
-				d.lookedUp(addrs, err)
-				c.dial()
+	c.aside(func() { addrs, err = b.lookUp(s) }, func() {
+		if !c.done {
+			d.lookedUp(addrs, err)
+			c.dial()
+		}
+	})
+}
+
+// aside runs work, which may block until the server closes, in a goroutine. The loop then runs after, even if
+// the connection has ended meanwhile. A panic in work ends the connection first.
+func (c *loopConn) aside(work, after func()) {
+	l := c.loop
+	l.load.Add(1) // which keeps the loop running
+	l.server.tasks.Go(func() {
+		defer func() {
+			cause := recover()
+			if cause != nil {
+				c.notePanic(cause)
 			}
-		})
+			c.visit(func() {
+				if l.load.Add(-1); cause != nil {
+					c.abort(causeBug)
+				}
+				after()
+			})
+		}()
+		work()
 	})
 }
 
@@ -99,15 +137,25 @@ func (c *loopConn) tryFirstWrite() bool {
 		}
 		return true
 	}
-	c.dialling = nil
+	c.reached(d)
+	c.sent(rules.Broker, rest, false, nil)
+	c.loop.spare(d)
+	return true
+}
+
+// reached ends the dialling.
+func (c *loopConn) reached(d *dialling) {
+	end := &c.ends[rules.Broker]
+	if c.dialling = nil; c.carriers != nil {
+		c.carriers.request = nil
+	}
 	c.loop.connectedMu.Lock()
 	end.connected = true
 	c.loop.connectedMu.Unlock()
-	d.succeeded()
-	c.sent(rules.Broker, rest, false, nil)
-	d.route, c.loop.spareDialling = route{}, d
-	return true
+	d.succeeded(end.fd.localAddr())
 }
+
+func (l *loop) spare(d *dialling) { *d, l.spareDialling = dialling{first: d.first}, d }
 
 func (c *loopConn) abandonAttempt(err error) {
 	end := &c.ends[rules.Broker]

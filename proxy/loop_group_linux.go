@@ -7,7 +7,7 @@ import (
 
 const hasLoops = true
 
-// loops serves plain TCP with one epoll loop for each core. They start with their first listener.
+// loops serves connections with one epoll loop for each core.
 type loops struct {
 	all []*loop
 	// listeners counts those served. Each has one loop accept for it, so a connection wakes only that.
@@ -32,6 +32,16 @@ func (g *loops) start(s *Server) error {
 		s.tasks.Go(l.run)
 	}
 	return nil
+}
+
+// leastLoaded returns a loop that has clearly fewer connections than the given one, or else that.
+func (g *loops) leastLoaded(l *loop) *loop {
+	for _, other := range g.all {
+		if load := other.load.Load(); load+load/8 < l.load.Load() {
+			l = other
+		}
+	}
+	return l
 }
 
 // each runs f in every loop, and waits for it.

@@ -34,6 +34,8 @@ type loop struct {
 	// clock is read once for each batch of events.
 	clock  time.Time
 	buffer []byte
+	// wire is where carriers put what they write.
+	wire []byte
 
 	conns     []*loopConn
 	freeSlots []int32
@@ -182,6 +184,12 @@ func (l *loop) emptyInbox(last bool) {
 	for _, f := range posted {
 		f()
 	}
+}
+
+func (l *loop) newConn(client descriptor) *loopConn {
+	c := &loopConn{loop: l, timerIndex: unscheduled}
+	c.ends[rules.Client].fd, c.ends[rules.Broker].fd = client, noDescriptor
+	return c
 }
 
 func (l *loop) add(c *loopConn) {

@@ -11,7 +11,7 @@ func (r *relay) failHandshake(message string, err error) {
 	}
 	r.listener.handshakeFailures.Add(1)
 	r.warn(message, withError(err))
-	r.close()
+	r.abort(message)
 }
 
 // open tells the engine of the connection, once the client has sent something. It returns false if the
@@ -30,7 +30,7 @@ func (r *relay) open() bool {
 	}
 	info.BrokerAddr = r.broker.Load().AddrPort
 	if r.info != nil {
-		info.Subject = r.info.subject
+		info.Subject, info.TLS = r.info.subject, r.info.tlsVersion != 0
 	}
 	r.inspector = s.engine.Open(r.moment(), info)
 	s.registry.add(r)
@@ -55,5 +55,5 @@ func (r *relay) refuseLoop() {
 	r.warn("refused a loop: the connection would lead back to this proxy", func(e logEvent) {
 		e.Str("hint", "devices must dial the broker's address, and no rule may divert the proxy's own connections")
 	})
-	r.close()
+	r.abort("the connection would lead back to the proxy")
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -26,7 +27,7 @@ func (r *rig) standStill(pause time.Duration) {
 }
 
 func TestOurOwnPauseCountsForNoTimeout(t *testing.T) {
-	onPaths(t, append([]path{wsPath}, plainPaths...), func(t *testing.T, p path) {
+	onPaths(t, onBothTransports(loopPath, wsPath), func(t *testing.T, p path) {
 		const timeout = 1500 * time.Millisecond
 		r := newRig(t, p, rules.Monitor)
 		r.config.Limits = Limits{ConnectTimeout: timeout, DialTimeout: timeout, CloseTimeout: timeout}
@@ -50,15 +51,16 @@ func TestOurOwnPauseCountsForNoTimeout(t *testing.T) {
 }
 
 func TestTimeoutOfADialLeavesOutAPause(t *testing.T) {
-	t.Parallel()
-	var clock processClock
-	defer clock.start()()
-	const timeout, pause = 50 * time.Millisecond, 100 * time.Millisecond
-	start := time.Now()
-	ctx, cancel := clock.withTimeout(t.Context(), timeout)
-	defer cancel()
-	clock.paused.Add(int64(pause))
-	<-ctx.Done()
-	require.ErrorIs(t, context.Cause(ctx), os.ErrDeadlineExceeded)
-	assert.GreaterOrEqual(t, time.Since(start), timeout+pause)
+	synctest.Test(t, func(t *testing.T) {
+		var clock processClock
+		defer clock.start()()
+		const timeout, pause = 50 * time.Millisecond, 100 * time.Millisecond
+		start := time.Now()
+		ctx, cancel := clock.withTimeout(t.Context(), timeout)
+		defer cancel()
+		clock.paused.Add(int64(pause))
+		<-ctx.Done()
+		require.ErrorIs(t, context.Cause(ctx), os.ErrDeadlineExceeded)
+		assert.Equal(t, timeout+pause, time.Since(start))
+	})
 }

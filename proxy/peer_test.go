@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -82,11 +83,17 @@ func (p *peer) sendAsync(packets ...[]byte) (wait func() error) {
 
 func (p *peer) expect(packets ...[]byte) {
 	p.t.Helper()
-	want := bytes.Join(packets, nil)
-	got := make([]byte, len(want))
-	n, err := io.ReadFull(p, got)
-	require.NoError(p.t, err, "after %d of %d bytes", n, len(want))
-	require.True(p.t, bytes.Equal(want, got), "want % .32x, got % .32x", want, got)
+	var got []byte
+	at := 0
+	for _, packet := range packets {
+		for want := range slices.Chunk(packet, 16<<10) {
+			got = slices.Grow(got[:0], len(want))[:len(want)]
+			n, err := io.ReadFull(p, got)
+			require.NoError(p.t, err, "after %d bytes", at+n)
+			require.True(p.t, bytes.Equal(want, got), "at byte %d want % .32x, got % .32x", at, want, got)
+			at += n
+		}
+	}
 }
 
 // rest returns all that comes before an orderly close.

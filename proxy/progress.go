@@ -50,10 +50,10 @@ func (r *relay) checkProgress(now instant) {
 		r.close()
 	case r.closing && now-max(t.movedAt, t.closingAt) >= timeout:
 		r.limitReached(limitCloseTimeout)
-		r.close()
+		r.abort("one side had left, and the other took nothing")
 	case r.deviceIsGone(now - t.movedAt):
 		r.listener.limitReachedAs(limitCloseTimeout, "closed a connection whose device has a backlog, and takes and sends nothing", r.client)
-		r.close()
+		r.abort("the device took and sent nothing")
 	}
 }
 
@@ -86,5 +86,5 @@ func (r *relay) delivery(to rules.Side) (progress uint64, pending bool) {
 	if !known {
 		acked = sent
 	}
-	return acked, !d.broken && (d.busy || acked < sent)
+	return acked, !d.broken() && (d.busy || acked < sent)
 }

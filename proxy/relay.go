@@ -33,12 +33,28 @@ type direction struct {
 	busy, paused bool
 	// eof says that the sender has finished.
 	eof bool
-	// closed says that the receiver gets no more, so what the sender sends is dropped. broken says that
-	// not even what was written will arrive.
-	closed, broken bool
+	// edited says that the engine may have output for the receiver.
+	edited   bool
+	receiver receiverState
 }
 
-func (d *direction) flushed() bool { return d.closed && !d.busy }
+// receiverState says what can still reach a side: at zero, everything. Each state implies those before it.
+type receiverState uint8
+
+const (
+	// receiverClosed gets no more, so what its peer sends is dropped.
+	receiverClosed receiverState = iota + 1
+	// receiverGone will not even get what was written.
+	receiverGone
+	// receiverReset has reset the connection, or its link has failed.
+	receiverReset
+)
+
+func (d *direction) closed() bool { return d.receiver >= receiverClosed }
+
+func (d *direction) broken() bool { return d.receiver >= receiverGone }
+
+func (d *direction) flushed() bool { return d.closed() && !d.busy }
 
 func (d *direction) finished() bool { return d.eof && d.flushed() }
 
@@ -47,7 +63,7 @@ type relay struct {
 	transport transport
 	listener  *listener
 	inspector *rules.Conn
-	// info is nil for a device that dialled a plain listener itself.
+	// info is nil for most devices that have dialled a listener without TLS themselves.
 	info *clientInfo
 	// timers is nil while the proxy has no wait of its own.
 	timers *timers
@@ -81,6 +97,14 @@ func (r *relay) start(via transport, l *listener, shard int, client netip.AddrPo
 	r.enterStage(awaitingConnect)
 }
 
+// moveTo hands a connection that the engine does not know yet to the relay of another transport.
+func (r *relay) moveTo(next *relay, via transport, shard int) {
+	next.transport, next.listener, next.client, next.info = via, r.listener, r.client, r.info
+	next.shard = uint16(shard % len(r.listener.counters))
+	next.opened, next.due, next.timers, next.counted = r.opened, never, r.timers, r.counted
+	r.timers, r.done = nil, true
+}
+
 func (r *relay) server() *Server { return r.listener.server }
 
 func (r *relay) moment() rules.Moment { return rules.Moment{Time: r.transport.now()} }
@@ -94,13 +118,13 @@ func (r *relay) mayRead(from rules.Side) bool {
 }
 
 // forward inspects what a side sent, and writes as much of it as the engine clears. It returns the
-// bytes that must wait for the connection's next turn.
+// bytes that must wait for the connection's next turn. The direction must not be busy.
 func (r *relay) forward(from rules.Side, now time.Time, data []byte) (rest []byte) {
 	d := &r.directions[from]
 	if from == rules.Broker {
 		r.answered()
 	}
-	if r.done || d.closed || d.eof {
+	if r.done || d.eof || d.closed() && !r.wantsLastAcks(from) {
 		return nil
 	}
 	if r.inspector == nil {
@@ -113,8 +137,14 @@ func (r *relay) forward(from rules.Side, now time.Time, data []byte) (rest []byt
 	verdict, taken := r.inspect(from, rules.Moment{Time: now}, data)
 	data, rest = data[:taken], data[taken:]
 	n := verdict.Cleared
-	// On the stream transport, new bytes can arrive while held ones are being written. They queue behind those.
-	if from == rules.Client && !r.killed && (verdict.Hold || r.held != nil || d.busy) {
+	if verdict.Edited {
+		data = data[:n]
+		r.expectOutput()
+	}
+	switch {
+	case d.closed():
+		n = 0
+	case from == rules.Client && !r.killed && (verdict.Hold || r.held != nil):
 		r.hold(data, n)
 		n = 0
 	}
@@ -143,13 +173,13 @@ func (r *relay) inspect(from rules.Side, at rules.Moment, data []byte) (verdict 
 		verdict = r.inspector.Inspect(from, at, slice)
 		verdict.Cleared += taken
 		taken += len(slice)
-		if taken == len(data) || verdict.Kill || verdict.Hold || time.Since(start) >= maxTurn {
+		if taken == len(data) || verdict.Kill || verdict.Hold || verdict.Edited || time.Since(start) >= maxTurn {
 			return verdict, taken
 		}
 	}
 }
 
-// beginWrite notes a write of forwarded bytes.
+// beginWrite notes a write of forwarded bytes, or of the engine's output.
 func (r *relay) beginWrite(from rules.Side, data []byte) {
 	if r.inStage(awaitingConnect) {
 		r.followConnect(data)
@@ -162,7 +192,7 @@ func (r *relay) beginWrite(from rules.Side, data []byte) {
 // stalled says that the write towards a side has to wait. Its sender is not read meanwhile, so the engine
 // must not take that time for the sender's silence.
 func (r *relay) stalled(to rules.Side) {
-	if d := &r.directions[to.Peer()]; d.busy && !d.paused && !d.closed && !r.done {
+	if d := &r.directions[to.Peer()]; d.busy && !d.paused && !d.closed() && !r.done {
 		at := r.moment()
 		d.paused = true
 		r.inspector.Pause(to.Peer(), at)
@@ -176,7 +206,7 @@ func (r *relay) stalled(to rules.Side) {
 func (r *relay) wrote(to rules.Side, err error) {
 	d := &r.directions[to.Peer()]
 	d.busy = false
-	if r.done || err == nil && !d.paused && !r.closing && r.held == nil {
+	if r.done || err == nil && !d.paused && !d.edited && !r.closing && r.held == nil {
 		return
 	}
 	if d.paused {
@@ -184,7 +214,7 @@ func (r *relay) wrote(to rules.Side, err error) {
 		d.paused = false
 	}
 	if err != nil {
-		r.markBrokenTowards(to)
+		r.markBrokenTowards(to, stateAfterWrite(err))
 	}
 	r.advance(r.transport.now())
 }
@@ -214,8 +244,11 @@ func (r *relay) tick() {
 			return
 		}
 	}
-	if r.inspector != nil && !r.killed && r.inspector.Tick(at) {
-		r.kill()
+	if r.inspector != nil && !r.killed {
+		if r.inspector.Tick(at) {
+			r.kill()
+		}
+		r.expectOutput()
 	}
 	if r.timers != nil && now >= r.timers.nextCheck {
 		r.checkProgress(now)
@@ -224,11 +257,18 @@ func (r *relay) tick() {
 	r.advance(at.Time)
 }
 
-// advance releases held bytes, continues a close and sets the timer, as far as the latest event allows.
-// The transport may call it again from within, so each step changes the state before it acts.
+// advance writes held bytes and the engine's output, continues a close and sets the timer, as far as the
+// latest event allows. The transport may call it again from within, so each step changes the state
+// before it acts.
 func (r *relay) advance(now time.Time) {
 	if r.held != nil && !r.done {
 		r.releaseHeld()
+	}
+	if r.directions[rules.Client].edited {
+		r.writeOutput(rules.Broker)
+	}
+	if r.directions[rules.Broker].edited {
+		r.writeOutput(rules.Client)
 	}
 	if r.closing {
 		r.continueClosing()

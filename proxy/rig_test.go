@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"flag"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -45,7 +46,7 @@ type path struct {
 
 func (p path) String() string {
 	if p.portable {
-		return "portable"
+		return "portable-" + p.listen + "-" + p.upstream
 	}
 	return p.listen + "-" + p.upstream
 }
@@ -54,9 +55,17 @@ var (
 	loopPath   = path{listen: "mqtt", upstream: "mqtt"}
 	tlsPath    = path{listen: "mqtts", upstream: "mqtts"}
 	wsPath     = path{listen: "ws", upstream: "ws"}
-	plainPaths = []path{loopPath, {listen: "mqtt", upstream: "mqtt", portable: true}}
-	allPaths   = append([]path{tlsPath, wsPath}, plainPaths...)
+	wssPath    = path{listen: "wss", upstream: "wss"}
+	plainPaths = onBothTransports(loopPath)
+	allPaths   = onBothTransports(loopPath, tlsPath, wsPath, wssPath)
 )
+
+func onBothTransports(paths ...path) (both []path) {
+	for _, p := range paths {
+		both = append(both, p, path{listen: p.listen, upstream: p.upstream, portable: true})
+	}
+	return both
+}
 
 func onPaths(t *testing.T, paths []path, test func(*testing.T, path)) {
 	t.Parallel()
@@ -89,6 +98,13 @@ type rig struct {
 	findings []rules.Finding
 }
 
+// shared saves hundreds of rigs their keys. Its files end with the first test that needs it.
+var shared struct {
+	once   sync.Once
+	ca     *testbed.CA
+	server tls.Certificate
+}
+
 func newRig(t *testing.T, p path, mode rules.Mode) *rig {
 	r := &rig{t: t, path: p, broker: listenTCP(t, "127.0.0.1:0")}
 	r.options = rules.Options{Policy: rules.Policy{Mode: mode}, Report: func(f rules.Finding) {
@@ -102,8 +118,11 @@ func newRig(t *testing.T, p path, mode rules.Mode) *rig {
 	}}}
 	r.listener = &r.config.Listeners[0]
 	if schemes[p.listen].secure || schemes[p.upstream].secure {
-		r.ca = testbed.NewCA(t)
-		r.brokerTLS = &tls.Config{Certificates: []tls.Certificate{r.ca.Server(t).TLS}}
+		shared.once.Do(func() {
+			shared.ca = testbed.NewCA(t)
+			shared.server = shared.ca.Server(t).TLS
+		})
+		r.ca, r.brokerTLS = shared.ca, &tls.Config{Certificates: []tls.Certificate{shared.server}}
 	}
 	if schemes[p.listen].secure {
 		r.listener.TLS = r.brokerTLS.Clone()
@@ -194,8 +213,9 @@ func (r *rig) dialTCP() *peer {
 	return newPeer(r.t, conn)
 }
 
-func (r *rig) dial() *peer {
-	device := r.dialTCP()
+func (r *rig) dial() *peer { return r.handshake(r.dialTCP()) }
+
+func (r *rig) handshake(device *peer) *peer {
 	if schemes[r.path.listen].secure {
 		require.NoError(r.t, device.secure(tls.Client(device.tcp, cheaply(r.ca.ClientConfig()))))
 	}
@@ -263,9 +283,15 @@ func reading(id uint16, dup bool) []byte {
 
 var puback7 = encode.Packet{Type: decode.Puback, ID: 7}.Bytes()
 
-// bulk is a QoS 0 PUBLISH whose payload shows any byte lost or moved.
+var bulks sync.Map
+
+// bulk is a QoS 0 PUBLISH whose payload shows any byte lost or moved. It is shared, since copies are slow
+// under the race detector.
 func bulk(version decode.Version, size int) []byte {
-	return encode.Packet{Type: decode.Publish, Version: version, Topic: "bulk", Payload: noise()[:size]}.Bytes()
+	packet, _ := bulks.LoadOrStore([2]int{int(version), size}, sync.OnceValue(func() []byte {
+		return slices.Clip(encode.Packet{Type: decode.Publish, Version: version, Topic: "bulk", Payload: noise()[:size]}.Bytes())
+	}))
+	return packet.(func() []byte)()
 }
 
 func (r *rig) setWait(after time.Duration) {

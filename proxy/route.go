@@ -105,13 +105,28 @@ func (rt *route) usable() bool {
 func (rt *route) failed(err error) {
 	rt.err = err
 	if denial, denied := errors.AsType[*upgradeDenied](err); denied {
-		rt.denied(denial)
+		rt.denied("the broker refused a device's WebSocket upgrade", func(e logEvent) { e.Int("status", denial.status) })
+		// The next broker may serve the device's path, but would refuse its credentials too.
+		if denial.unauthorized() || len(rt.brokers) == 0 {
+			rt.relay.abort("the broker refused the WebSocket upgrade")
+		}
+		return
+	}
+	if errors.As(err, new(identityRefused)) {
+		rt.denied("the broker refused a device's identity", func(e logEvent) {
+			if withError(err)(e); len(rt.relay.info.verifiedChains()) > 0 {
+				e.Str("subject", printable(rt.relay.info.subject)).Str("hint", "if it refuses every device, it does not trust the issuer")
+			}
+		})
+		if len(rt.brokers) == 0 {
+			rt.relay.abort("the broker refused the device's identity")
+		}
 		return
 	}
 	if outOfDescriptors(err) {
 		// The broker is not at fault, and dialling the next would fail too.
 		rt.relay.limitReached(limitDescriptors)
-		rt.relay.close()
+		rt.relay.abort("the proxy was out of file descriptors")
 		return
 	}
 	if errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.EADDRINUSE) {
@@ -123,18 +138,13 @@ func (rt *route) failed(err error) {
 	rt.addrs, rt.tried = rt.addrs[1:], 0
 }
 
-// denied handles a broker that has refused this device's WebSocket upgrade, and is not down. The next
-// broker may serve the device's path, so it is tried, unless the credentials were refused.
-func (rt *route) denied(denial *upgradeDenied) {
+// denied moves on from a broker that has refused this device, and is not down.
+func (rt *route) denied(message string, fields func(logEvent)) {
 	b := rt.broker()
 	b.denied.Add(1)
 	rt.markReachable()
-	rt.relay.warn("the broker refused a device's WebSocket upgrade", func(e logEvent) {
-		e.Stringer("upstream", b.endpoint).Int("status", denial.status)
-	})
-	if rt.brokers, rt.brokerCounted = rt.brokers[1:], false; denial.unauthorized() || len(rt.brokers) == 0 {
-		rt.relay.close()
-	}
+	rt.relay.warn(message, func(e logEvent) { fields(e.Stringer("upstream", b.endpoint)) })
+	rt.brokers, rt.brokerCounted = rt.brokers[1:], false
 }
 
 func outOfDescriptors(err error) bool {
@@ -160,7 +170,7 @@ func (rt *route) giveUp() {
 		r.refuseLoop()
 	default:
 		r.listener.unreachable.Add(1)
-		r.close()
+		r.abort("no broker could be reached")
 	}
 }
 
@@ -172,11 +182,12 @@ func (rt *route) markReachable() {
 	}
 }
 
-func (rt *route) succeeded() {
+func (rt *route) succeeded(local netip.AddrPort) {
 	rt.markReachable()
 	r, at := rt.relay, rt.addrs[0]
 	if r.broker.Swap(at).AddrPort != at.AddrPort {
 		r.inspector.SetBrokerAddr(at.AddrPort)
 	}
+	r.inspector.SetLocalAddr(local)
 	r.dialled()
 }

@@ -1,8 +1,9 @@
 // Package proxy stands between MQTT devices and their broker. It shows every byte to a rules.Engine,
-// forwards it unchanged, and cuts a connection when the engine says so.
+// forwards it, and cuts a connection when the engine says so. It changes a byte only for a repair, which
+// needs an engine with rules.Options.Edits.
 //
-// Listeners and brokers speak TCP, TLS, WebSocket or secure WebSocket, in any pairing. On Linux plain
-// connections are served by an event loop for each core, and hold no goroutine or buffer while idle.
+// Listeners and brokers speak TCP, TLS, WebSocket or secure WebSocket, in any pairing. On Linux
+// connections are served by an event loop for each core, and hold no goroutine after their handshakes.
 package proxy
 
 import (
@@ -22,8 +23,6 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-const drainPoll = 10 * time.Millisecond
-
 // Server is a running proxy. It is safe for concurrent use.
 type Server struct {
 	engine    *rules.Engine
@@ -36,6 +35,8 @@ type Server struct {
 	own       ownAddresses
 	registry  registry
 	addresses addressCounts
+	// inherited holds the sockets that no listener has taken yet.
+	inherited []Socket
 
 	// ctx ends at Close, which then waits for the tasks.
 	ctx              context.Context
@@ -52,6 +53,16 @@ type Server struct {
 
 // Start binds every listener and serves them until Close. On an error nothing stays bound.
 func Start(config Config) (*Server, error) {
+	s, err := Bind(config, nil)
+	if err == nil {
+		s.Serve()
+	}
+	return s, err
+}
+
+// Bind is the part of Start that can fail. Connections wait in the system's queue until Serve. A listener
+// whose address is that of an inherited Socket shares it. The caller still owns the files.
+func Bind(config Config, inherited []Socket) (*Server, error) {
 	if config.Engine == nil || len(config.Listeners) == 0 {
 		return nil, errors.New("a proxy needs an engine and a listener")
 	}
@@ -67,16 +78,42 @@ func Start(config Config) (*Server, error) {
 	if bounded {
 		s.capacity = min(s.capacity, capacityUnder(descriptors))
 	}
-	s.ready.Store(true)
+	s.inherited = slices.Clone(inherited)
 	if err = s.bind(config.Listeners); err == nil {
-		err = s.serve(config.Portable)
+		err = s.prepare(config.Portable)
 	}
 	if err != nil {
 		s.Close()
 		return nil, err
 	}
-	s.logStart(descriptors)
 	return s, nil
+}
+
+// Serve starts to accept connections. Call it once after Bind, and once after each Pause.
+func (s *Server) Serve() {
+	if !s.ready.Swap(true) {
+		descriptors, _ := descriptorLimit()
+		s.logStart(descriptors)
+	}
+	s.loops.startAccepting()
+	for _, l := range s.listeners {
+		if !l.inLoop {
+			_ = l.socket.SetDeadline(time.Time{}) // fails only if it is closed
+			s.acceptors.Go(l.acceptStreams)
+		}
+	}
+}
+
+// Pause leaves new connections in the system's queue, for a later Serve or for another process. Neither
+// of the two may overlap or follow a call that stops accepting for good.
+func (s *Server) Pause() {
+	s.loops.pauseAccepting()
+	for _, l := range s.listeners {
+		if !l.inLoop {
+			_ = l.socket.SetDeadline(time.Now()) // fails only if it is closed
+		}
+	}
+	s.acceptors.Wait()
 }
 
 func (s *Server) since(now time.Time) instant { return now.Sub(s.clock.epoch) }
@@ -121,14 +158,19 @@ func (s *Server) named(name string) *listener {
 	return nil
 }
 
-func (s *Server) serve(portable bool) error {
+func (s *Server) prepare(portable bool) error {
+	looping := hasLoops && !portable
+	if looping {
+		if err := s.loops.start(s); err != nil {
+			return err
+		}
+	}
 	for _, l := range s.listeners {
-		if hasLoops && !portable && l.plain() && l.upstream.plain() {
+		// A loop takes over the connections of other listeners after their handshakes.
+		if l.inLoop = looping && l.plain(); l.inLoop {
 			if err := s.loops.serve(l); err != nil {
 				return fmt.Errorf("listener %q: %w", l.name, err)
 			}
-		} else {
-			s.acceptors.Go(l.acceptStreams)
 		}
 		for _, b := range l.upstream.brokers {
 			if _, literal := b.literal(); !literal {
@@ -160,8 +202,8 @@ func (s *Server) logStart(descriptors int) {
 // Addrs returns the bound addresses, in the order of Config.Listeners.
 func (s *Server) Addrs() []netip.AddrPort { return slices.Clone(s.own.bound) }
 
-// SetTLS takes TLS and Upstream.TLS from each of the listeners, matched by name, for the handshakes
-// from now on. Open connections go on. On an error nothing changes.
+// SetTLS takes TLS, CRL, Upstream.TLS and Upstream.Issuer from each of the listeners, matched by name, for
+// the handshakes from now on. Open connections go on, unless the CRL revokes them. On an error nothing changes.
 func (s *Server) SetTLS(listeners []Listener) error {
 	for i := range listeners {
 		config := &listeners[i]
@@ -173,31 +215,19 @@ func (s *Server) SetTLS(listeners []Listener) error {
 		case !l.secure && config.TLS != nil:
 			return listenerError(config, errors.New("it runs without TLS, and changing that needs a restart"))
 		}
+		if err := config.validateIdentity(); err != nil {
+			return listenerError(config, err)
+		}
 	}
 	for i := range listeners {
-		l := s.named(listeners[i].name())
-		l.setTLS(listeners[i].TLS)
-		l.upstream.tls.Store(listeners[i].Upstream.TLS)
+		s.named(listeners[i].name()).setTLS(&listeners[i])
 	}
+	s.closeRevoked()
 	return nil
 }
 
 // Ready reports whether the server accepts connections, which it does until Drain or Close.
 func (s *Server) Ready() bool { return s.ready.Load() }
-
-// Drain stops accepting, and waits until the open connections have ended or ctx is done. It returns
-// ctx's error if some remain. Call Close afterwards.
-func (s *Server) Drain(ctx context.Context) error {
-	s.stopAccepting()
-	for s.open.Load() > 0 {
-		select {
-		case <-time.After(drainPoll):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	return nil
-}
 
 func (s *Server) closeListeners() {
 	s.ready.Store(false)
@@ -210,8 +240,8 @@ func (s *Server) closeListeners() {
 
 // Close ends every connection and releases all that the server holds. When it returns, the Engine has
 // reported its last finding, but for those that wait for a rules.Store. Bytes that were held for a
-// verdict are passed on, for which it gives a broker a second or two. It waits for no other peer, and
-// may be called again.
+// verdict or a repair are passed on, for which it gives a broker a second or two. It waits for no other
+// peer, and may be called again.
 func (s *Server) Close() {
 	s.stopAccepting()
 	s.cancel()

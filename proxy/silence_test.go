@@ -49,6 +49,7 @@ func (r *rig) letDialTimeoutRunOut() { r.letTimeRunOut(r.server.limits.DialTimeo
 func TestSilentBrokerIsDownAndGetsNoNewConnection(t *testing.T) {
 	onPaths(t, allPaths, func(t *testing.T, p path) {
 		r := newRig(t, p, rules.Monitor)
+		r.config.Limits.DialTimeout = time.Hour // or a probe could be taken for the last device
 		first, second := r.broker, r.addUpstream()
 		waiting, hung := r.start().ask(lastingConnect[:1], lastingConnect[1:], reading(1, false))
 		r.letDialTimeoutRunOut()
@@ -97,11 +98,17 @@ func TestBrokerIsNotDownForOneDevice(t *testing.T) {
 func TestSilenceIsNoticedAfterTheDeviceHasLeftAndEndsWithAProbe(t *testing.T) {
 	onPaths(t, plainPaths, func(t *testing.T, p path) {
 		r := newRig(t, p, rules.Monitor)
-		r.config.Limits = Limits{DialTimeout: 300 * time.Millisecond, CloseTimeout: 10 * time.Millisecond}
+		// DialTimeout is also the time between two probes, and all the time that one has.
+		r.config.Limits = Limits{DialTimeout: 2 * time.Second, CloseTimeout: 10 * time.Millisecond}
 		first, second := r.broker, r.addUpstream()
-		device, _ := r.start().ask(cleanConnect)
+		device, hung := r.start().ask(cleanConnect)
 		device.finish()
-		r.awaitLog("the broker answers nobody")
+		hung.expectEOF()
+		for range 3 {
+			r.letTimeRunOut(backlogTimeoutFactor * r.config.Limits.CloseTimeout)
+		}
+		r.letDialTimeoutRunOut()
+		assert.Contains(t, r.logged(), "the broker answers nobody")
 		r.broker = second
 		r.session()
 
@@ -143,28 +150,29 @@ func TestSilentAddressOfANameGoesLast(t *testing.T) {
 }
 
 func TestOneDevicesRefusedUpgradeIsNoOutage(t *testing.T) {
-	t.Parallel()
-	for status, want := range map[int]struct{ up, triesNext bool }{
-		http.StatusUnauthorized:       {up: true},
-		http.StatusForbidden:          {up: true},
-		http.StatusNotFound:           {up: true, triesNext: true},
-		http.StatusServiceUnavailable: {triesNext: true},
-	} {
-		r := newRig(t, wsPath, rules.Monitor)
-		first, second := r.broker, r.addUpstream()
-		device := r.start().dial()
-		device.send(cleanConnect)
-		acceptTCP(t, first).send(fmt.Appendf(nil, "HTTP/1.1 %d No\r\n\r\n", status))
-		if want.triesNext {
-			r.broker = second
-			r.accept().expect(cleanConnect)
-		} else {
-			device.expectCut()
-			assert.Zero(t, r.stats().Upstreams[1].Dials)
+	onPaths(t, onBothTransports(wsPath), func(t *testing.T, p path) {
+		for status, want := range map[int]struct{ up, triesNext bool }{
+			http.StatusUnauthorized:       {up: true},
+			http.StatusForbidden:          {up: true},
+			http.StatusNotFound:           {up: true, triesNext: true},
+			http.StatusServiceUnavailable: {triesNext: true},
+		} {
+			r := newRig(t, p, rules.Monitor)
+			first, second := r.broker, r.addUpstream()
+			device := r.start().dial()
+			device.send(cleanConnect)
+			acceptTCP(t, first).send(fmt.Appendf(nil, "HTTP/1.1 %d No\r\n\r\n", status))
+			if want.triesNext {
+				r.broker = second
+				r.accept().expect(cleanConnect)
+			} else {
+				device.expectCut()
+				assert.Zero(t, r.stats().Upstreams[1].Dials)
+			}
+			stats := r.stats().Upstreams[0]
+			assert.Equal(t, want.up, stats.Up, status)
+			assert.Equal(t, want.up, stats.Denied == 1 && stats.Failures == 0, status)
+			assert.Zero(t, r.stats().Unreachable)
 		}
-		stats := r.stats().Upstreams[0]
-		assert.Equal(t, want.up, stats.Up, status)
-		assert.Equal(t, want.up, stats.Denied == 1 && stats.Failures == 0, status)
-		assert.Zero(t, r.stats().Unreachable)
-	}
+	})
 }

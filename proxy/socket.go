@@ -82,6 +82,8 @@ func (s *socket) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+func (s *socket) polls() bool { return s.polled }
+
 // await blocks until Read has something other than errWouldBlock to return.
 func (s *socket) await() {
 	// A reader that always finds more would keep its core until the scheduler took it away.
@@ -96,13 +98,13 @@ func (s *socket) await() {
 // Write is called by one goroutine at a time: the layers above see to that.
 func (s *socket) Write(p []byte) (int, error) {
 	s.mu.Lock()
-	s.offsets.wire += uint64(len(p))
+	s.offsets.addWire(len(p))
 	s.mu.Unlock()
 	n, err := s.transmit(p)
 	if n < len(p) {
 		// What never entered the send queue would look acknowledged.
 		s.mu.Lock()
-		s.offsets.wire -= uint64(len(p) - n)
+		s.offsets.addWire(n - len(p))
 		s.mu.Unlock()
 	}
 	return n, err
@@ -122,7 +124,7 @@ func (s *socket) transmit(p []byte) (int, error) {
 
 func (s *socket) CloseWrite() error {
 	s.mu.Lock()
-	s.offsets.wire++ // the FIN stands in the send queue as one byte
+	s.offsets.addWire(1) // the FIN stands in the send queue as one byte
 	s.mu.Unlock()
 	return s.tcp.CloseWrite()
 }
@@ -145,6 +147,11 @@ func (s *socket) acked() (uint64, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.offsets.delivered(uint64(queued)), err == nil
+}
+
+func (s *socket) is(test func(fd int) bool) (result bool) {
+	_ = s.raw.Control(func(fd uintptr) { result = test(int(fd)) })
+	return result
 }
 
 func (s *socket) localAddr() netip.AddrPort { return addrPortOf(s.LocalAddr()) }

@@ -47,7 +47,7 @@ type UpstreamStats struct {
 	// Unanswered counts the times that the broker was found down because it left a CONNECT unanswered
 	// for Limits.DialTimeout, and answered nobody else meanwhile.
 	Unanswered uint64
-	// Denied counts the WebSocket upgrades that it refused for one device, as with HTTP 401 or 403.
+	// Denied counts what it refused for one device: a WebSocket upgrade, or an identity in the TLS handshake.
 	// They are no failures.
 	Denied uint64
 	// Up is false from a failed attempt until one succeeds, and from being found down until it answers.

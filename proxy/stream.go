@@ -49,7 +49,7 @@ func serveStream(l *listener, shard int, conn *net.TCPConn) {
 		}
 		if !s.readAddresses(client) {
 			s.close()
-		} else if s.acceptHandshakes(client) {
+		} else if s.acceptHandshakes(client) && !l.server.loops.takeOver(s) {
 			// A new goroutine leaves behind the stack that a TLS handshake has grown.
 			s.spawn(func() { s.readLoop(rules.Client) })
 		}
@@ -99,19 +99,35 @@ func (s *stream) readLoop(from rules.Side) {
 		var n int
 		var err error
 		s.unlocked(func() { buffer, n, err = nextBatch(end, sock) })
-		for data := buffer[:n]; len(data) > 0; {
-			if data = s.forward(from, s.now(), data); len(data) > 0 {
-				s.unlocked(runtime.Gosched)
-			}
-		}
+		s.forwardBatch(from, buffer[:n])
 		streamBuffers.Put(buffer)
 		if err != nil {
+			s.awaitFailingWrite(from)
 			s.ended(from, err)
 		}
 	}
 	// What follows a TLS or WebSocket close would, left unread, turn our own close into a reset.
 	s.unlocked(func() { _, _ = io.Copy(io.Discard, sock.tcp) })
 	for !s.done {
+		s.changed.Wait()
+	}
+}
+
+func (s *stream) forwardBatch(from rules.Side, data []byte) {
+	for len(data) > 0 && !s.done {
+		// A write of held bytes, or of the engine's output, may have begun during the read.
+		if s.directions[from].busy {
+			s.changed.Wait()
+		} else if data = s.forward(from, s.now(), data); len(data) > 0 {
+			s.unlocked(runtime.Gosched)
+		}
+	}
+}
+
+// awaitFailingWrite lets a write to a dead socket end ahead of the read, since its error may be all that
+// tells of a reset.
+func (s *stream) awaitFailingWrite(to rules.Side) {
+	for d := &s.directions[to.Peer()]; d.busy && !d.closed() && !s.done && s.sockets[to].Load().is(dead); {
 		s.changed.Wait()
 	}
 }
@@ -180,6 +196,8 @@ func (s *stream) schedule() {
 
 func (s *stream) onTimer() { s.guarded(s.tick) }
 
+func (s *stream) visit(f func()) { s.guarded(f) }
+
 func (s *stream) wake() { go s.onTimer() }
 
 func (s *stream) acked(to rules.Side) (uint64, bool) {
@@ -189,10 +207,7 @@ func (s *stream) acked(to rules.Side) (uint64, bool) {
 	return 0, false
 }
 
-func (s *stream) hungUp(side rules.Side) (left bool) {
-	_ = s.sockets[side].Load().raw.Control(func(fd uintptr) { left = peerHasLeft(int(fd)) })
-	return left
-}
+func (s *stream) hungUp(side rules.Side) bool { return s.sockets[side].Load().is(peerHasLeft) }
 
 func (s *stream) release() {
 	if s.timer != nil {

@@ -1,7 +1,10 @@
 package proxy
 
 import (
+	"cmp"
+	"context"
 	"crypto/tls"
+	"time"
 
 	"github.com/mqttwarden/mqttwarden/internal/wire/websocket"
 	"github.com/mqttwarden/mqttwarden/rules"
@@ -69,15 +72,22 @@ func (s *stream) acceptTLS(sock *socket) duplex {
 		return nil
 	}
 	sock.unread = append(first, sock.unread...)
-	conn := tls.Server(sock, s.listener.tls.Load())
+	conn := newTLS(tls.Server, sock, s.listener.tls.Load().devices)
+	var attempt tlsAttempt
 	var err error
-	s.unlocked(func() { err = conn.Handshake() })
+	s.unlocked(func() { err = conn.HandshakeContext(context.WithValue(context.Background(), attemptKey{}, &attempt)) })
+	s.listener.remindOfRenewal(time.Now())
+	if err != nil && !s.done {
+		const message = "a TLS handshake failed"
+		s.listener.handshakeFailures.Add(1)
+		s.warn(message, func(e logEvent) { attempt.explain(e, err) })
+		s.abort(message)
+	}
 	if err != nil {
-		s.failHandshake("a TLS handshake failed", err)
 		return nil
 	}
 	s.info.noteTLS(conn.ConnectionState())
-	return tlsConn{conn, sock}
+	return conn
 }
 
 func (s *stream) acceptWebSocket(under duplex) duplex {
@@ -87,12 +97,17 @@ func (s *stream) acceptWebSocket(under duplex) duplex {
 	}
 	var conn *wsConn
 	var err error
-	s.unlocked(func() { conn, s.request, err = acceptUpgrade(under, first, s.listener.path) })
+	s.unlocked(func() {
+		conn, s.request, err = acceptUpgrade(under, first, s.listener.path, s.listener.upstream.headers)
+	})
 	if err != nil {
 		s.failHandshake("a WebSocket handshake failed", err)
 		return nil
 	}
-	s.info.wrongSubprotocol = s.request.subprotocol != websocket.Subprotocol
+	if s.request.subprotocol != websocket.Subprotocol {
+		s.info = cmp.Or(s.info, new(clientInfo))
+		s.info.wrongSubprotocol = true
+	}
 	s.attach(conn, rules.Client)
 	return conn
 }

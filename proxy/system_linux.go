@@ -107,8 +107,13 @@ func unacknowledged(fd int) (int, error) {
 	return int(queued), syscallError("ioctl", errno)
 }
 
-func peerHasLeft(fd int) bool {
-	n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, 0)
+func peerHasLeft(fd int) bool { return polls(fd, unix.POLLRDHUP) }
+
+// dead reports whether a socket can carry nothing more, in either direction.
+func dead(fd int) bool { return polls(fd, unix.POLLHUP) }
+
+func polls(fd int, events int16) bool {
+	n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: events}}, 0)
 	return err == nil && n > 0
 }
 

@@ -5,6 +5,7 @@ package proxy
 import (
 	"errors"
 	"net/netip"
+	"os"
 	"syscall"
 )
 
@@ -13,9 +14,14 @@ const hasLoops = false
 // loops stands in for Linux's event loops.
 type loops struct{}
 
-func (*loops) serve(*listener) error { return errors.ErrUnsupported }
-func (*loops) stopAccepting()        {}
-func (*loops) stop()                 {}
+func (*loops) start(*Server) error               { return errors.ErrUnsupported }
+func (*loops) takeOver(*stream) bool             { return false }
+func (*loops) serve(*listener) error             { return errors.ErrUnsupported }
+func (*loops) share(*listener) (*os.File, error) { return nil, errors.ErrUnsupported }
+func (*loops) startAccepting()                   {}
+func (*loops) pauseAccepting()                   {}
+func (*loops) stopAccepting()                    {}
+func (*loops) stop()                             {}
 
 // nonblockingWriter cannot tell here whether a write would wait, so it writes nothing, and every write
 // counts as stalled.
@@ -41,6 +47,8 @@ func (w *inputWaiter) await(s *socket) (data []byte, borrowed *[streamBuffer]byt
 
 func unacknowledged(int) (int, error)              { return 0, errors.ErrUnsupported }
 func peerHasLeft(int) bool                         { return false }
+func clearInherited(int) error                     { return nil }
+func dead(int) bool                                { return false }
 func setTransparent(int, bool) error               { return errors.ErrUnsupported }
 func originalDestination(int, bool) netip.AddrPort { return netip.AddrPort{} }
 func prepareSource(int, bool, bool) error          { return nil }

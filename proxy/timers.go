@@ -121,7 +121,7 @@ func (r *relay) stageTimedOut() {
 	switch t := r.timers; {
 	case t.stage == awaitingConnect && !r.hasConnected():
 		r.limitReached(limitConnectTimeout)
-		r.close()
+		r.abort("no CONNECT came in time")
 		return
 	case t.stage == awaitingAnswer && at.broker != nil && !at.answeredSince(t.answers):
 		r.listener.brokerSilent(at)

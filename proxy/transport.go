@@ -22,9 +22,11 @@ type transport interface {
 	// release closes the sockets.
 	release()
 
-	// These two are called from any goroutine, as rules.Link's methods are.
+	// These are called from any goroutine, as rules.Link's methods are.
 	acked(to rules.Side) (bytes uint64, known bool)
 	wake()
+	// visit runs f, now or soon, where it may call the relay. The connection may have ended by then.
+	visit(f func())
 }
 
 // link is the relay as the engine sees it.

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"crypto/tls"
 	"fmt"
 	"net"
 	"net/netip"
@@ -22,16 +21,16 @@ type upstream struct {
 	name string
 	// brokers is empty where each connection goes to its intercepted destination.
 	brokers     []*broker
-	tls         atomic.Pointer[tls.Config]
 	proxyHeader int
+	// headers names those of a WebSocket request that the broker gets.
+	headers []string
 	// sources holds the IPv4 source addresses, then the IPv6 ones.
 	sources [2][]netip.Addr
 	turn    atomic.Uint32
 }
 
 func newUpstream(config Upstream) (*upstream, error) {
-	u := &upstream{name: config.BrokerName, proxyHeader: config.ProxyHeader}
-	u.tls.Store(config.TLS)
+	u := &upstream{name: config.BrokerName, proxyHeader: config.ProxyHeader, headers: headersToPass(config.PassHeaders)}
 	for _, url := range config.URLs {
 		at, err := parseEndpoint(url)
 		if err != nil {
@@ -82,10 +81,6 @@ func familyOf(addr netip.Addr) int {
 }
 
 func (u *upstream) sourceCount() int { return len(u.sources[0]) + len(u.sources[1]) }
-
-func (u *upstream) plain() bool {
-	return !slices.ContainsFunc(u.brokers, func(b *broker) bool { return !b.plain() })
-}
 
 // likelyAddr is the broker that findings name until one has been dialled.
 func (u *upstream) likelyAddr() *brokerAddr {

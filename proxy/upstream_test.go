@@ -138,7 +138,7 @@ func TestIPv6(t *testing.T) {
 }
 
 func TestBrokerThatNeverEndsItsHandshakeTimesOut(t *testing.T) {
-	onPaths(t, []path{tlsPath, wsPath}, func(t *testing.T, p path) {
+	onPaths(t, onBothTransports(tlsPath, wsPath), func(t *testing.T, p path) {
 		r := newRig(t, p, rules.Monitor)
 		r.config.Limits.DialTimeout = 30 * time.Millisecond
 		device := r.start().dial()

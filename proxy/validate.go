@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -31,7 +32,17 @@ func (l *Listener) Validate() error {
 			return errors.New("a trusted proxy network is not valid")
 		}
 	}
-	return l.Upstream.validate(at)
+	return cmp.Or(l.validateIdentity(), l.Upstream.validate(at))
+}
+
+func (l *Listener) validateIdentity() error {
+	switch own := l.Upstream.TLS; {
+	case l.CRL != nil && (l.TLS == nil || l.TLS.ClientAuth < tls.VerifyClientCertIfGiven && l.TLS.GetConfigForClient == nil):
+		return errors.New("a CRL needs TLS that verifies client certificates")
+	case l.Upstream.Issuer != nil && own != nil && (len(own.Certificates) > 0 || own.GetClientCertificate != nil):
+		return errors.New("the upstream cannot have both an issuer and a client certificate")
+	}
+	return nil
 }
 
 func hasCertificate(c *tls.Config) bool {
@@ -50,11 +61,16 @@ func (u *Upstream) validate(listener endpoint) error {
 		}
 		secure = secure || broker.secure
 	}
-	if u.TLS != nil && !secure {
+	if (u.TLS != nil || u.Issuer != nil) && !secure {
 		return errors.New("the upstream has TLS settings but does not use TLS: write mqtts:// or wss://")
 	}
 	if u.ProxyHeader < 0 || u.ProxyHeader > 2 {
 		return fmt.Errorf("the PROXY protocol has versions 1 and 2, not %d", u.ProxyHeader)
+	}
+	for _, name := range u.PassHeaders {
+		if err := checkHeaderName(name); err != nil {
+			return err
+		}
 	}
 	for _, source := range u.SourceAddrs {
 		if !source.IsValid() {

@@ -59,6 +59,9 @@ func (c *wsConn) Read(p []byte) (int, error) {
 	}
 }
 
+// buffered reports whether Read has something to return without reading.
+func (c *wsConn) buffered() bool { return len(c.unread) > 0 || c.readErr != nil }
+
 // deframe moves the MQTT bytes of wire to the start of p, which wire may lie in.
 func (c *wsConn) deframe(p, wire []byte) (n int, rest []byte, err error) {
 	for len(wire) > 0 && n < len(p) {

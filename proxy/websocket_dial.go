@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/rand"
 	"encoding/base64"
 	"errors"
@@ -13,14 +12,13 @@ import (
 )
 
 // requestUpgrade opens a WebSocket to a broker. client is nil unless the device speaks WebSocket too.
-func requestUpgrade(under duplex, to endpoint, client *upgradeRequest, intercepted bool) (*wsConn, error) {
+// named says that its request was addressed to this broker.
+func requestUpgrade(under duplex, to endpoint, client *upgradeRequest, named bool) (*wsConn, error) {
 	if client == nil {
 		client = &upgradeRequest{}
 	}
-	host, offer := to.hostPort(), websocket.Subprotocol
-	if intercepted {
-		host = cmp.Or(client.host, host)
-	}
+	host, target := client.addressTo(to, named)
+	offer := websocket.Subprotocol
 	if client.subprotocol == websocket.SubprotocolV31 {
 		offer += ", " + websocket.SubprotocolV31
 	}
@@ -29,13 +27,13 @@ func requestUpgrade(under duplex, to endpoint, client *upgradeRequest, intercept
 	key := base64.StdEncoding.EncodeToString(nonce[:])
 	request := bytes.NewBuffer(fmt.Appendf(nil, "GET %s HTTP/1.1\r\nHost: %s\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"+
 		"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: %s\r\nSec-WebSocket-Protocol: %s\r\n",
-		cmp.Or(to.path, client.target, defaultPath), host, key, offer))
+		target, host, key, offer))
 	_ = client.header.Write(request) // a buffer takes everything
 	request.WriteString("\r\n")
 	if _, err := request.WriteTo(under); err != nil {
 		return nil, err
 	}
-	return readAnswer(under, key, client, to.path == "")
+	return readAnswer(under, key, client, target != to.path || host != to.hostHeader())
 }
 
 // upgradeDenied is a broker's refusal of what one device has asked for, which is no outage.
@@ -50,8 +48,8 @@ func (d *upgradeDenied) unauthorized() bool {
 }
 
 // refusal returns an upgradeDenied for a status that this device may have caused, by its credentials, its
-// headers or its path. Any other status is a failure of the broker, since every device would get it.
-func (r *upgradeRequest) refusal(status int, ownPath bool) error {
+// headers or its URL. Any other status is a failure of the broker, since every device would get it.
+func (r *upgradeRequest) refusal(status int, ownURL bool) error {
 	denial, fromDevice := &upgradeDenied{status}, r.target != ""
 	switch status {
 	case http.StatusUnauthorized, http.StatusForbidden:
@@ -62,20 +60,20 @@ func (r *upgradeRequest) refusal(status int, ownPath bool) error {
 		}
 	case http.StatusRequestTimeout, http.StatusTooManyRequests:
 	default:
-		if fromDevice && ownPath && status < http.StatusInternalServerError {
+		if fromDevice && ownURL && status < http.StatusInternalServerError {
 			return denial
 		}
 	}
 	return fmt.Errorf("%s and no upgrade; check the URL's path", denial.Error())
 }
 
-func readAnswer(under duplex, key string, client *upgradeRequest, ownPath bool) (*wsConn, error) {
+func readAnswer(under duplex, key string, client *upgradeRequest, ownURL bool) (*wsConn, error) {
 	answer, head, rest, err := readHead(under, nil, websocket.ParseResponse)
 	if err != nil {
 		return nil, err
 	}
 	if !answer.Upgrade {
-		return nil, client.refusal(answer.Status, ownPath)
+		return nil, client.refusal(answer.Status, ownURL)
 	}
 	response, err := http.ReadResponse(head, nil)
 	if err != nil {

@@ -81,7 +81,7 @@ func TestEachWriteIsAMessageOnceTheFramingIsLost(t *testing.T) {
 }
 
 func TestWebSocketPeersGetOnePacketInEachMessage(t *testing.T) {
-	onPaths(t, []path{wsPath, {listen: "wss", upstream: "wss"}}, func(t *testing.T, p path) {
+	onPaths(t, onBothTransports(wsPath, wssPath), func(t *testing.T, p path) {
 		device, broker := newRig(t, p, rules.Monitor).start().session()
 		packets := append(slices.Repeat([][]byte{bulk(0, 20)}, 20), bulk(0, 200_000), bulk(0, 1))
 		var want []int
@@ -98,30 +98,45 @@ func TestWebSocketPeersGetOnePacketInEachMessage(t *testing.T) {
 }
 
 func TestPingDoesNotStopTheReadingBehindABlockedWrite(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, wsPath, rules.Monitor).start()
-	device, broker := r.session()
-	packet := bulk(0, 50_000)
-	stop := r.stall(rules.Broker, broker, packet)
-	for n := range 10 * maxPongs {
-		device.sendFrame(ws.OpPing, fmt.Append(nil, n))
-	}
-	pass(device, broker, ping)
+	onPaths(t, onBothTransports(wsPath), func(t *testing.T, p path) {
+		r := newRig(t, p, rules.Monitor).start()
+		device, broker := r.session()
+		packet := bulk(0, 50_000)
+		stop := r.stall(rules.Broker, broker, packet)
+		for n := range 10 * maxPongs {
+			device.sendFrame(ws.OpPing, fmt.Append(nil, n))
+		}
+		pass(device, broker, ping)
 
-	drain(device, broker, packet, stop)
-	frames := device.duplex.(*framed)
-	pass(broker, device, ping[1:])
-	for !slices.Contains(frames.pongs, fmt.Sprint(10*maxPongs-1)) {
-		pass(broker, device, pong)
+		drain(device, broker, packet, stop)
+		frames := device.duplex.(*framed)
+		pass(broker, device, ping[1:])
+		for !slices.Contains(frames.pongs, fmt.Sprint(10*maxPongs-1)) {
+			pass(broker, device, pong)
+		}
+	})
+}
+
+// How many pongs a stalled socket still takes is up to the kernel, so the bound is tested with none.
+func TestOnlyTheLatestPongsWait(t *testing.T) {
+	under := &recorded{}
+	w := wsWriter{under: under}
+	var want []byte
+	for n := range 10 * maxPongs {
+		w.pong(fmt.Append(nil, n))
+		if n >= 9*maxPongs {
+			want = append(want, (&framed{}).frame(ws.OpPong, true, fmt.Append(nil, n))...)
+		}
 	}
-	assert.LessOrEqual(t, len(frames.pongs), 2*maxPongs, "those being written, and those that wait")
+	w.sendPongs()
+	assert.Equal(t, want, under.output.Bytes())
 }
 
 func TestLongRequestComesByteByByte(t *testing.T) {
 	upgrade := func(padding int) (*recorded, error) {
 		under := &recorded{Reader: iotest.OneByteReader(strings.NewReader(strings.Repeat("A: b\r\n", padding) +
 			"Upgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\n\r\n"))}
-		_, _, err := acceptUpgrade(under, slices.Clone(upgradeStart), "")
+		_, _, err := acceptUpgrade(under, slices.Clone(upgradeStart), "", nil)
 		return under, err
 	}
 	under, err := upgrade(500)
@@ -138,70 +153,73 @@ func (p *peer) sendFrame(op ws.OpCode, payload []byte) {
 }
 
 func TestTextFrameIsAFinding(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, wsPath, rules.Monitor).start()
-	device, broker := r.session()
-	device.sendFrame(ws.OpText, ping)
-	broker.expect(ping)
-	broker.sendFrame(ws.OpText, pong)
-	device.expect(pong)
-	found := r.found()
-	require.Len(t, found, 2)
-	assert.Equal(t, []rules.Side{rules.Client, rules.Broker}, []rules.Side{found[0].Sender, found[1].Sender})
+	onPaths(t, onBothTransports(wsPath), func(t *testing.T, p path) {
+		r := newRig(t, p, rules.Monitor).start()
+		device, broker := r.session()
+		device.sendFrame(ws.OpText, ping)
+		broker.expect(ping)
+		broker.sendFrame(ws.OpText, pong)
+		device.expect(pong)
+		found := r.found()
+		require.Len(t, found, 2)
+		assert.Equal(t, []rules.Side{rules.Client, rules.Broker}, []rules.Side{found[0].Sender, found[1].Sender})
 
-	killer := newRig(t, wsPath, rules.Enforce)
-	killer.options.Policy.Rules = map[string]rules.Setting{found[0].Rule: {Action: rules.Kill}}
-	device, broker = killer.start().session()
-	device.send(reading(1, false))
-	device.sendFrame(ws.OpText, ping)
-	assert.Equal(t, reading(1, false), broker.rest())
+		killer := newRig(t, p, rules.Enforce)
+		killer.options.Policy.Rules = map[string]rules.Setting{found[0].Rule: {Action: rules.Kill}}
+		device, broker = killer.start().session()
+		device.send(reading(1, false))
+		device.sendFrame(ws.OpText, ping)
+		assert.Equal(t, reading(1, false), broker.rest())
+	})
 }
 
 func TestWrongSubprotocolIsAFinding(t *testing.T) {
-	t.Parallel()
-	for _, c := range []struct {
-		offer  []string
-		choice string
-		want   []rules.Side
-	}{
-		{[]string{"chat", "mqtt"}, "mqtt", nil},
-		{[]string{"chat"}, "mqtt", []rules.Side{rules.Client}},
-		{nil, "mqtt", []rules.Side{rules.Client}},
-		{[]string{"mqtt"}, "chat", []rules.Side{rules.Broker}},
-	} {
-		r := newRig(t, wsPath, rules.Monitor).start()
-		device := r.dialTCP()
-		require.NoError(t, device.upgrade("ws://device/", c.offer...))
-		device.send(cleanConnect)
-		broker := acceptTCP(t, r.broker)
-		broker.grantUpgrade(c.choice)
-		broker.expect(cleanConnect)
-		pass(broker, device, connack)
-		var senders []rules.Side
-		for _, f := range r.found() {
-			senders = append(senders, f.Sender)
+	onPaths(t, onBothTransports(wsPath), func(t *testing.T, p path) {
+		for _, c := range []struct {
+			offer  []string
+			choice string
+			want   []rules.Side
+		}{
+			{[]string{"chat", "mqtt"}, "mqtt", nil},
+			{[]string{"chat"}, "mqtt", []rules.Side{rules.Client}},
+			{nil, "mqtt", []rules.Side{rules.Client}},
+			{[]string{"mqtt"}, "chat", []rules.Side{rules.Broker}},
+		} {
+			r := newRig(t, p, rules.Monitor).start()
+			device := r.dialTCP()
+			require.NoError(t, device.upgrade("ws://device/", c.offer...))
+			device.send(cleanConnect)
+			broker := acceptTCP(t, r.broker)
+			broker.grantUpgrade(c.choice)
+			broker.expect(cleanConnect)
+			pass(broker, device, connack)
+			var senders []rules.Side
+			for _, f := range r.found() {
+				senders = append(senders, f.Sender)
+			}
+			assert.Equal(t, c.want, senders, c)
 		}
-		assert.Equal(t, c.want, senders, c)
-	}
+	})
 }
 
 func TestBrokerSeesTheClientsRequest(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, wsPath, rules.Monitor)
-	r.listener.URL += "/mqtt"
-	require.ErrorContains(t, r.start().dialTCP().upgrade("ws://device/other?token=secret", "mqtt"), "404")
-	r.awaitLog("not for the listener's path")
-	assert.NotContains(t, r.logged(), "secret")
+	onPaths(t, onBothTransports(wsPath), func(t *testing.T, p path) {
+		r := newRig(t, p, rules.Monitor)
+		r.listener.URL += "/mqtt"
+		require.ErrorContains(t, r.start().dialTCP().upgrade("ws://device/other?token=secret", "mqtt"), "404")
+		r.awaitLog("not for the listener's path")
+		assert.NotContains(t, r.logged(), "secret")
 
-	device := r.dialTCP()
-	device.header.Set("Cookie", "a=b")
-	device.header.Set("X-Forwarded-For", "192.0.2.1")
-	require.NoError(t, device.upgrade("ws://device/mqtt?token=secret", "mqtt"))
-	device.send(cleanConnect)
-	broker := r.accept()
-	assert.Equal(t, "/mqtt?token=secret", broker.target)
-	assert.Equal(t, "a=b", broker.header.Get("Cookie"))
-	assert.Empty(t, broker.header.Get("X-Forwarded-For"))
+		device := r.dialTCP()
+		device.header.Set("Cookie", "a=b")
+		device.header.Set("X-Forwarded-For", "192.0.2.1")
+		require.NoError(t, device.upgrade("ws://device/mqtt?token=secret", "mqtt"))
+		device.send(cleanConnect)
+		broker := r.accept()
+		assert.Equal(t, "/mqtt?token=secret", broker.target)
+		assert.Equal(t, "a=b", broker.header.Get("Cookie"))
+		assert.Empty(t, broker.header.Get("X-Forwarded-For"))
+	})
 }
 
 func TestPlainHTTPIsToldWhatThePortServes(t *testing.T) {
@@ -212,25 +230,27 @@ func TestPlainHTTPIsToldWhatThePortServes(t *testing.T) {
 }
 
 func TestBrokenFramingEndsTheConnection(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, wsPath, rules.Monitor).start()
-	device, broker := r.session()
-	device.send(ping)
-	device.sendFrame(0x3, ping)
-	assert.Equal(t, ping, broker.rest())
-	assert.Contains(t, r.logged(), "reserved opcode")
-	broker.finish()
-	device.expectCut()
+	onPaths(t, onBothTransports(wsPath), func(t *testing.T, p path) {
+		r := newRig(t, p, rules.Monitor).start()
+		device, broker := r.session()
+		device.send(ping)
+		device.sendFrame(0x3, ping)
+		assert.Equal(t, ping, broker.rest())
+		assert.Contains(t, r.logged(), "reserved opcode")
+		broker.finish()
+		device.expectCut()
+	})
 }
 
 func TestUnframedConnectIsNoProbe(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, wsPath, rules.Monitor).start()
-	device := r.dial()
-	_, err := device.tcp.Write(cleanConnect)
-	require.NoError(t, err)
-	device.expectCut()
-	assert.Contains(t, r.logged(), "reserved bit")
-	assert.EqualValues(t, 1, r.stats().HandshakeFailures)
-	assert.Zero(t, r.stats().Probes)
+	onPaths(t, onBothTransports(wsPath), func(t *testing.T, p path) {
+		r := newRig(t, p, rules.Monitor).start()
+		device := r.dial()
+		_, err := device.tcp.Write(cleanConnect)
+		require.NoError(t, err)
+		device.expectCut()
+		assert.Contains(t, r.logged(), "reserved bit")
+		assert.EqualValues(t, 1, r.stats().HandshakeFailures)
+		assert.Zero(t, r.stats().Probes)
+	})
 }

@@ -21,15 +21,6 @@ const (
 	acceptGUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 )
 
-// forwardedHeaders lists the request headers by which a broker may admit a client.
-var forwardedHeaders = []string{"Authorization", "Cookie", "Origin", "User-Agent"}
-
-// upgradeRequest is what a WebSocket broker is told of the client's own request.
-type upgradeRequest struct {
-	host, target, subprotocol string
-	header                    http.Header
-}
-
 type headParser func([]byte) (websocket.Handshake, int, error)
 
 // readHead reads on from data to the end of an HTTP head, and returns it and the bytes behind it.
@@ -62,7 +53,7 @@ func acceptKey(key string) string {
 
 // acceptUpgrade answers a client's request, which starts with first. No error quotes the request,
 // which may hold a token.
-func acceptUpgrade(under duplex, first []byte, path string) (*wsConn, *upgradeRequest, error) {
+func acceptUpgrade(under duplex, first []byte, path string, headers []string) (*wsConn, *upgradeRequest, error) {
 	reject := func(status int, reason string) (*wsConn, *upgradeRequest, error) {
 		_, _ = fmt.Fprintf(under, "HTTP/1.1 %d %s\r\nConnection: close\r\nSec-WebSocket-Version: 13\r\n"+
 			"Content-Type: text/plain\r\nContent-Length: %d\r\n\r\n%s\n", status, http.StatusText(status), len(reason)+1, reason)
@@ -86,10 +77,7 @@ func acceptUpgrade(under duplex, first []byte, path string) (*wsConn, *upgradeRe
 	case request.Header.Get("Sec-WebSocket-Key") == "":
 		return reject(http.StatusBadRequest, "the request has no Sec-WebSocket-Key")
 	}
-	asked := &upgradeRequest{host: request.Host, target: request.URL.RequestURI(), subprotocol: chooseSubprotocol(offer.Protocols), header: http.Header{}}
-	for _, name := range forwardedHeaders {
-		asked.header[name] = request.Header.Values(name)
-	}
+	asked := newUpgradeRequest(request, chooseSubprotocol(offer.Protocols), headers)
 	answer := "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n" +
 		"Sec-WebSocket-Accept: " + acceptKey(request.Header.Get("Sec-WebSocket-Key")) + "\r\n"
 	if asked.subprotocol != "" {

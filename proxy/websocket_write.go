@@ -21,7 +21,7 @@ type wsWriter struct {
 	under duplex
 	// towardsBroker makes us the WebSocket client, which masks its frames.
 	towardsBroker bool
-	// spawn starts a goroutine that the server waits for.
+	// spawn starts a goroutine that the server waits for. If it is nil, the owner calls sendPongs.
 	spawn func(func())
 
 	// writing is held for a whole write, which may block.
@@ -64,7 +64,7 @@ func (w *wsWriter) CloseWrite() error {
 	return w.under.CloseWrite()
 }
 
-// pong answers a ping from a goroutine of its own, so that the reader never waits for a write.
+// pong leaves the answer to a ping to sendPongs, so that the reader never waits for a write.
 func (w *wsWriter) pong(payload []byte) {
 	w.pongsMu.Lock()
 	if len(w.pongs) == maxPongs {
@@ -74,7 +74,7 @@ func (w *wsWriter) pong(payload []byte) {
 	idle := !w.ponging
 	w.ponging = true
 	w.pongsMu.Unlock()
-	if idle {
+	if idle && w.spawn != nil {
 		w.spawn(w.sendPongs)
 	}
 }

@@ -14,6 +14,7 @@ func (c *Conn) catchUp() {
 		c.runTimers()
 	}
 	m.UpdateHold()
+	c.advanceRepairs()
 }
 
 // runTimers runs every timer. Each arms itself again.
@@ -29,6 +30,7 @@ func (c *Conn) runTimers() {
 		return
 	}
 	m.CheckClose()
+	c.engine.health.Tick(&m.Tracker)
 	if m.Phase() == state.Accepted && !m.Disconnected() {
 		m.CheckOverdue()
 		m.CheckKeepAlive()
@@ -38,8 +40,8 @@ func (c *Conn) runTimers() {
 // Deadline returns when Tick is next due, or the zero time. It can move with any call. It is cheap,
 // and on a busy connection it mostly moves later, so a timer need only be reset when it moves earlier.
 func (c *Conn) Deadline() time.Time {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.lock()
+	defer c.unlock()
 	m, due := &c.mqtt, state.Never
 	switch {
 	case m.Killed() && !m.Is(state.KillReturned|state.Closed):
@@ -52,6 +54,9 @@ func (c *Conn) Deadline() time.Time {
 		if m.Is(state.Holding) {
 			due = min(due, m.HoldEnds())
 		}
+		if r := c.repairer(); r != nil {
+			due = min(due, r.Due())
+		}
 	}
 	if due == state.Never {
 		return time.Time{}
@@ -62,7 +67,11 @@ func (c *Conn) Deadline() time.Time {
 // Tick tells the time, and reports whether to kill the connection. An early call does no harm.
 func (c *Conn) Tick(at Moment) (kill bool) {
 	defer c.leave()
-	if c.enter(at) && !c.mqtt.Killed() {
+	switch {
+	case !c.enter(at):
+	case c.mqtt.Killed():
+		c.advanceRepairs()
+	default:
 		c.catchUp()
 	}
 	return c.mqtt.ReturnKill()

@@ -7,12 +7,15 @@ import (
 
 	"github.com/mqttwarden/mqttwarden/decode"
 	"github.com/mqttwarden/mqttwarden/rules/internal/budget"
+	"github.com/mqttwarden/mqttwarden/rules/internal/health"
 	"github.com/mqttwarden/mqttwarden/rules/internal/lifecycle"
 	"github.com/mqttwarden/mqttwarden/rules/internal/packet"
+	"github.com/mqttwarden/mqttwarden/rules/internal/repair"
 	"github.com/mqttwarden/mqttwarden/rules/internal/state"
 )
 
-// Conn inspects both directions of one connection. It is safe for concurrent use.
+// Conn inspects both directions of one connection. It is safe for concurrent use, unless
+// Options.OneCaller is set.
 type Conn struct {
 	// Each call holds mu, and then the session's lock. So a connection that takes the session over
 	// may touch this one's state.
@@ -27,9 +30,12 @@ type Conn struct {
 
 // extras holds what an idle connection seldom has.
 type extras struct {
-	subject string
-	account *budget.Account
-	repeats repeats
+	subject  string
+	account  *budget.Account
+	repeats  repeats
+	repairer *repair.Repairer
+	observed *observed
+	custom   *customState
 }
 
 func (c *Conn) extras() *extras {
@@ -58,8 +64,11 @@ func (c *Conn) enter(at Moment) bool {
 
 // leave ends a call that enter has started. With no lock held, it frees what has expired and then what the
 // budget lacks.
-func (c *Conn) leave() {
-	if !c.mqtt.Is(state.Closed) {
+func (c *Conn) leave() { c.leaveAs(false) }
+
+// leaveAs spares a call the measuring if what the connection holds is unchanged.
+func (c *Conn) leaveAs(unchanged bool) {
+	if !unchanged && !c.mqtt.Is(state.Closed) {
 		c.updateAccount()
 	}
 	e, wall := c.engine, c.mqtt.Now.Wall
@@ -73,6 +82,9 @@ func (c *Conn) leave() {
 }
 
 func (c *Conn) lock() {
+	if c.mqtt.Env.OneCaller {
+		return
+	}
 	c.mu.Lock()
 	if s := c.mqtt.Session; s != nil {
 		s.Lock()
@@ -80,6 +92,9 @@ func (c *Conn) lock() {
 }
 
 func (c *Conn) unlock() {
+	if c.mqtt.Env.OneCaller {
+		return
+	}
 	if s := c.mqtt.Session; s != nil {
 		s.Unlock()
 	}
@@ -118,7 +133,16 @@ func (c *Conn) SetGuessed(guessed bool) {
 // at the start for a direction that was not captured at all.
 func (c *Conn) Gap(from Side, at Moment, n uint64) (framed bool) {
 	defer c.leave()
-	return c.enter(at) && c.mqtt.MissingBytes(packet.Side(from), n)
+	if !c.enter(at) {
+		return false
+	}
+	if r := c.repairer(); r != nil {
+		r.Gap()
+	}
+	if framed = c.mqtt.MissingBytes(packet.Side(from), n); !c.mqtt.Streams[from].Decoder.AtBoundary() {
+		health.NoteUnfinished(&c.mqtt.Tracker, packet.Side(from))
+	}
+	return framed
 }
 
 // Carrier reports a WebSocket fault by a side, and whether to kill the connection. One that comes
@@ -127,12 +151,18 @@ func (c *Conn) Carrier(from Side, at Moment, fault CarrierFault) (kill bool) {
 	defer c.leave()
 	if c.enter(at) && !c.mqtt.Killed() {
 		c.mqtt.WebSocketFault(packet.Side(from), fault == TextFrame)
+		c.advanceRepairs()
 	}
 	return c.mqtt.ReturnKill()
 }
 
-// End says that a side has closed or reset the connection. The other direction may still drain.
-func (c *Conn) End(from Side, at Moment) {
+// End says that a side has closed the connection. The other direction may still drain.
+func (c *Conn) End(from Side, at Moment) { c.end(from, at, false) }
+
+// Reset is End for a side that has reset the connection, or whose link has failed.
+func (c *Conn) Reset(from Side, at Moment) { c.end(from, at, true) }
+
+func (c *Conn) end(from Side, at Moment, reset bool) {
 	defer c.leave()
 	if !c.enter(at) || c.mqtt.Streams[from].Ended() {
 		return
@@ -140,8 +170,16 @@ func (c *Conn) End(from Side, at Moment) {
 	if !c.mqtt.Killed() {
 		c.catchUp()
 		c.mqtt.JudgeEnd(packet.Side(from))
+		c.engine.health.End(&c.mqtt.Tracker, packet.Side(from))
+	}
+	if c.engine.options.Observer != nil {
+		c.observeEnd(from, reset)
 	}
 	c.mqtt.PeerEnded(packet.Side(from))
+	if r := c.repairer(); r != nil {
+		r.End(packet.Side(from))
+		c.finishRepairs(r)
+	}
 }
 
 // Close releases the connection. Call it before closing the sockets, since it asks the Link what
@@ -180,6 +218,9 @@ func (c *Conn) finishClose() {
 	c.mqtt.Finish()
 	c.reportCounts(true)
 	c.finishSequels()
+	if c.engine.options.Observer != nil {
+		c.observeClose()
+	}
 	c.mqtt.Free()
 	if c.extra != nil && c.extra.account != nil {
 		c.extra.account.Set(nil, 0)
@@ -217,7 +258,7 @@ func (c *Conn) State() ConnState {
 	m.ApplyPolicy(c.engine.snapshot.Load())
 	now := ConnState{
 		ID: c.id(), ClientID: m.Connect.ClientID, Username: m.Connect.Username, Protocol: m.Version(),
-		Accepted: m.Phase() == state.Accepted, Mode: Mode(m.Policy.Mode()), Findings: int(m.Findings), KeepAlive: m.KeepAlive(),
+		Accepted: m.Phase() == state.Accepted, Mode: publicMode(m.Policy.Mode()), Findings: int(m.Findings), KeepAlive: m.KeepAlive(),
 	}
 	for from := range m.Streams {
 		now.Packets[from] = m.Streams[from].Packets

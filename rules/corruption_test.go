@@ -8,11 +8,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/mqttwarden/mqttwarden/internal/dev/race"
 	"github.com/mqttwarden/mqttwarden/internal/dev/transcript"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-var corruptions = flag.Int("corruptions", 300, "how many corrupted transcripts to play")
+var corruptions = flag.Int("corruptions", race.Rounds(300, 50), "how many corrupted transcripts to play")
 
 // corrupt returns a copy of the script with a few bytes changed, or packets moved or turned round.
 func corrupt(script *transcript.Script, r *rand.Rand) *transcript.Script {
@@ -38,11 +39,7 @@ func TestCorruptedTranscriptsAreJudgedSoundly(t *testing.T) {
 	scripts, err := loadScripts()
 	require.NoError(t, err)
 	r := rand.New(rand.NewPCG(1, 2))
-	rounds := *corruptions
-	if raceEnabled {
-		rounds /= 4 // the detector is slow, and finds nothing on one goroutine
-	}
-	for range rounds {
+	for range *corruptions {
 		script := scripts[r.IntN(len(scripts))]
 		if len(script.Steps) > 100 || slices.ContainsFunc(script.Steps, func(s transcript.Step) bool { return len(s.Data) > 1000 }) {
 			continue

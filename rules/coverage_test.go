@@ -65,7 +65,7 @@ var earned = sync.OnceValue(func() map[string][]rules.Finding {
 	scripts, _ := loadScripts()
 	all := map[string][]rules.Finding{}
 	for _, script := range scripts {
-		if runs := script.Runs(); len(runs) > 1 {
+		if runs := script.Runs(); len(runs) > 1 && len(script.Expects()) > 0 {
 			// TestTranscripts reports the errors.
 			all[script.Name], _ = script.Play(runs[0])
 		}
@@ -114,13 +114,15 @@ func TestEveryStatementIsCitedOrExcused(t *testing.T) {
 	assert.LessOrEqual(t, unprovable, len(rows)*5/100)
 }
 
-const breaksNoStatement = "duplicate-message"
+func breaksNoStatement(rule rules.Rule) bool {
+	return rule.Kind == rules.HealthKind || rule.ID == "duplicate-message" || rule.ID == "topic-not-unique"
+}
 
 func TestFindingsCiteWhatTheirRuleDeclares(t *testing.T) {
 	for script, findings := range earned() {
 		for _, f := range findings {
 			rule, _ := rules.Lookup(f.Rule)
-			assert.Equal(t, f.Protocol == decode.V31 || f.Rule == breaksNoStatement, len(f.Spec) == 0, "%s: %s cites %v", script, f.Rule, f.Spec)
+			assert.Equal(t, f.Protocol == decode.V31 || breaksNoStatement(rule), len(f.Spec) == 0, "%s: %s cites %v", script, f.Rule, f.Spec)
 			assert.Len(t, slices.Compact(slices.Sorted(slices.Values(f.Spec))), len(f.Spec), "%s: %v", script, f.Spec)
 			assert.Len(t, f.Cited(), len(f.Spec), script)
 			assert.Subset(t, rule.Statements, f.Cited(), "%s: %s", script, f.Rule)
@@ -145,7 +147,7 @@ func TestRulesDeclareOnlyStatementsThatExist(t *testing.T) {
 	rows := loadRows(t)
 	for _, rule := range rules.All() {
 		assert.NotContains(t, []string{rule.Summary, rule.Why, rule.Cause, rule.Fix}, "", rule.ID)
-		assert.Equal(t, rule.ID == breaksNoStatement, len(rule.Statements) == 0, rule.ID)
+		assert.Equal(t, breaksNoStatement(rule), len(rule.Statements) == 0, rule.ID)
 		for _, s := range rule.Statements {
 			exists := slices.ContainsFunc(rows, func(r row) bool { return r.id == s.ID && r.version == s.Version.String() })
 			assert.True(t, exists || !strings.HasPrefix(s.ID, "MQTT-"), "%s cites %s, which MQTT %s does not have", rule.ID, s.ID, s.Version)

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/dev/race"
 	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -35,7 +36,7 @@ func (e *testEngine) subscriber(version decode.Version, filters int) (*testConn,
 }
 
 func TestCleanPublishWithPropertiesAllocatesNothing(t *testing.T) {
-	if raceEnabled {
+	if race.Enabled {
 		t.Skip("under the race detector a sync.Pool drops items at random")
 	}
 	e := newTestEngine(t, enforcing())

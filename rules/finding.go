@@ -65,22 +65,27 @@ func (c Confidence) String() string {
 	return "suspected"
 }
 
-// Finding is one breach of the protocol. It owns its memory, and never holds a password,
+// Finding is one fault that a rule has found. It owns its memory, and never holds a password,
 // authentication data or a payload. Its strings come from the wire: they may hold control
 // characters and invalid UTF-8, and are cut as CutText does. A field that does not apply is zero.
 type Finding struct {
 	Time time.Time
 	// ID has 32 hex digits. The same input gives the same ID.
-	ID         string
-	Rule       string
+	ID   string
+	Rule string
+	// Custom describes the rule if it is one of Policy.Custom. Findings share it. See Describe.
+	Custom     *Rule
 	Severity   Severity
 	Confidence Confidence
-	// Action is Flag or Kill.
+	// Action is Flag, Kill or Repair.
 	Action Action
 	// WouldKill marks a kill that was not carried out: in Monitor, one that Enforce would make; in
 	// a dry run, every Kill.
 	WouldKill bool
-	Sender    Side
+	// WouldRepair marks a repair that was not carried out: in Monitor, one that the rule's action asks for; in a
+	// dry run, every Repair. Details has what was or would be done as "repair", or why not as "not_repaired".
+	WouldRepair bool
+	Sender      Side
 	// Spec lists statement IDs or section numbers of the connection's version. MQTT 3.1 has none.
 	Spec    []string
 	Message string
@@ -118,6 +123,9 @@ type Finding struct {
 // Killed reports whether the connection was really cut for this finding.
 func (f *Finding) Killed() bool { return f.Action == Kill && !f.WouldKill }
 
+// Repaired reports whether the packets were really changed for this finding.
+func (f *Finding) Repaired() bool { return f.Action == Repair && !f.WouldRepair }
+
 // Faults returns how many faults the Finding stands for. Totals add this up.
 func (f *Finding) Faults() int { return max(f.Count, 1) }
 
@@ -133,6 +141,8 @@ const (
 	Offender
 	// LostAck is the last ack of a message, which passed the inspector and did not arrive.
 	LostAck
+	// ProxyAck is an ack to the client that a repair made, and the broker never sent.
+	ProxyAck
 )
 
 // Summary describes one packet without its payload or secrets. A digest is a keyed hash: within one

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/dev/race"
 	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
 	"github.com/mqttwarden/mqttwarden/rules"
 	"github.com/mqttwarden/mqttwarden/rules/internal/work"
@@ -226,11 +227,7 @@ func randomProgram(seed uint64) []byte {
 // FuzzEngine feeds both directions of several connections: no panic, bounded work and memory, and
 // the same findings however the bytes are split.
 func FuzzEngine(f *testing.F) {
-	seeds := uint64(30)
-	if raceEnabled {
-		seeds /= 4 // the detector is slow, and finds nothing on one goroutine
-	}
-	for seed := range seeds {
+	for seed := range race.Rounds[uint64](30, 3) {
 		f.Add(randomProgram(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {

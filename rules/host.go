@@ -23,18 +23,35 @@ func (h *host) Delivered(to packet.Side) (bytes uint64, known bool) {
 	if h.link == nil {
 		return 0, false
 	}
-	return h.link.Delivered(Side(to))
+	bytes, known = h.link.Delivered(Side(to))
+	if r := (*Conn)(h).repairer(); r != nil && known && to == packet.Broker {
+		return r.DeliveredToBroker(bytes)
+	}
+	return bytes, known
 }
 
 func (h *host) Sessions() *session.Table { return &h.engine.sessions }
 
-func (h *host) Store() join.Store { return h.engine.options.Store }
+func (h *host) Store() join.Store { return (*Conn)(h).store() }
 
 func (h *host) Waker() join.Waker { return h.link }
 
 func (h *host) RetireTrail() *session.Trail { return (*Conn)(h).retireTrail() }
 
 func (h *host) InheritTrail(past *session.Trail) { (*Conn)(h).inheritTrail(past) }
+
+func (h *host) Subject() string {
+	if h.extra == nil {
+		return ""
+	}
+	return h.extra.subject
+}
+
+func (h *host) Leaving() {
+	if r := (*Conn)(h).repairer(); r != nil {
+		r.Leave()
+	}
+}
 
 func (h *host) UpdateAccount() { (*Conn)(h).updateAccount() }
 

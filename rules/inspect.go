@@ -7,7 +7,9 @@ import (
 	"github.com/mqttwarden/mqttwarden/decode"
 	"github.com/mqttwarden/mqttwarden/rules/internal/budget"
 	"github.com/mqttwarden/mqttwarden/rules/internal/checks"
+	"github.com/mqttwarden/mqttwarden/rules/internal/health"
 	"github.com/mqttwarden/mqttwarden/rules/internal/packet"
+	"github.com/mqttwarden/mqttwarden/rules/internal/repair"
 	"github.com/mqttwarden/mqttwarden/rules/internal/view"
 )
 
@@ -18,6 +20,13 @@ type reader struct {
 	// packetStart is the stream offset of the packet's first byte in this call.
 	packetStart uint64
 	counts      packetCounts
+	// repairer is the connection's, or nil. role is what the packet has in the trail.
+	repairer *repair.Repairer
+	role     Role
+	custom   *customRules
+	view     View
+	// mayHaveGrown says that a packet of this call may have changed what the connection holds.
+	mayHaveGrown bool
 }
 
 var readers = sync.Pool{New: func() any { return new(reader) }}
@@ -29,18 +38,24 @@ var readers = sync.Pool{New: func() any { return new(reader) }}
 // After a Kill it clears nothing from the client, and from the broker only the rest of the packet
 // that was under way.
 func (c *Conn) Inspect(from Side, at Moment, data []byte) Verdict {
-	defer c.leave()
-	m := &c.mqtt
+	m, unchanged := &c.mqtt, false
+	defer func() { c.leaveAs(unchanged) }()
 	if !c.enter(at) || len(data) == 0 {
 		return Verdict{Cleared: len(data), Kill: m.ReturnKill()}
 	}
+	findings, idle := m.Findings, c.idle(packet.Side(from))
 	if !m.Killed() {
-		c.catchUp()
+		if !idle {
+			c.catchUp()
+		}
 		if from == Client {
 			m.Hear(data[0])
 		}
 	}
 	r := c.startReading()
+	if r.repairer = c.repairer(); r.repairer != nil {
+		r.repairer.Begin(packet.Side(from), 0)
+	}
 	cleared := len(data)
 	switch {
 	case !m.Killed():
@@ -50,7 +65,16 @@ func (c *Conn) Inspect(from Side, at Moment, data []byte) Verdict {
 	default:
 		m.Streams[Client].Offset += uint64(len(data))
 	}
+	repairer := r.repairer
+	unchanged = idle && !r.mayHaveGrown && m.Findings == findings && !m.Killed()
 	r.finish(packet.Side(from))
+	if repairer != nil {
+		if cleared = repairer.Cleared(packet.Side(from)); !unchanged {
+			repairer.Advance()
+			c.finishRepairs(repairer)
+		}
+		return Verdict{Cleared: cleared, Kill: m.ReturnKill(), Edited: repairer.HasOutput() || cleared < len(data) && !m.Killed()}
+	}
 	if m.UpdateHold(); from == Client {
 		cleared = len(data) - int(min(m.Held(), uint64(len(data))))
 	}
@@ -75,15 +99,27 @@ func (c *Conn) PacketBytes(from Side, data []byte) int {
 }
 
 func (c *Conn) startReading() *reader {
-	r, _ := readers.Get().(*reader)
-	r.conn = c
+	r := c.engine.spareReader
+	if r != nil {
+		c.engine.spareReader = nil
+	} else {
+		r, _ = readers.Get().(*reader)
+	}
+	r.conn, r.custom, r.mayHaveGrown = c, c.customRules(), false
 	r.Bind(view.Of(&c.mqtt.Tracker))
 	return r
 }
 
 func (r *reader) finish(from packet.Side) {
-	r.counts.flush(&r.conn.engine.counters.packets[r.conn.mqtt.Serial%counterShards][from])
-	r.conn = nil
+	e := r.conn.engine
+	if r.conn.observeRead(); e.env.OneCaller {
+		r.counts.flushAlone(&e.counters.packetsAlone[from])
+		r.repairer, e.spareReader = nil, r
+		return
+	}
+	r.counts.flush(&e.counters.packets[r.conn.mqtt.Serial%counterShards][from])
+	r.conn, r.repairer, r.custom = nil, nil, nil
+	r.view = View{}
 	r.Bind(view.Of(nil))
 	readers.Put(r)
 }
@@ -95,41 +131,123 @@ func (r *reader) read(from packet.Side, data []byte) int {
 	r.packetStart = s.Offset
 	for next < len(data) && !s.FramingLost() {
 		s.EndGap()
-		if s.Decoder.AtBoundary() {
+		if next += r.readPlain(from, data[next:]); m.Killed() {
+			return r.stopAtKill(from, data, next)
+		} else if next == len(data) {
+			return next
+		}
+		if r.mayHaveGrown = true; s.Decoder.AtBoundary() {
 			r.packetStart = s.Offset
 		}
 		n, result := s.Next(data[next:], &r.Decoded)
+		bytes := data[next : next+n]
 		next += n
 		switch result {
 		case decode.NeedMore:
+			r.part(from, bytes, nil)
 			continue
 		case decode.Piece:
 			s.AddPayload(&r.Decoded, m.Seed)
+			r.part(from, bytes, &r.Decoded)
 			continue
 		default:
-			r.judge(from, result == decode.Lost)
 		}
-		if from == packet.Client && m.MayHold() {
-			m.HoldIfNeeded(&r.Event)
+		if r.repairer != nil {
+			r.judgeAndRepair(from, bytes, result == decode.Lost)
+		} else {
+			r.judge(from, result == decode.Lost)
+			r.observe()
+			r.holdOrStartRepairs(from, next)
 		}
 		if m.Killed() {
-			if from == packet.Broker {
-				return next + r.finishPacket(data[next:])
-			}
-			s.Offset += uint64(len(data) - next)
-			return next
+			return r.stopAtKill(from, data, next)
 		}
 	}
 	if unread := uint64(len(data) - next); unread > 0 {
-		s.Offset += unread
+		if s.Offset += unread; from == packet.Client && r.custom.watched[from] != 0 {
+			if r.runCustomOnUnread(int(unread)); m.Killed() {
+				return next
+			}
+		}
+		if r.repairer != nil {
+			r.repairer.Unread(from, data[next:])
+		}
 		r.conn.engine.counters.uninspected.Add(unread)
 	}
 	// This frees the buffer of a packet that straddled calls, so an idle connection holds none.
 	s.Decoder.Next(nil, &r.Decoded)
-	if from == packet.Client && !s.Decoder.AtBoundary() {
-		m.WatchPartialConnect()
+	if !s.Decoder.AtBoundary() && !s.FramingLost() {
+		if health.NoteUnfinished(&m.Tracker, from); from == packet.Client {
+			m.WatchPartialConnect()
+		}
 	}
 	return len(data)
+}
+
+// stopAtKill ends a read whose packet up to next has been killed for.
+func (r *reader) stopAtKill(from packet.Side, data []byte, next int) (cleared int) {
+	if from == packet.Broker {
+		return next + r.finishPacket(data[next:])
+	}
+	r.conn.mqtt.Streams[from].Offset += uint64(len(data) - next)
+	return next
+}
+
+func (r *reader) part(from packet.Side, bytes []byte, header *decode.Packet) {
+	if r.repairer != nil {
+		r.repairer.Part(from, bytes, header)
+	}
+}
+
+func (r *reader) observe() {
+	if r.conn.engine.options.Observer != nil {
+		r.conn.observePacket(&r.Current)
+	}
+}
+
+// holdOrStartRepairs follows a packet that ends this many bytes into the call. CONNECT gives the policy its names.
+func (r *reader) holdOrStartRepairs(from packet.Side, read int) {
+	if from != packet.Client {
+		return
+	}
+	m := &r.conn.mqtt
+	if r.Kind == decode.Connect {
+		if r.repairer = r.conn.startRepairs(); r.repairer != nil {
+			r.repairer.Begin(from, read)
+			return
+		}
+	}
+	if m.MayHold() {
+		m.HoldIfNeeded(&r.Event)
+	}
+}
+
+// judgeAndRepair is judge for a connection with a repairer, which decides what becomes of the packet's bytes.
+func (r *reader) judgeAndRepair(from packet.Side, bytes []byte, framingLost bool) {
+	if from == packet.Broker && r.repairer.Keeps(&r.Decoded) {
+		r.conn.mqtt.Streams[from].Offset -= uint64(r.Decoded.Size)
+		if r.repairer.HasAcks() {
+			r.judgeOwnAcks(r.repairer)
+		}
+		return
+	}
+	r.judge(from, framingLost)
+	r.observe()
+	r.repair(from, bytes)
+}
+
+// repair gives the repairer a packet that has been judged.
+func (r *reader) repair(from packet.Side, bytes []byte) {
+	if from == packet.Client {
+		if plain := r.repairer.FromClient(&r.Current, bytes); !plain {
+			r.mayHaveGrown = true
+		}
+	} else if plain := r.repairer.FromBroker(&r.Current, bytes); !plain {
+		r.mayHaveGrown = true
+		if r.repairer.HasAcks() {
+			r.judgeOwnAcks(r.repairer)
+		}
+	}
 }
 
 // judge is the pipeline for one packet: describe it, place it in the conversation, check it, and apply it
@@ -138,25 +256,35 @@ func (r *reader) judge(from packet.Side, framingLost bool) {
 	c, p := r.conn, &r.Current
 	m := &c.mqtt
 	m.Describe(p, from, r.packetStart)
+	if r.repairer != nil && from == packet.Client {
+		r.repairer.StartPacket(p)
+	}
 	if c.trail != nil {
-		c.record(p)
+		c.record(p, r.role)
 	}
 	if p.Decoded.Oversize {
 		m.Budget().Reached(budget.HeaderBytes)
 		c.engine.counters.uninspected.Add(uint64(p.Decoded.Size))
 	}
 	inTurn := m.InTurn(p)
+	if inTurn || p.Faulty() && m.OpeningIsMalformed(p) {
+		r.Run(c.engine.routes)
+	}
+	if r.custom.watched[from]&(1<<p.Kind) != 0 && p.HasKind {
+		r.runCustom()
+	}
 	if p.Faulty() {
-		if inTurn || m.OpeningIsMalformed(p) {
-			r.Run(c.engine.routes)
-		}
 		m.ApplyUnreadable(p, framingLost)
 		return
 	}
 	r.counts.add(p.Kind)
 	if inTurn {
-		r.Run(c.engine.routes)
-		m.Apply(p)
+		if health.Wants(&m.Tracker, p) {
+			c.engine.health.Packet(&m.Tracker, p)
+		}
+		if m.Apply(p); p.Kind == decode.Connack && from == packet.Broker {
+			c.adoptEarlyCounts(p.Code == 0)
+		}
 	}
 	m.Streams[from].GoodPacket()
 }
@@ -170,6 +298,9 @@ func (r *reader) finishPacket(data []byte) int {
 		if next += n; result == decode.Lost {
 			s.LoseFramingAfterKill()
 		}
+	}
+	if r.repairer != nil {
+		r.repairer.Unread(packet.Broker, data[:next])
 	}
 	return next
 }

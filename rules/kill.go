@@ -2,10 +2,13 @@ package rules
 
 import (
 	"cmp"
+	"fmt"
+	"sync"
 
 	"github.com/mqttwarden/mqttwarden/decode"
 	"github.com/mqttwarden/mqttwarden/rules/internal/catalog"
 	"github.com/mqttwarden/mqttwarden/rules/internal/lifecycle"
+	"github.com/mqttwarden/mqttwarden/rules/internal/originals"
 	"github.com/mqttwarden/mqttwarden/rules/internal/packet"
 	"github.com/mqttwarden/mqttwarden/rules/internal/state"
 )
@@ -27,6 +30,40 @@ func (c *Conn) kill(offender *packet.Event, v *catalog.Violation) {
 	default:
 		m.Kill(cmp.Or(v.Rule.ReasonCode, packet.ReasonProtocolError))
 	}
+}
+
+// maxKills is how often one message costs its client the connection.
+const maxKills = 3
+
+// endsKillLoop counts a kill for a copy, and reports whether to spare it: a device that replays the message after
+// each kill would otherwise never get past it.
+func (c *Conn) endsKillLoop(offender *packet.Event, v *catalog.Violation) bool {
+	if c.mqtt.Killed() {
+		return false
+	}
+	kills := c.countKill(offender.Content)
+	if kills == maxKills+1 {
+		v.Details["kills"] = int64(maxKills)
+		v.Message += fmt.Sprintf("; it passes, since %d kills have not stopped it: set action: repair on %s to cure it", maxKills, v.Rule.ID)
+	}
+	return kills > maxKills
+}
+
+// unnamedKills counts those of the clients that have no session: with no identifier, or not yet accepted.
+type unnamedKills struct {
+	sync.Mutex
+	originals.Table
+}
+
+func (c *Conn) countKill(content packet.Digest) int {
+	m, unnamed := &c.mqtt, &c.engine.unnamedKills
+	if table := m.Originals(); table != nil {
+		return table.CountKill(content, m.Now.Wall)
+	}
+	content.Lo = m.Env.KeyedHash(content.Lo, m.ClientAddr.Addr().AsSlice(), []byte(m.Connect.ClientID), []byte(m.Connect.Username))
+	unnamed.Lock()
+	defer unnamed.Unlock()
+	return unnamed.CountKill(content, m.Now.Wall)
 }
 
 // Farewell returns what to send the client after a Kill: a DISCONNECT for an accepted MQTT 5 client, the

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/dev/race"
 	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -114,7 +115,7 @@ func TestLinkIsAskedOnceASecondAtMostWhileAcksArrive(t *testing.T) {
 }
 
 func TestCleanTrafficAllocatesNothing(t *testing.T) {
-	if raceEnabled {
+	if race.Enabled {
 		t.Skip("the race detector empties pools at random")
 	}
 	for _, version := range []decode.Version{decode.V31, decode.V311, decode.V5} {
@@ -164,7 +165,7 @@ func TestALateAckIsNoticedAfterTheBrokerHasClosed(t *testing.T) {
 }
 
 func TestAConnectionAllocatesSevenTimes(t *testing.T) {
-	if raceEnabled {
+	if race.Enabled {
 		t.Skip("the race detector empties pools at random")
 	}
 	assert.LessOrEqual(t, testing.AllocsPerRun(200, shortConnection(t)), 7.0)

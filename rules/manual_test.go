@@ -40,8 +40,10 @@ const rulesIntro = `# Rules
 A rule names one kind of fault. ~mqttwarden rules~ lists the rules with the action in force, and
 ~mqttwarden rules RULE~ explains one. [Statements](statements.md) leads from a standard's number to its rule.
 
-Any rule can be set to ~off~, ~flag~ or ~kill~, and one that waits takes ~after~. See
-[Configuration](configuration.md), which also has overrides for some devices.
+Any rule can be set to ~off~ or ~flag~, and one for a breach of the standard to ~kill~. ~resend-new-id~ can also
+[~repair~](repair.md), which is what the mode ~repair~ makes of its ~kill~. A rule that waits takes ~after~, and one that
+counts takes ~count~ and ~within~. See [Configuration](configuration.md), which also has overrides for some devices, and
+[A site's own rules](site-rules.md).
 
 ~~~yaml
 mode: enforce
@@ -49,6 +51,7 @@ rules:
   topic-wildcard: {action: kill}
   answer-missing: {after: 2m}
   unsubscribed-delivery: {action: off}
+  connect-refused: {count: 30, within: 10m}
 ~~~
 
 | Case | What the rules do |
@@ -62,22 +65,57 @@ rules:
 | A delivery does not fit the subscriptions | A broker may assign subscriptions unseen, so it is ~suspected~, once for each rule and connection. Only a session that was seen from its start and has subscribed is judged. A capture gap, an unanswered SUBSCRIBE, a full table or resuming through a shared store ends that. A delivery whose match would take over 100 steps, and two for each byte of its header, is not judged. |
 | MQTT 3.1 | It has no numbered statements, so its findings cite none. It is spared what only later versions forbid. |
 
-## All rules
+## Breaches of the standard
 
-| Rule | Severity | Default | Fault |
-|---|---|---|---|
 `
 
-func rulesPage() string {
-	var page strings.Builder
-	page.WriteString(generatedNote + strings.ReplaceAll(rulesIntro, "~", "`"))
+const healthIntro = `
+## Trouble that breaks no statement
+
+These rules are always ~suspected~, and only flag.
+
+| Case | What the rules do |
+|---|---|
+| The trouble goes on | There is one finding. The next comes only after it has stopped for a whole ~within~, or after a connection that ends without it. |
+| Several rules fit the end of a connection | The first of these names it: ~packet-incomplete~, ~poison-message~, ~answer-missing~, ~reconnect-loop~. |
+| A client is silent in a packet for longer than its Keep Alive allows | That is a ~packet-incomplete~, also ahead of ~after~, and no ~keep-alive-overrun~ unless that kills. |
+| The end has another cause | It does not count: a finding that kills or would, a broker's close right after a certain fault, a ~client-id-conflict~, or the proxy's own shutdown. While ~requests-refused~ lasts, there is no ~reconnect-loop~. |
+| A client gives up | ~answer-missing~ also fires when ~count~ connections in a row are ended by a client that has waited half a second or more. |
+| An identifier and its address are both refused | The first to reach ~count~ gets the finding, and in a tie the identifier. A CONNACK that only names another server is no refusal. |
+| Passwords are guessed | ~connect-refused~ is ~high~ if most of the refusals were of a login, with credentials that differ. It describes up to the last 16. |
+| Events go on for longer than ~within~ | They are counted as [a rate](site-rules.md#rates) is. |
+| A client has no identifier | It is known by its address and user name. Connections that were open together are taken for different devices. |
+| There are very many clients | The counts have a fixed part of ~limits.memory~, and the lowest go first. Those of clients that the broker has not accepted are kept apart. Each node counts for itself. |
+
+`
+
+func writeTable(page *strings.Builder, kind rules.Kind) {
+	page.WriteString("| Rule | Severity | Default | Fault |\n|---|---|---|---|\n")
 	for _, r := range rules.All() {
 		action := r.Action.String()
 		if r.After > 0 {
 			action += " after " + r.After.String()
 		}
-		fmt.Fprintf(&page, "| [%s](#%[1]s) | %s | %s | %s |\n", r.ID, r.Severity, action, markdown.Replace(r.Summary))
+		if r.After > 0 && r.Count > 0 {
+			action += ", or"
+		}
+		if r.Within > 0 {
+			action += fmt.Sprintf(" at %d within %s", r.Count, r.Within)
+		} else if r.Count > 0 {
+			action += fmt.Sprintf(" at %d in a row", r.Count)
+		}
+		if r.Kind == kind {
+			fmt.Fprintf(page, "| [%s](#%[1]s) | %s | %s | %s |\n", r.ID, r.Severity, action, markdown.Replace(r.Summary))
+		}
 	}
+}
+
+func rulesPage() string {
+	var page strings.Builder
+	page.WriteString(generatedNote + strings.ReplaceAll(rulesIntro, "~", "`"))
+	writeTable(&page, rules.StandardKind)
+	page.WriteString(strings.ReplaceAll(healthIntro, "~", "`"))
+	writeTable(&page, rules.HealthKind)
 	for _, r := range rules.All() {
 		fmt.Fprintf(&page, "\n## %s\n\n%s\n\n- **Why it matters:** %s\n- **Usual cause:** %s\n- **Fix:** %s\n",
 			r.ID, markdown.Replace(r.Summary), markdown.Replace(r.Why), markdown.Replace(r.Cause), markdown.Replace(r.Fix))

@@ -18,6 +18,10 @@ func (c *Conn) measure(u *budget.Usage) {
 	u[budget.ExchangesPart] += c.mqtt.RecordBytes()
 	if c.extra != nil {
 		u[budget.CountsPart] = c.extra.repeats.running * countBytes
+		c.extra.observed.measure(u)
+		if r := c.extra.repairer; r != nil {
+			r.Measure(u)
+		}
 	}
 }
 
@@ -84,6 +88,7 @@ func (c *Conn) free(part budget.Part) {
 		m.ShrinkExchanges()
 	case budget.SubscriptionsPart:
 		m.ForgetSubscriptions()
+		c.tellWaitingRequests()
 	case budget.AliasesPart:
 		m.ForgetAliases()
 	case budget.PacketPart:
@@ -91,6 +96,9 @@ func (c *Conn) free(part budget.Part) {
 		c.skipPacket(packet.Broker)
 	case budget.HeldPart:
 		m.EndHolding()
+		c.shrinkRepairs(part)
+	case budget.OriginalsPart:
+		c.shrinkRepairs(part)
 	case budget.CountsPart:
 		c.reportCounts(true)
 	default:
@@ -109,5 +117,6 @@ func (c *Conn) skipPacket(from packet.Side) {
 		if r.packetStart = s.Offset; !m.Killed() && !m.Is(state.Closed) {
 			r.judge(from, false)
 		}
+		c.skipRepairs(from)
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/dev/race"
 	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -113,10 +114,7 @@ func TestOneBudgetBoundsAllThatIsRemembered(t *testing.T) {
 	// What a connection may hold beside the budget, and the table of evicted clients.
 	const perConnection, evicted = 8 << 10, 1 << 20
 	for name, memoryLoad := range memoryLoads {
-		for _, clients := range []int{4, 40} {
-			if raceEnabled && clients > 4 {
-				continue // the detector is slow, and finds nothing on one goroutine
-			}
+		for _, clients := range race.Rounds([]int{4, 40}, []int{4}) {
 			t.Run(fmt.Sprint(name, "/", clients), func(t *testing.T) {
 				budget := clients * 64 << 10
 				e := newTestEngine(t, rules.Options{Limits: rules.Limits{Memory: budget}})
@@ -161,7 +159,7 @@ func TestUnacceptedClientsCannotPushOutWhatAcceptedClientsNeed(t *testing.T) {
 	e.leaveUnacked("quiet")
 	busy := e.connect(decode.V311, "busy", true, false)
 	busy.sendEach(1500, numbered)
-	for i := range 20 {
+	for i := range race.Rounds(20, 8) {
 		memoryLoads["packets ahead of CONNACK"](e, fmt.Sprint("unaccepted", i))
 		memoryLoads["long names"](e, fmt.Sprint("unaccepted", i))
 	}

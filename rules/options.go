@@ -2,6 +2,7 @@ package rules
 
 import (
 	"cmp"
+	"fmt"
 
 	"github.com/mqttwarden/mqttwarden/decode"
 	"github.com/mqttwarden/mqttwarden/rules/internal/budget"
@@ -16,13 +17,25 @@ type Options struct {
 	Report func(Finding)
 	// LimitReached is told each time that one of the Limits is reached, under the same terms.
 	LimitReached func(Limit)
+	// RuleFailed is told each time that the condition of a custom rule fails, under the same terms. The error
+	// may quote a name or a topic from the wire.
+	RuleFailed func(ruleID, connID string, err error)
 	// Sensor names this node in findings.
 	Sensor string
-	// DryRun marks kills in findings, and goes on as if the traffic had passed, which in a capture it has.
+	// DryRun marks kills and repairs in findings, and goes on as if the traffic had passed, which in a capture it has.
 	// Silence then counts only once a later packet shows it. A proxy sets Policy.DryRun instead.
 	DryRun bool
+	// Edits promises that the caller carries out repairs: see Conn.Output. Without it they are only marked.
+	Edits bool
+	// OneCaller promises that no two calls of the Engine and its Conns overlap, which spares them most locking.
+	OneCaller bool
+	// Observer, if set, is told of ordinary traffic.
+	Observer Observer
 	// Trail is how many packet summaries each connection keeps for Finding.Trail. 0 keeps none.
 	Trail int
+	// ThinTrail leaves ordinary messages and acks out of a trail while they come at over 2,500 packets a second,
+	// until the connection has had a finding. The trail then costs next to nothing.
+	ThinTrail bool
 	// Sequel, with Trail, receives the few packets that followed a finding on its connection,
 	// once they have passed or the connection has ended. It is called under the terms of Report.
 	Sequel func(findingID string, packets []Summary)
@@ -74,6 +87,17 @@ type Limit string
 // limitNames is indexed by budget.Limit.
 var limitNames = [budget.LimitCount]Limit{
 	"sessions", "history", "total_history", "header_bytes", "early_packets", "alias_bytes", "subscription_bytes", "memory",
+}
+
+// Holds reports whether Policy.CustomBytes may be this much, and if not, what Memory it needs.
+func (l Limits) Holds(customBytes int) error {
+	// That leaves about half of the memory that accepted connections have.
+	const parts = 4
+	if memory := l.withDefaults().Memory; customBytes > memory/parts {
+		return fmt.Errorf("the lists of the custom rules take %.1f MiB, and need a memory limit of %d MiB or more; it is %d MiB",
+			float64(customBytes)/(1<<20), (int64(customBytes)*parts)>>20+1, memory>>20)
+	}
+	return nil
 }
 
 func (l Limits) withDefaults() Limits {

@@ -76,7 +76,7 @@ func (c *Conn) reportCounts(all bool) {
 	}
 	for i := range c.extra.repeats.kinds {
 		if r := &c.extra.repeats.kinds[i]; r.counted != nil && (all || c.mqtt.DueOrArm(r.due)) {
-			c.engine.report(*r.counted)
+			c.deliver(*r.counted)
 			r.counted = nil
 			c.extra.repeats.running--
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/dev/race"
 	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -58,7 +59,7 @@ func TestAKillIsNeverCountedAway(t *testing.T) {
 }
 
 func TestACountedFaultBuildsNoFinding(t *testing.T) {
-	if raceEnabled {
+	if race.Enabled {
 		t.Skip("the race detector empties pools at random")
 	}
 	c := newTestEngine(t, rules.Options{}).connect(decode.V311, strings.Repeat("n", 30_000), true, false)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/mqttwarden/mqttwarden/rules/internal/catalog"
 	"github.com/mqttwarden/mqttwarden/rules/internal/checks"
+	"github.com/mqttwarden/mqttwarden/rules/internal/delivery"
 	"github.com/mqttwarden/mqttwarden/rules/internal/lifecycle"
 	"github.com/mqttwarden/mqttwarden/rules/internal/packet"
 	"github.com/mqttwarden/mqttwarden/rules/internal/policy"
@@ -18,7 +19,7 @@ import (
 // report applies the policy to a violation by the sender of ev, and makes the finding.
 func (c *Conn) report(ev *packet.Event, v *catalog.Violation) {
 	m := &c.mqtt
-	if ev.From == packet.Client {
+	if ev.From == packet.Client && v.Rule.Kind == catalog.Standard {
 		m.NoteClientFault()
 	}
 	if v.Confidence != catalog.Certain || c.restsOnGuess(ev.From, v) {
@@ -34,10 +35,35 @@ func (c *Conn) report(ev *packet.Event, v *catalog.Violation) {
 	if outcome == policy.Ignored {
 		return
 	}
+	if ev.From == packet.Client && v.Confidence == catalog.Certain {
+		m.NoteCertainFault()
+	}
+	c.act(ev, v, outcome)
+}
+
+// act carries out what the policy has decided.
+func (c *Conn) act(ev *packet.Event, v *catalog.Violation, outcome policy.Outcome) {
+	m := &c.mqtt
 	// A broker's fault never costs the client its connection, and a closed one cannot be killed.
 	kill := outcome == policy.Killed && !m.Policy.DryRun()
 	if ev.From == packet.Broker || kill && m.Is(state.Closed) {
 		outcome, kill = policy.Flagged, false
+	}
+	if kill && v.Rule == delivery.ResendNewID && c.endsKillLoop(ev, v) {
+		outcome, kill = policy.Flagged, false
+	}
+	if r := c.repairer(); r != nil && (!kill || r.Reporting()) {
+		later, repaired := r.Takes(ev, v)
+		if later {
+			return
+		}
+		outcome, kill = cmp.Or(repaired, outcome), kill && repaired == policy.Ignored
+	}
+	if outcome == policy.Killed && c.engine.options.Observer != nil {
+		defer c.observeKill(v.Rule.ID)
+	}
+	if outcome >= policy.WouldKill {
+		m.Rare().WouldBeKilled = true
 	}
 	m.Findings++
 	var repeated *repeatedFault
@@ -47,9 +73,12 @@ func (c *Conn) report(ev *packet.Event, v *catalog.Violation) {
 		return
 	}
 	finding := c.finding(ev, v)
-	finding.Action, finding.WouldKill = Flag, outcome == policy.WouldKill
-	if outcome == policy.Killed {
+	finding.Action, finding.WouldKill, finding.WouldRepair = Flag, outcome == policy.WouldKill, outcome == policy.WouldRepair
+	switch {
+	case outcome == policy.Killed:
 		finding.Action, finding.WouldKill = Kill, !kill
+	case outcome == policy.Repaired, outcome == policy.WouldRepair && m.Policy.Copies() == policy.Repaired:
+		finding.Action = Repair
 	}
 	if repeated != nil {
 		c.startCount(repeated, finding)
@@ -59,7 +88,7 @@ func (c *Conn) report(ev *packet.Event, v *catalog.Violation) {
 		finding.Trail = c.trail.leadingTo(ev, v.Original)
 		c.awaitSequel(finding.ID)
 	}
-	c.engine.report(finding)
+	c.deliver(finding)
 }
 
 // restsOnGuess reports whether an inferred version or packet boundary could have made a violation up.
@@ -80,7 +109,7 @@ func (c *Conn) finding(ev *packet.Event, v *catalog.Violation) Finding {
 	id := xxh3.HashString128(fmt.Sprint(connID, m.Findings, v.Rule.ID, ev.At.Wall, ev.At.Frame))
 	f := Finding{
 		Time: time.Unix(0, ev.At.Wall).UTC(), ID: fmt.Sprintf("%016x%016x", id.Hi, id.Lo),
-		Rule: v.Rule.ID, Severity: Severity(cmp.Or(v.Severity, v.Rule.Severity)), Confidence: Suspected,
+		Rule: v.Rule.ID, Custom: c.customRules().describe(v.Rule), Severity: Severity(cmp.Or(v.Severity, v.Rule.Severity)), Confidence: Suspected,
 		Sender: Side(ev.From), Spec: v.Cites.IDs(m.Version()), Message: packet.Cut(v.Message, maxMessage),
 		ClientID: CutText(m.Connect.ClientID), Username: CutText(m.Connect.Username), Protocol: m.Version(),
 		ClientAddr: state.PlainAddr(m.ClientAddr), BrokerAddr: state.PlainAddr(endpoints.BrokerAddr), ConnID: connID,

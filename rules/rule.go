@@ -9,24 +9,53 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules/internal/catalog"
 	"github.com/mqttwarden/mqttwarden/rules/internal/checks"
 	"github.com/mqttwarden/mqttwarden/rules/internal/delivery"
+	"github.com/mqttwarden/mqttwarden/rules/internal/health"
 	"github.com/mqttwarden/mqttwarden/rules/internal/join"
 	"github.com/mqttwarden/mqttwarden/rules/internal/lifecycle"
 	"github.com/mqttwarden/mqttwarden/rules/internal/policy"
+	"github.com/mqttwarden/mqttwarden/rules/internal/repair"
 )
+
+// Kind says what a rule's findings mean.
+type Kind uint8
+
+// The kinds.
+const (
+	// StandardKind is a breach of the standard.
+	StandardKind Kind = iota
+	// HealthKind is trouble that breaks no statement. It is always Suspected, and cannot kill.
+	HealthKind
+	// CustomKind is one of Policy.Custom.
+	CustomKind
+)
+
+// String returns "standard", "health" or "custom".
+func (k Kind) String() string { return nameOf([]string{"standard", "health", "custom"}, k) }
 
 // Rule describes one kind of fault.
 type Rule struct {
 	ID       string
+	Kind     Kind
 	Severity Severity
 	// Action is the default.
 	Action Action
 	// After is the default wait, or 0 if the rule does not wait.
 	After time.Duration
+	// Count and Within are the default threshold, or 0 if the rule has none. One that counts connections in a
+	// row has no Within.
+	Count  int
+	Within time.Duration
 	// Summary names the fault in a sentence. Why says why it matters, Cause what usually lies
-	// behind it, and Fix what to change.
+	// behind it, and Fix what to change. A custom rule may lack all but Summary.
 	Summary, Why, Cause, Fix string
 	// Statements lists all that the rule may cite.
 	Statements []Statement
+
+	// These are as in CustomRule, and zero for a built-in rule.
+	Packets    []decode.Type
+	From       Side
+	Expression string
+	Per        Per
 }
 
 // Statement is one requirement of a standard.
@@ -39,9 +68,9 @@ type Statement struct {
 }
 
 // builtIn is the set of rules that every policy is compiled against.
-var builtIn = catalog.Set{}.With(slices.Concat(lifecycle.Rules, join.Rules, delivery.Rules, checks.Rules())...)
+var builtIn = catalog.Set{}.With(slices.Concat(lifecycle.Rules, join.Rules, delivery.Rules, health.Rules, repair.Rules, checks.Rules())...)
 
-// All returns every rule, ordered by ID.
+// All returns every built-in rule, ordered by ID.
 func All() []Rule {
 	var all []Rule
 	for r := range builtIn.All() {
@@ -51,7 +80,7 @@ func All() []Rule {
 	return all
 }
 
-// Lookup returns the rule with this ID.
+// Lookup returns the built-in rule with this ID.
 func Lookup(id string) (Rule, bool) {
 	if r := builtIn.Lookup(id); r != nil {
 		return describe(r), true
@@ -59,9 +88,35 @@ func Lookup(id string) (Rule, bool) {
 	return Rule{}, false
 }
 
+// All returns every built-in rule, ordered by ID, and then the custom ones in their order.
+func (p *Policy) All() []Rule {
+	all := All()
+	for i := range p.Custom {
+		all = append(all, p.Custom[i].describe())
+	}
+	return all
+}
+
+// Lookup returns the built-in or custom rule with this ID.
+func (p *Policy) Lookup(id string) (Rule, bool) {
+	if i := slices.IndexFunc(p.Custom, func(r CustomRule) bool { return r.ID == id }); i >= 0 {
+		return p.Custom[i].describe(), true
+	}
+	return Lookup(id)
+}
+
+// Describe returns the finding's rule, built-in or custom, as it was when the finding was made.
+func (f *Finding) Describe() (Rule, bool) {
+	if f.Custom != nil {
+		return *f.Custom, true
+	}
+	return Lookup(f.Rule)
+}
+
 func describe(r *catalog.Rule) Rule {
 	described := Rule{
-		ID: r.ID, Severity: Severity(r.Severity), Action: Action(policy.DefaultAction(r)), After: r.After,
+		ID: r.ID, Severity: Severity(r.Severity), Action: publicAction(policy.DefaultAction(r)), After: r.After,
+		Kind: Kind(r.Kind), Count: r.Count, Within: r.Within,
 		Summary: r.Summary, Why: r.Why, Cause: r.Cause, Fix: r.Fix,
 	}
 	for _, version := range []decode.Version{decode.V311, decode.V5} {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/mqttwarden/mqttwarden/decode"
 	"github.com/mqttwarden/mqttwarden/rules/internal/budget"
+	"github.com/mqttwarden/mqttwarden/rules/internal/repair"
 )
 
 // Stats counts what an Engine has seen.
@@ -20,15 +21,21 @@ type Stats struct {
 	// Sessions and History are what is held now: sessions, and the room for messages in them.
 	Sessions, History int
 	// Memory is how much of Limits.Memory is in use.
-	Memory int
+	Memory  int
+	Repairs RepairStats
+	// RuleErrors counts the failures of conditions. It has an entry for the ID of every custom rule in force.
+	RuleErrors map[string]uint64
 }
 
 // Connections spread their counts over shards, so that cores seldom share a cache line.
 const counterShards = 64
 
 type counters struct {
-	packets     [counterShards][2][16]atomic.Uint64
-	uninspected atomic.Uint64
+	packets [counterShards][2][16]atomic.Uint64
+	// packetsAlone is for one caller, who is spared an atomic write: that would wait for all writes before it.
+	packetsAlone [2][16]uint64
+	uninspected  atomic.Uint64
+	repairs      repair.Stats
 }
 
 // packetCounts gathers the packets of one call, to be added at its end.
@@ -50,12 +57,23 @@ func (p *packetCounts) flush(to *[16]atomic.Uint64) {
 	}
 }
 
+func (p *packetCounts) flushAlone(to *[16]uint64) {
+	for ; p.types != 0; p.types &= p.types - 1 {
+		t := bits.TrailingZeros16(p.types)
+		to[t] += uint64(p.byType[t])
+		p.byType[t] = 0
+	}
+}
+
 // Stats returns the counts so far.
 func (e *Engine) Stats() Stats {
 	stats := Stats{
 		Connections:      e.env.Opened.Load(),
+		Packets:          e.counters.packetsAlone,
 		UninspectedBytes: e.counters.uninspected.Load(),
 		LimitsReached:    map[Limit]uint64{},
+		Repairs:          repairStats(&e.counters.repairs),
+		RuleErrors:       e.customRules().failures(),
 		Memory:           e.env.Budget.MemoryUsed(),
 		Sessions:         e.sessions.Len(),
 		History:          e.env.Budget.Messages(),

@@ -24,13 +24,14 @@ func TestAConnectionTakes512Bytes(t *testing.T) {
 	assert.LessOrEqual(t, int(unsafe.Sizeof(Conn{})), 512)
 }
 
-// The public types are converted to and from their namesakes below by value.
+// The public types are converted to and from their namesakes below by value, or by a table.
 func TestPublicConstantsEqualTheirNamesakes(t *testing.T) {
 	assert.Equal(t,
-		[]any{Client, Broker, Low, Medium, High, Critical, Monitor, Enforce, Strict, Off, Flag, Kill,
+		[]any{Client, Broker, Low, Medium, High, Critical, Monitor, Enforce, Strict, RepairMode, Off, Flag, Kill, Repair,
 			AllowNone, AllowSameClientID, AllowAny, PayloadsMayRepeat, PayloadsUnique, MaxText},
 		[]any{Side(packet.Client), Side(packet.Broker), Severity(catalog.Low), Severity(catalog.Medium), Severity(catalog.High), Severity(catalog.Critical),
-			Mode(policy.Monitor), Mode(policy.Enforce), Mode(policy.Strict), Action(policy.Off), Action(policy.Flag), Action(policy.Kill),
+			publicMode(policy.Monitor), publicMode(policy.Enforce), publicMode(policy.Strict), publicMode(policy.RepairMode),
+			publicAction(policy.Off), publicAction(policy.Flag), publicAction(policy.Kill), publicAction(policy.Repair),
 			Allow(policy.AllowNone), Allow(policy.AllowSameClientID), Allow(policy.AllowAny), Payloads(policy.PayloadsMayRepeat), Payloads(policy.PayloadsUnique), packet.MaxText})
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/dev/race"
 	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
 	"github.com/mqttwarden/mqttwarden/rules"
 	"github.com/mqttwarden/mqttwarden/rules/internal/work"
@@ -112,7 +113,7 @@ func TestCheckWorkFollowsThePacketNotTheTable(t *testing.T) {
 			findings: []string{"packet-after-disconnect certain flag"},
 		},
 	} {
-		for _, size := range []int{1000, 10_000} {
+		for _, size := range race.Rounds([]int{1000, 10_000}, []int{1000}) {
 			t.Run(fmt.Sprint(name, "/", size), func(t *testing.T) {
 				e := roomyEngine(t)
 				c := e.open(decode.V5)
@@ -175,7 +176,7 @@ func TestSubscriptionMemoryIsWhatTheHeapHolds(t *testing.T) {
 			c.send(request)
 		},
 	} {
-		for size, count := range map[int]int{1: 1000, 1000: 10, 10_000: 1} {
+		for size, count := range race.Rounds(map[int]int{1: 1000, 1000: 10, 10_000: 1}, map[int]int{1: 500, 1000: 2}) {
 			if size > 1 && name == "a filter in a large packet" {
 				count = 500
 			}
@@ -186,7 +187,6 @@ func TestSubscriptionMemoryIsWhatTheHeapHolds(t *testing.T) {
 				fill(conns[i], size)
 				said += conns[i].SubscriptionMemory()
 			}
-			runtime.GC() // a sync.Pool keeps its items for one more round
 			before := liveHeap()
 			for _, c := range conns {
 				c.ForgetSubscriptions()

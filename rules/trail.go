@@ -3,24 +3,17 @@ package rules
 import (
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/mqttwarden/mqttwarden/decode"
 	"github.com/mqttwarden/mqttwarden/rules/internal/catalog"
-	"github.com/mqttwarden/mqttwarden/rules/internal/ledger"
 	"github.com/mqttwarden/mqttwarden/rules/internal/packet"
 	"github.com/mqttwarden/mqttwarden/rules/internal/session"
 	"github.com/mqttwarden/mqttwarden/rules/internal/state"
 )
 
 const (
-	// pinnedPackets bounds the handshake that stays in a trail for good.
-	pinnedPackets = 4
-	// rescuedPackets bounds those that outlast the ring because their message is still unacknowledged.
-	rescuedPackets = 8
-	summaryBytes   = 256
-	sequelPackets  = 4
-	maxSequels     = 64
+	sequelPackets = 4
+	maxSequels    = 64
 	// pastConnections is how many reconnects a trail reaches back across.
 	pastConnections = 2
 	// maxPastTrails bounds the trails that the engine keeps of closed connections.
@@ -30,18 +23,14 @@ const (
 // trail holds summaries of a connection's handshake and of its latest packets.
 type trail struct {
 	connID string
+	// conn is set with the first packet.
+	conn *Conn
 	// past holds the summaries of the session's earlier connections.
-	past                  []Summary
-	pinned, rescued, ring []numbered
-	// oldest is the ring's first packet, once it is full.
-	oldest  int
+	past []Summary
+	trailRing
+	// leftOut is the last packet of this read, if ThinTrail has left it out.
+	leftOut *packet.Current
 	sequels []sequel
-}
-
-// numbered is a Summary with its Event.Number.
-type numbered struct {
-	Summary
-	number uint64
 }
 
 type sequel struct {
@@ -49,96 +38,54 @@ type sequel struct {
 	packets   []Summary
 }
 
-func (c *Conn) record(p *packet.Current) {
-	t, s := c.trail, numbered{c.summary(p), p.Number}
-	inHandshake := c.mqtt.Phase() == state.Opening || c.mqtt.Phase() == state.AwaitingConnack
-	switch size := c.engine.options.Trail; {
-	case len(t.ring) == 0 && len(t.pinned) < pinnedPackets && inHandshake:
-		t.pinned = append(t.pinned, s)
-	case len(t.ring) < size:
-		t.ring = append(t.ring, s)
-	default:
-		t.rescue(&t.ring[t.oldest], c.mqtt.Ledger)
-		t.ring[t.oldest], t.oldest = s, (t.oldest+1)%size
+func (c *Conn) record(p *packet.Current, role Role) {
+	t := c.trail
+	if t.tooFast(p) && c.engine.options.ThinTrail && c.mqtt.Findings == 0 && role == Bystander && isOrdinary(p) {
+		t.leftOut = p
+		return
 	}
+	c.keep(p, role)
+}
+
+func isOrdinary(p *packet.Current) bool {
+	return p.Kind >= decode.Publish && p.Kind <= decode.Pubcomp && !p.Flags.Dup()
+}
+
+func (c *Conn) keep(p *packet.Current, role Role) {
+	t, m := c.trail, &c.mqtt.Conn
+	t.conn, t.leftOut = c, nil
+	s := t.next(m, c.mqtt.Ledger, c.engine.options.Trail)
+	s.fill(m, p, role)
+	t.noteID(p)
 	for i := range t.sequels {
-		t.sequels[i].packets = append(t.sequels[i].packets, s.Summary)
+		t.sequels[i].packets = append(t.sequels[i].packets, c.summary(s, t.connID))
 	}
 	for len(t.sequels) > 0 && len(t.sequels[0].packets) == sequelPackets {
 		c.finishSequel()
 	}
 }
 
-func (c *Conn) summary(p *packet.Current) Summary {
-	d := &p.Decoded
-	s := Summary{
-		Time: time.Unix(0, p.At.Wall).UTC(), ConnID: c.trail.connID, ClientAddr: state.PlainAddr(c.mqtt.ClientAddr),
-		From: Side(p.From), Type: d.Type, Flags: d.Flags, Version: d.Version, Size: d.Size, Unreadable: !d.Readable(),
-		PacketID: d.ID, ReasonCode: d.ReasonCode, SessionPresent: d.SessionPresent(),
-		Topic: string(p.Topic[:min(len(p.Topic), summaryBytes)]), PayloadSize: d.PayloadSize, Content: p.Content.Lo,
-	}
-	s.File, s.Frame = c.engine.locate(p.At.Frame)
-	if len(d.Codes) > 0 {
-		s.ReasonCode = d.Codes[0]
-	}
-	if d.Type == decode.Connect && d.Readable() {
-		info, f := c.mqtt.ReadConnect(p), &d.Connect
-		s.Connect = &ConnectSummary{
-			ClientID: string(f.ClientID[:min(len(f.ClientID), summaryBytes)]),
-			Username: string(f.Username[:min(len(f.Username), summaryBytes)]),
-			Flags:    f.Flags, KeepAlive: f.KeepAlive, SessionExpiry: d.Properties.Number(decode.SessionExpiry, 0),
-			Will: info.Will, Credentials: info.Credentials, Options: info.Options,
-		}
-		if f.Flags.Password() {
-			s.Connect.Password = c.engine.env.KeyedHash(0, f.Password)
-		}
-	}
-	return s
-}
-
-// rescue keeps a packet that the ring drops while its message is unacknowledged, since it may be an original.
-func (t *trail) rescue(dropped *numbered, messages *ledger.Ledger) {
-	if stillUnacked(&dropped.Summary, messages) {
-		t.rescued = slices.DeleteFunc(t.rescued, func(s numbered) bool { return !stillUnacked(&s.Summary, messages) })
-		if len(t.rescued) < rescuedPackets {
-			t.rescued = append(t.rescued, *dropped)
-		}
-	}
-}
-
-func stillUnacked(s *Summary, messages *ledger.Ledger) bool {
-	sender := packet.Side(s.From)
-	if s.Type == decode.Pubrec {
-		sender = sender.Peer()
-	} else if s.Content == 0 {
-		return false
-	}
-	l := messages.Find(sender)
-	if l == nil {
-		return false
-	}
-	m := l.InFlight.ByID(s.PacketID)
-	return m != nil && m.Has(ledger.Unacked) && (m.Content.Lo == s.Content || s.Type == decode.Pubrec && m.Has(ledger.HadPubrec))
-}
-
 // snapshot returns a copy of the trail in order, and where the packet with this number is in it, or -1.
 func (t *trail) snapshot(number uint64) (all []Summary, index int) {
-	all = append(make([]Summary, 0, len(t.past)+len(t.pinned)+len(t.rescued)+len(t.ring)), t.past...)
+	own := t.inOrder()
+	all = append(make([]Summary, 0, len(t.past)+len(own)), t.past...)
 	index, previous := -1, uint64(0)
-	for _, part := range [][]numbered{t.pinned, t.rescued, t.ring[t.oldest:], t.ring[:t.oldest]} {
-		for _, s := range part {
-			if s.number == number {
-				index = len(all)
-			}
-			s.Skipped, previous = int(s.number-previous-1), s.number
-			all = append(all, s.Summary)
+	for i := range own {
+		if own[i].number == number {
+			index = len(all)
 		}
+		s := t.conn.summary(&own[i], t.connID)
+		s.Skipped, previous = int(own[i].number-previous-1), own[i].number
+		all = append(all, s)
 	}
 	return all, index
 }
 
 // leadingTo returns the trail of a finding, with its packets' roles.
 func (t *trail) leadingTo(ev *packet.Event, original catalog.PacketRef) []Summary {
+	if p := t.leftOut; p != nil && p.Number == ev.Number {
+		t.conn.keep(p, Bystander)
+	}
 	all, offender := t.snapshot(ev.Number)
 	if ev.Number == 0 && ev.Content.Known() { // judged later, from its message in flight
 		offender = findPacket(all, catalog.PacketRef{From: ev.From, Kind: ev.Kind, ID: ev.ID, Content: ev.Content.Lo}, 0)

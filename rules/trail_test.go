@@ -93,3 +93,17 @@ func TestTrailReachesBackToTheEndedSessionAndItsLostPUBCOMP(t *testing.T) {
 		"CONNECT 0", "CONNACK 0", "PUBLISH 7 original", "PUBREC 7", "PUBREL 7", "PUBCOMP 7 lost", "CONNECT 0", "CONNACK 0", "PUBLISH 7 offender",
 	}, sketch(e.findings[0].Trail))
 }
+
+func TestAThinTrailKeepsTheFaultAndAllAfterIt(t *testing.T) {
+	e := newTestEngine(t, rules.Options{Trail: 2, ThinTrail: true})
+	c := e.connect(decode.V311, "dev1", true, false)
+	c.exchange(500)
+	c.send(publish(0, "x"))
+	c.exchange(500)
+	c.send(publish(0, "y"))
+
+	require.Len(t, e.findings, 2)
+	assert.Equal(t, []string{"CONNECT 0", "CONNACK 0", "(248)", "PUBLISH 125", "(751)", "PUBLISH 0 offender"}, sketch(e.findings[0].Trail))
+	last := sketch(e.findings[1].Trail)
+	assert.Equal(t, []string{"PUBACK 500", "PUBLISH 0 offender"}, last[len(last)-2:])
+}

@@ -1,11 +1,13 @@
 package rules_test
 
 import (
+	"slices"
 	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/mqttwarden/mqttwarden/internal/dev/race"
 	"github.com/mqttwarden/mqttwarden/internal/dev/transcript"
 )
 
@@ -17,7 +19,9 @@ func TestTranscripts(t *testing.T) {
 	for _, script := range scripts {
 		t.Run(script.Name, func(t *testing.T) {
 			t.Parallel()
-			for _, run := range script.Runs() {
+			runs := script.Runs()
+			// The first is whole, and the last is split and may kill.
+			for _, run := range race.Rounds(runs, slices.Compact([]transcript.Run{runs[0], runs[len(runs)-1]})) {
 				if _, err := script.Play(run); err != nil {
 					t.Fatalf("%s: %v", run, err)
 				}

@@ -21,6 +21,8 @@ type ConnInfo struct {
 	Listener   string
 	// Subject is that of the client's TLS certificate.
 	Subject string
+	// TLS says that the client's side of the connection has it.
+	TLS bool
 	// MidStream says that the start of the connection was not seen. The first bytes of each
 	// direction must still start a packet.
 	MidStream bool
@@ -33,7 +35,8 @@ type ConnInfo struct {
 // held around a call to any Conn.
 type Link interface {
 	// Delivered returns how much of the MQTT stream towards a side its TCP has acknowledged, counted
-	// in the bytes given to Inspect and Gap. In doubt it must err high, or return false.
+	// in the bytes given to Inspect and Gap or, with Options.Edits, in those that were written to it. In
+	// doubt it must err high, or return false.
 	Delivered(to Side) (bytes uint64, known bool)
 	// Wake asks for a call to Tick soon, because a Store has answered or a hold has ended.
 	Wake()
@@ -41,7 +44,7 @@ type Link interface {
 
 // Verdict says what to do with the bytes given to Inspect.
 type Verdict struct {
-	// Cleared counts the leading bytes to forward. It is all of them unless Kill or Hold is set.
+	// Cleared counts the leading bytes to forward. It is all of them unless Kill, Hold or Edited is set.
 	Cleared int
 	// Kill says to forward the cleared bytes and cut the connection. See Conn.Farewell.
 	Kill bool
@@ -51,6 +54,9 @@ type Verdict struct {
 	// hold ends by itself, after the wait of resend-new-id plus 4s or behind 1 MiB at most. It never
 	// happens in Monitor or a dry run.
 	Hold bool
+	// Edited says that the engine has taken the bytes behind the cleared ones, if there are any, and that
+	// Conn.Output may have bytes for either side. It needs Options.Edits, and never comes with Hold.
+	Edited bool
 }
 
 // Store keeps sessions where several engines can reach them.

@@ -12,10 +12,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/dev/race"
 	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
 	"github.com/mqttwarden/mqttwarden/rules"
 	"github.com/mqttwarden/mqttwarden/rules/internal/work"
 )
+
+// The largest state is well above the steps that a packet may take.
+var floodSizes, floodPackets = race.Rounds([]int{400, 4000}, []int{1000}), race.Rounds(2000, 500)
 
 // Each flood builds a state of some size, and returns one packet's worth of traffic against it.
 var floods = map[string]func(e *testEngine, size int) func(i int){
@@ -79,18 +83,18 @@ var floods = map[string]func(e *testEngine, size int) func(i int){
 }
 
 func TestTheWorkForAPacketDoesNotGrowWithTheState(t *testing.T) {
-	const packets, mostSteps = 2000, 2 * 128
+	const mostSteps = 2 * 128
 	for name, flood := range floods {
-		for _, size := range []int{400, 4000} {
+		for _, size := range floodSizes {
 			t.Run(fmt.Sprint(name, "/", size), func(t *testing.T) {
 				send := flood(newTestEngine(t, rules.Options{}), size)
 				steps := work.StepsOf(func() {
-					for i := range packets {
+					for i := range floodPackets {
 						send(i)
 					}
 				})
-				t.Log(steps / packets)
-				assert.LessOrEqual(t, steps/packets, mostSteps)
+				t.Log(steps / floodPackets)
+				assert.LessOrEqual(t, steps/floodPackets, mostSteps)
 			})
 		}
 	}

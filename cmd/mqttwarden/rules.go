@@ -73,9 +73,9 @@ func rulesPage(cfg *config.Config, name string) (explain.Page, error) {
 	if number := statementID.FindStringSubmatch(name); number != nil {
 		return list.Statement(number[1])
 	}
-	var id config.RuleID
-	if err := id.UnmarshalText([]byte(name)); err != nil {
+	rule, err := cfg.RuleNamed(name)
+	if err != nil {
 		return nil, err
 	}
-	return list.Rule(string(id)), nil
+	return list.Rule(rule.ID), nil
 }

@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"os"
 	"reflect"
+	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/mqttwarden/mqttwarden/internal/siem/fold"
@@ -23,22 +25,20 @@ import (
 // version is that of the file format.
 const version = 1
 
-const (
-	memoryKey = "limits.memory"
-	// leastMemory catches a number of megabytes that lacks its unit.
-	leastMemory = 64 << 10
-)
-
 // Config holds every setting. Load makes one.
 type Config struct {
-	Version   int
-	Mode      rules.Mode
-	DryRun    bool
-	Rules     RuleSettings
-	Overrides []Override
+	Version     int
+	Mode        rules.Mode
+	DryRun      bool
+	Rules       RuleSettings
+	Overrides   []Override
+	CustomRules []CustomRule
+	Lists       map[ListName]NameList
 
 	// Format is that of standard output. It is empty if the command should choose.
-	Format  string `choices:"text,json,cef,leef,ecs,ocsf"`
+	Format string `choices:"text,json,cef,leef,ecs,ocsf"`
+	// Events lists the activity that standard output has beside the findings.
+	Events  []string
 	Verbose bool
 	Color   string `choices:"auto,always,never"`
 	Sensor  string
@@ -46,7 +46,7 @@ type Config struct {
 
 	Sinks []sink.Config
 	Fold  fold.Config
-	// Data is the folder of the default spool. It is empty for the system's, and may be "off".
+	// Data is the folder of the default spool and the database. It is empty for the system's, and may be "off".
 	Data     string
 	Spool    Folder
 	Evidence Folder
@@ -60,10 +60,14 @@ type Config struct {
 	Admin     Admin
 	// Drain is how long open connections may go on after SIGTERM.
 	Drain time.Duration
+	// UpgradeWait is how long a process that has handed over its listeners keeps its connections.
+	UpgradeWait time.Duration
 	// ShutdownTimeout bounds the time from the end of Drain to the exit.
 	ShutdownTimeout time.Duration
 
 	origins origins
+	// custom is CustomRules in the engine's terms.
+	custom []rules.CustomRule
 	// emptyFile says that a file was read, and held nothing at all.
 	emptyFile bool
 	// dryRunInFile is DryRun before flags and variables.
@@ -93,6 +97,8 @@ type Limits struct {
 	Trail int
 	// RecentFindings is how many findings the admin server can show.
 	RecentFindings int
+	// DeviceMemory bounds the table of devices, in bytes.
+	DeviceMemory int
 }
 
 // Assignment sets one key from outside the file.
@@ -111,15 +117,32 @@ func Default() *Config {
 		Mode:            rules.Monitor,
 		Color:           "auto",
 		Log:             Log{Level: "info"},
-		Limits:          Limits{OutputBytes: 16 << 20, Trail: 16, RecentFindings: 1000},
+		Limits:          Limits{OutputBytes: 16 << 20, Trail: 16, RecentFindings: 1000, DeviceMemory: 512 << 20},
+		Admin:           Admin{Keep: 30 * 24 * time.Hour, DatabaseSize: 512 << 20},
+		UpgradeWait:     24 * time.Hour,
 		ShutdownTimeout: 3 * time.Second,
 		origins:         origins{},
 	}
 }
 
-// Load reads the file, if path is not empty, and applies the assignments over it. It checks all
-// that can be checked without opening another file.
+// Load reads the file, if path is not empty, applies the assignments over it, and reads its lists.
 func Load(path string, assignments ...Assignment) (*Config, error) {
+	return withLists(LoadWithoutLists(path, assignments...))
+}
+
+func withLists(c *Config, err error) (*Config, error) {
+	if err == nil {
+		err = c.readLists()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// LoadWithoutLists checks all that can be checked without opening another file. The result is not fit to judge
+// traffic until CheckFiles.
+func LoadWithoutLists(path string, assignments ...Assignment) (*Config, error) {
 	var text string
 	if path != "" {
 		var err error
@@ -136,7 +159,7 @@ func Parse(path string, raw []byte, assignments ...Assignment) (*Config, error) 
 	if err != nil {
 		return nil, fmt.Errorf("%s:1: %w", path, err)
 	}
-	return fromText(path, text, assignments)
+	return withLists(fromText(path, text, assignments))
 }
 
 func fromText(path, text string, assignments []Assignment) (*Config, error) {
@@ -146,7 +169,7 @@ func fromText(path, text string, assignments []Assignment) (*Config, error) {
 	}
 	c := Default()
 	c.emptyFile = path != "" && text == ""
-	if err := c.fill(path, root, assignments); err != nil {
+	if err := c.fill(decoder{config: c, file: path, lines: strings.Split(text, "\n")}, root, assignments); err != nil {
 		inputs := appendTexts(nil, root)
 		for _, a := range assignments {
 			inputs = append(inputs, a.Values...)
@@ -156,10 +179,9 @@ func fromText(path, text string, assignments []Assignment) (*Config, error) {
 	return c, nil
 }
 
-func (c *Config) fill(path string, root *yaml.Node, assignments []Assignment) error {
+func (c *Config) fill(fromFile decoder, root *yaml.Node, assignments []Assignment) error {
 	target := reflect.ValueOf(c).Elem()
-	fromFile := decoder{file: path, origins: c.origins}
-	err := fromFile.decode(root, target, "")
+	err := fromFile.decodeFile(root)
 	// A newer file probably has unknown keys too, and its version is the better explanation.
 	if declared := cmp.Or(declaredVersion(root), fmt.Sprint(version)); declared != fmt.Sprint(version) {
 		problem := fmt.Errorf("%s: version %q is not one that this release reads", fromFile.place(valueOf(root, "version")), declared)
@@ -170,12 +192,14 @@ func (c *Config) fill(path string, root *yaml.Node, assignments []Assignment) er
 	}
 	c.dryRunInFile = c.DryRun
 	for _, a := range assignments {
-		fromOutside := decoder{source: a.Source, origins: c.origins}
+		fromOutside := decoder{config: c, source: a.Source}
 		if err := fromOutside.decode(a.node(), target, ""); err != nil {
 			return err
 		}
 	}
-	for _, check := range []func() error{c.checkPolicy, c.checkLimits, c.resolveListeners, c.checkSinks, c.checkStore, c.checkAdmin} {
+	for _, check := range []func() error{
+		c.checkLists, c.compileConditions, c.checkPolicy, c.checkLimits, c.resolveListeners, c.checkEvents, c.checkSinks, c.checkStore, c.checkAdmin,
+	} {
 		if err := check(); err != nil {
 			return err
 		}
@@ -190,13 +214,19 @@ func (c *Config) checkLimits() error {
 			return hint.With(c.errorf(key, "must be above 0"), "leave the key out for its default")
 		}
 	}
-	if memory := c.Limits.Memory; memory > 0 && memory < leastMemory {
-		return hint.With(c.errorf(memoryKey, "%d bytes is too little: the least is 64KiB", memory), "give the size a unit, as in 512MiB")
-	}
 	if c.ShutdownTimeout == 0 {
 		return c.errorf("shutdown_timeout", "must be above 0")
 	}
-	return nil
+	return cmp.Or(c.checkSize("limits.memory", int64(c.Limits.Memory), 64<<10), c.checkSize("limits.device_memory", int64(c.Limits.DeviceMemory), 1<<20))
+}
+
+// checkSize catches a number of megabytes that lacks its unit.
+func (c *Config) checkSize(key string, size, least int64) error {
+	if !c.origins.has(key) || size >= least {
+		return nil
+	}
+	named := strings.Replace(humanize.IBytes(uint64(least)), ".0", "", 1)
+	return hint.With(c.errorf(key, "%d bytes is too little: the least is %s", size, strings.ReplaceAll(named, " ", "")), "give the size a unit, as in 512MiB")
 }
 
 // SensorName returns the name of this node: the one that is set, or else the host's.

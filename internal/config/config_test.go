@@ -123,8 +123,10 @@ listeners:
 	assert.Equal(t, []string{"http/1.1"}, lenient.TLS.NextProtos)
 	assert.EqualValues(t, tls.VersionTLS13, lenient.TLS.MinVersion)
 
-	assert.Empty(t, Warnings(listeners[:2], time.Now()))
-	assert.Contains(t, Warnings(listeners, time.Now())[0], "wss://:443 does not verify")
+	warnings := Warnings(listeners, time.Now())
+	require.Len(t, warnings, 3)
+	assert.Contains(t, warnings[0], "mqtts://:8883 verifies each device's certificate, and shows the broker one")
+	assert.Contains(t, warnings[1], "wss://:443 does not verify")
 	assert.Contains(t, Warnings(listeners, time.Now().AddDate(1, 0, 0))[0], "the certificate of mqtts://:8883 expired")
 }
 
@@ -183,7 +185,7 @@ func TestNeedRestart(t *testing.T) {
 }
 
 func TestChoices(t *testing.T) {
-	assert.Equal(t, []string{"monitor", "enforce", "strict"}, Choices("mode"))
+	assert.Equal(t, []string{"monitor", "enforce", "strict", "repair"}, Choices("mode"))
 	assert.Equal(t, []string{"none", "redirect", "tproxy"}, Choices("intercept"))
 	assert.Equal(t, []string{"require", "optional"}, Choices("tls.client_auth"))
 	assert.Nil(t, Choices("upstream.url"))

@@ -26,12 +26,9 @@ func (c *Config) DefaultSpools() ([]string, error) {
 	if c.Spool.Dir != "" || isOff(c.Data) {
 		return nil, nil
 	}
-	data := c.Data
-	if data == "" {
-		var err error
-		if data, err = stateFolder(runtime.GOOS); err != nil {
-			return nil, err
-		}
+	data, err := c.dataFolder()
+	if err != nil {
+		return nil, err
 	}
 	// A config may have named the second as its spool, and left findings there.
 	own, earlier := filepath.Join(data, folderName(c.Listeners[0].Name), "spool"), filepath.Join(data, "spool")
@@ -39,6 +36,25 @@ func (c *Config) DefaultSpools() ([]string, error) {
 		return []string{earlier, own}, nil
 	}
 	return []string{own}, nil
+}
+
+// DatabasePath returns the file in which a proxy with an admin server keeps its devices, or "" if data is off.
+func (c *Config) DatabasePath() (string, error) {
+	if isOff(c.Data) {
+		return "", nil
+	}
+	data, err := c.dataFolder()
+	if err != nil {
+		return "", err
+	}
+	return filepath.Join(data, folderName(c.Listeners[0].Name), "fleet.db"), nil
+}
+
+func (c *Config) dataFolder() (string, error) {
+	if c.Data != "" {
+		return c.Data, nil
+	}
+	return stateFolder(runtime.GOOS)
 }
 
 func isSpool(dir string) bool {

@@ -20,7 +20,8 @@ import (
 type decoder struct {
 	// file is the path of the config. For an Assignment it is empty, and source is set.
 	file, source string
-	origins      origins
+	lines        []string
+	config       *Config
 }
 
 // mainKeys names, for each section that has one, the key that a bare value stands for.
@@ -32,6 +33,7 @@ var mainKeys = map[reflect.Type]string{
 	reflect.TypeFor[Admin]():       "listen",
 	reflect.TypeFor[sink.Config](): "url",
 	reflect.TypeFor[Folder]():      "dir",
+	reflect.TypeFor[NameList]():    "file",
 	reflect.TypeFor[Log]():         "level",
 }
 
@@ -46,6 +48,25 @@ func (d *decoder) origin(node *yaml.Node) origin {
 	return origin{place: d.place(node), inFile: d.source == ""}
 }
 
+// decodeFile takes the custom rules first, since any other key may name one.
+func (d *decoder) decodeFile(root *yaml.Node) error {
+	if root.Kind == yaml.MappingNode {
+		err := d.eachEntry(root, "", func(name, value *yaml.Node) error {
+			if !sameKey(name.Value, customRulesKey) {
+				return nil
+			}
+			return d.decode(value, reflect.ValueOf(&d.config.CustomRules).Elem(), customRulesKey)
+		})
+		if err == nil {
+			err = d.config.checkCustomRules()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return d.decode(root, reflect.ValueOf(d.config).Elem(), "")
+}
+
 func (d *decoder) decode(node *yaml.Node, target reflect.Value, key string) error {
 	return d.decodeField(node, field{value: target}, key)
 }
@@ -57,13 +78,16 @@ func (d *decoder) decodeField(node *yaml.Node, f field, key string) error {
 			return nil
 		}
 		// A template that left "mode:" or "client_ca:" empty must not quietly mean the lenient default.
-		return d.origin(node).wrap(key, hint.With(errors.New("this key has no value"), "give it one, or remove it for the default"))
+		return d.origin(node).wrap(key, hint.With(errors.New("this key has no value"), hashHint(key), "give it one, or remove it for the default"))
 	}
-	d.origins[key] = d.origin(node)
+	d.config.origins[key] = d.origin(node)
 	target := f.value
 	if target.Kind() == reflect.Pointer {
 		target.Set(reflect.New(target.Type().Elem()))
 		target = target.Elem()
+	}
+	if expression, ok := target.Addr().Interface().(*Expression); ok {
+		return d.decodeExpression(node, expression, key)
 	}
 	_, isText := target.Addr().Interface().(encoding.TextUnmarshaler)
 	switch kind := target.Kind(); {
@@ -94,14 +118,17 @@ func (d *decoder) decodeField(node *yaml.Node, f field, key string) error {
 // namesFile reports whether a key holds a path, which in a config is relative to that file.
 func namesFile(key string) bool {
 	dot := strings.LastIndex(key, ".")
-	if strings.HasSuffix(key[:max(dot, 0)], ".headers") {
+	if strings.HasSuffix(key[:max(dot, 0)], "].headers") {
 		return false
 	}
 	key = key[dot+1:]
-	return strings.HasSuffix(key, "_file") || slices.Contains([]string{"ca", "client_ca", "cert", "key", "dir", "data"}, key)
+	return strings.HasSuffix(key, "_file") || slices.Contains([]string{"ca", "client_ca", "crl", "cert", "key", "dir", "data", "file"}, key)
 }
 
 func (d *decoder) decodeSection(node *yaml.Node, section reflect.Value, key string) error {
+	if section.Type() == reflect.TypeFor[NameList]() && node.Kind == yaml.SequenceNode {
+		node = mappingNode("names", node)
+	}
 	if isEmptyCollection(node) {
 		return nil
 	}
@@ -112,7 +139,11 @@ func (d *decoder) decodeSection(node *yaml.Node, section reflect.Value, key stri
 	return d.eachEntry(node, key, func(name, value *yaml.Node) error {
 		i := slices.IndexFunc(fields, func(f field) bool { return sameKey(f.key, name.Value) })
 		if i < 0 {
-			return d.origin(name).wrap(key, unknownKey(name.Value, fields))
+			err := d.unknownKey(name.Value, fields)
+			if node.Style&yaml.FlowStyle != 0 && isNull(value) {
+				err = hint.With(err, "between { and }, a value with a comma needs quotes")
+			}
+			return d.origin(name).wrap(key, err)
 		}
 		if section.Type() == reflect.TypeFor[Override]() && fields[i].value.Kind() == reflect.Slice && isNull(value) {
 			value = &yaml.Node{Kind: yaml.SequenceNode} // an empty condition is an error, not no condition
@@ -120,13 +151,13 @@ func (d *decoder) decodeSection(node *yaml.Node, section reflect.Value, key stri
 		path := subkey(key, fields[i].key)
 		err := d.decodeField(value, fields[i], path)
 		if !isNull(value) {
-			d.origins[path] = d.origin(name)
+			d.config.origins[path] = d.origin(name)
 		}
 		return err
 	})
 }
 
-func unknownKey(name string, fields []field) error {
+func (d *decoder) unknownKey(name string, fields []field) error {
 	// What follows the colon is a value, and may be a secret.
 	switch key, value, joined := strings.Cut(name, ":"); {
 	case strings.ContainsAny(key, "/?=&@") || strings.HasPrefix(value, "//"):
@@ -139,18 +170,23 @@ func unknownKey(name string, fields []field) error {
 		keys[i] = f.key
 	}
 	misplaced := ""
-	if _, isRule := ruleNamed(name); isRule {
+	if _, err := d.config.RuleNamed(name); err == nil {
 		misplaced = `a rule belongs under "rules:", indented`
 	}
 	return hint.With(fmt.Errorf("unknown key %q", name), misplaced, hint.Closest(name, keys), "the keys here are "+strings.Join(keys, ", "))
 }
 
 func (d *decoder) decodeMap(node *yaml.Node, target reflect.Value, key string) error {
-	target.Set(reflect.MakeMap(target.Type()))
+	if target.IsNil() {
+		target.Set(reflect.MakeMap(target.Type()))
+	}
 	return d.eachEntry(node, key, func(name, value *yaml.Node) error {
 		index, element := reflect.New(target.Type().Key()).Elem(), reflect.New(target.Type().Elem()).Elem()
-		if err := setScalar(index, name.Value, key, nil); err != nil {
+		if err := d.setIndex(index, name.Value, key); err != nil {
 			return d.origin(name).wrap("", err)
+		}
+		if fromFile := target.MapIndex(index); fromFile.IsValid() {
+			element.Set(fromFile) // a flag replaces only its own key
 		}
 		if err := d.decode(value, element, subkey(key, index.String())); err != nil {
 			return err
@@ -158,6 +194,15 @@ func (d *decoder) decodeMap(node *yaml.Node, target reflect.Value, key string) e
 		target.SetMapIndex(index, element)
 		return nil
 	})
+}
+
+func (d *decoder) setIndex(index reflect.Value, name, key string) error {
+	if index.Type() != reflect.TypeFor[RuleID]() {
+		return setScalar(index, name, key, nil)
+	}
+	rule, err := d.config.RuleNamed(name)
+	index.SetString(rule.ID)
+	return err
 }
 
 func (d *decoder) decodeList(node *yaml.Node, list reflect.Value, key string) error {
@@ -168,7 +213,7 @@ func (d *decoder) decodeList(node *yaml.Node, list reflect.Value, key string) er
 	list.Set(reflect.MakeSlice(list.Type(), len(items), len(items)))
 	for i, item := range items {
 		if isNull(item) {
-			return d.origin(item).wrap(key, errors.New("this list has an empty item"))
+			return d.origin(item).wrap(key, hint.With(errors.New("this list has an empty item"), hashHint(key)))
 		}
 		if i > 0 && holdsAddresses(key) {
 			if err := checkURLIsWhole(items[i-1], item); err != nil {

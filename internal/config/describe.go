@@ -14,10 +14,14 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/siem/sink"
 	"github.com/mqttwarden/mqttwarden/internal/wire/websocket"
 	"github.com/mqttwarden/mqttwarden/proxy"
+	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-// CheckFiles reads every certificate and secret that the config names, and returns its Warnings.
+// CheckFiles reads every list, certificate and secret that the config names, and returns its Warnings.
 func (c *Config) CheckFiles(now time.Time) (warnings []string, err error) {
+	if err := c.readLists(); err != nil {
+		return nil, err
+	}
 	listeners, err := c.loadListeners()
 	if err != nil {
 		return nil, err
@@ -51,8 +55,30 @@ func (r RuleSettings) Describe() []string {
 	return lines
 }
 
-// condition says which devices the override matches.
-func (o *Override) condition() string {
+// DescribeCustomRules returns a line for each, such as "clear: CONNECT from the client when !tls => medium, flag".
+func (c *Config) DescribeCustomRules() (lines []string) {
+	for _, r := range c.AllRules() {
+		if r.Kind != rules.CustomKind {
+			continue
+		}
+		var types []string
+		for _, t := range r.Packets {
+			types = append(types, t.String())
+		}
+		line := fmt.Sprintf("%s: %s from the %s", r.ID, strings.Join(types, " or "), r.From)
+		if r.Expression != "" {
+			line += " when " + strings.ReplaceAll(r.Expression, "\n", " ")
+		}
+		if r.Count > 0 {
+			line += fmt.Sprintf(", %d within %s per %s", r.Count, r.Within, r.Per)
+		}
+		lines = append(lines, fmt.Sprintf("%s => %s, %s", line, r.Severity, r.Action))
+	}
+	return lines
+}
+
+// devices says which devices the override matches.
+func (o *Override) devices() string {
 	return strings.Join(nonZero(&Override{ClientID: o.ClientID, Username: o.Username, Network: o.Network, Listener: o.Listener}), " and ")
 }
 
@@ -62,7 +88,7 @@ func (o *Override) String() string {
 	if len(changes) == 0 {
 		changes = []string{"no change"}
 	}
-	return o.condition() + " => " + strings.Join(changes, "; ")
+	return o.devices() + " => " + strings.Join(changes, "; ")
 }
 
 // String says where the listener leads.
@@ -93,11 +119,11 @@ func nonZero(section any) []string {
 		if f.value.IsZero() {
 			continue
 		}
-		verb := "%s %v"
-		if _, isText := f.value.Interface().([]string); isText {
+		verb, value := "%s %v", reflect.Indirect(f.value)
+		if value.Kind() == reflect.Slice && value.Type().Elem().Kind() == reflect.String {
 			verb = "%s %q"
 		}
-		entries = append(entries, fmt.Sprintf(verb, f.key, f.value.Interface()))
+		entries = append(entries, fmt.Sprintf(verb, f.key, value.Interface()))
 	}
 	return entries
 }

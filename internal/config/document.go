@@ -82,6 +82,8 @@ var (
 	yamlProblem   = regexp.MustCompile(`^(?:yaml: )?(?:line (\d+): )?(.*)$`)
 	tabIndent     = regexp.MustCompile(`^ *\t`)
 	needsQuotes   = regexp.MustCompile(`^[^#"']*(?:[:,-] +|\[)(?:\*|\[[0-9a-fA-F:]*\]:)`)
+	hashInList    = regexp.MustCompile(`^[^#]*[\[,] *#[\],]`)
+	bareCondition = regexp.MustCompile(`^[^#]*\bwhen: +[^ '|>]`)
 	unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
 )
 
@@ -97,6 +99,10 @@ func syntaxError(path string, lines []string, err error) error {
 		switch {
 		case tabIndent.MatchString(lines[i]):
 			return hint.With(fmt.Errorf("%s:%d: this line is indented with a tab", path, i+1), "YAML is indented with spaces")
+		case bareCondition.MatchString(lines[i]) && !parses(lines[i]):
+			return hint.With(fmt.Errorf("%s:%d: not valid YAML", path, i+1), quoteCondition)
+		case hashInList.MatchString(lines[i]):
+			return hint.With(fmt.Errorf("%s:%d: not valid YAML", path, i+1), hashNeedsQuotes)
 		case needsQuotes.MatchString(lines[i]):
 			// The parser's own words would repeat the value, which may be a secret.
 			return hint.With(fmt.Errorf("%s:%d: not valid YAML", path, i+1),
@@ -112,6 +118,9 @@ func syntaxError(path string, lines []string, err error) error {
 	}
 	return hint.With(fmt.Errorf("%s:%d: not valid YAML: %s", path, max(1, reported), parts[2]), next)
 }
+
+// parses reports whether a line is valid YAML on its own.
+func parses(line string) bool { return yaml.Unmarshal([]byte(line), new(yaml.Node)) == nil }
 
 const nullTag = "!!null"
 

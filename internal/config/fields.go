@@ -62,7 +62,11 @@ func namesOf(t reflect.Type) []string {
 func Choices(key string) []string {
 	f := field{value: reflect.ValueOf(Default()).Elem()}
 	for name := range strings.SplitSeq(key, ".") {
-		if f.value.Kind() == reflect.Slice {
+		switch f.value.Kind() {
+		case reflect.Map:
+			f.value = reflect.New(f.value.Type().Elem()).Elem()
+			continue
+		case reflect.Slice:
 			f.value = reflect.New(f.value.Type().Elem()).Elem()
 		}
 		fields := fieldsOf(f.value)

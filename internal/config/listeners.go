@@ -39,11 +39,12 @@ type Listener struct {
 
 // Upstream is a proxy.Upstream.
 type Upstream struct {
-	URL       []string
-	Name      string
-	TLS       ClientTLS
-	SendProxy string `choices:"none,v1,v2"`
-	Source    []netip.Addr
+	URL         []string
+	Name        string
+	TLS         ClientTLS
+	SendProxy   string `choices:"none,v1,v2"`
+	Source      []netip.Addr
+	PassHeaders []string
 }
 
 func usesTLS(url string) bool {
@@ -135,6 +136,10 @@ func (c *Config) checkListener(l *Listener) error {
 	if err := withoutUpstream.Validate(); err != nil {
 		return c.errorf(subkey(l.key, "listen"), "%w", err)
 	}
+	withoutUpstream.Upstream.PassHeaders = l.Upstream.PassHeaders
+	if err := withoutUpstream.Validate(); err != nil {
+		return c.errorf(subkey(l.key, "upstream.pass_headers"), "%w", err)
+	}
 	if len(l.Upstream.URL) > 0 {
 		if err := whole.Validate(); err != nil {
 			return c.errorf(subkey(l.key, "upstream.url"), "%s", strings.TrimPrefix(err.Error(), "upstream: "))
@@ -164,7 +169,7 @@ func (l *Listener) forProxy() proxy.Listener {
 	return proxy.Listener{
 		Name: l.Name, URL: l.Listen[0], TrustedProxies: l.AcceptProxy, Intercept: l.Intercept, KeepAlive: l.TCPKeepAlive,
 		Upstream: proxy.Upstream{
-			URLs: l.Upstream.URL, BrokerName: l.Upstream.Name, SourceAddrs: l.Upstream.Source,
+			URLs: l.Upstream.URL, BrokerName: l.Upstream.Name, SourceAddrs: l.Upstream.Source, PassHeaders: l.Upstream.PassHeaders,
 			ProxyHeader: map[string]int{"v1": 1, "v2": 2}[l.Upstream.SendProxy],
 		},
 	}
@@ -188,10 +193,7 @@ func (c *Config) loadListeners() (listeners []proxy.Listener, err error) {
 	for i := range c.Listeners {
 		l := &c.Listeners[i]
 		listeners[i] = l.forProxy()
-		if listeners[i].TLS, err = c.serverTLS(l); err != nil {
-			return nil, err
-		}
-		if listeners[i].Upstream.TLS, err = c.clientTLS(l); err != nil {
+		if err := c.loadTLS(l, &listeners[i]); err != nil {
 			return nil, err
 		}
 	}

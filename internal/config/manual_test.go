@@ -30,7 +30,7 @@ func readProjectFiles(t *testing.T, pattern string) map[string]string {
 }
 
 func assertLoads(t *testing.T, path, text string) {
-	c, err := Parse(path, []byte(text))
+	c, err := fromText(path, text, nil)
 	if err == nil {
 		err = c.CheckTLS()
 	}
@@ -59,7 +59,7 @@ func TestThePackagedConfigLoadsWithItsExamples(t *testing.T) {
 		assertLoads(t, path, text)
 		uncommented := regexp.MustCompile(`(?m)^#([^#])`).ReplaceAllString(text, "$1")
 		require.NotEqual(t, text, uncommented)
-		_, err := Parse(path, []byte(uncommented))
+		_, err := fromText(path, uncommented, nil)
 		assert.NoError(t, err)
 	}
 }
@@ -81,7 +81,7 @@ func TestEveryKeyIsInTheManual(t *testing.T) {
 			}
 		}
 	}
-	for _, section := range []any{Default(), &Listener{}, &Override{}, &RuleSetting{}} {
+	for _, section := range []any{Default(), &Listener{}, &Override{}, &RuleSetting{}, &CustomRule{}, &NameList{}} {
 		check(reflect.ValueOf(section).Elem(), "")
 	}
 }

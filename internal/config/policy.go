@@ -1,7 +1,6 @@
 package config
 
 import (
-	"fmt"
 	"maps"
 	"net/netip"
 	"reflect"
@@ -15,40 +14,16 @@ import (
 // RuleID is the ID of a rule that exists.
 type RuleID string
 
-// UnmarshalText reads a rule's ID, with hyphens or underscores.
-func (id *RuleID) UnmarshalText(text []byte) error {
-	rule, known := ruleNamed(string(text))
-	if !known {
-		return unknownRule(string(text))
-	}
-	*id = RuleID(rule.ID)
-	return nil
-}
-
-func ruleNamed(name string) (rules.Rule, bool) {
-	for _, rule := range rules.All() {
-		if sameKey(rule.ID, name) {
-			return rule, true
-		}
-	}
-	return rules.Rule{}, false
-}
-
-// unknownRule returns the error for a name that no rule has.
-func unknownRule(name string) error {
-	var ids []string
-	for _, rule := range rules.All() {
-		ids = append(ids, rule.ID)
-	}
-	return hint.With(fmt.Errorf("unknown rule %q", name), hint.Closest(name, ids), `run "mqttwarden rules" for the full list`)
-}
-
 // RuleSetting is a rules.Setting.
 type RuleSetting struct {
 	Action   rules.Action
 	After    *time.Duration
+	Count    int
+	Within   time.Duration
 	Allow    rules.Allow
 	Payloads rules.Payloads
+	// UniqueTopics is nil to inherit, and empty for none.
+	UniqueTopics *[]Filter
 }
 
 // RuleSettings changes some rules.
@@ -57,9 +32,17 @@ type RuleSettings map[RuleID]RuleSetting
 func (r RuleSettings) forEngine() map[string]rules.Setting {
 	settings := make(map[string]rules.Setting, len(r))
 	for id, setting := range r {
-		settings[string(id)] = rules.Setting(setting)
+		settings[string(id)] = setting.forEngine()
 	}
 	return settings
+}
+
+func (s RuleSetting) forEngine() rules.Setting {
+	setting := rules.Setting{Action: s.Action, After: s.After, Count: s.Count, Within: s.Within, Allow: s.Allow, Payloads: s.Payloads}
+	if s.UniqueTopics != nil {
+		setting.UniqueTopics = new(texts(*s.UniqueTopics))
+	}
+	return setting
 }
 
 // Override is a rules.Override. Each of its lists is a condition.
@@ -75,7 +58,7 @@ type Override struct {
 
 // Policy returns the mode, dry run, rules and overrides in the engine's terms.
 func (c *Config) Policy() rules.Policy {
-	policy := rules.Policy{Mode: c.Mode, DryRun: c.DryRun, Rules: c.Rules.forEngine()}
+	policy := rules.Policy{Mode: c.Mode, DryRun: c.DryRun, Rules: c.Rules.forEngine(), Custom: c.custom, CustomBytes: c.listBytes()}
 	for _, o := range c.Overrides {
 		policy.Overrides = append(policy.Overrides, o.forEngine())
 	}
@@ -90,6 +73,7 @@ func (o *Override) forEngine() rules.Override {
 }
 
 func (c *Config) checkPolicy() error {
+	c.preferUniqueFlag()
 	if err := c.checkRules("rules", c.Rules); err != nil {
 		return err
 	}
@@ -104,19 +88,23 @@ func (c *Config) checkPolicy() error {
 // checkRules shows the engine one key at a time, so that its refusal has a line.
 func (c *Config) checkRules(section string, settings RuleSettings) error {
 	for _, id := range slices.Sorted(maps.Keys(settings)) {
-		s := settings[id]
-		for _, part := range []struct {
-			key     string
-			setting rules.Setting
-		}{
-			{"action", rules.Setting{Action: s.Action}}, {"after", rules.Setting{After: s.After}},
-			{"allow", rules.Setting{Allow: s.Allow}}, {"payloads", rules.Setting{Payloads: s.Payloads}},
-		} {
-			policy := rules.Policy{Rules: map[string]rules.Setting{string(id): part.setting}}
-			if err := policy.Validate(); err != nil {
-				return hint.With(c.errorf(section+"."+string(id)+"."+part.key, "%w", err),
-					fmt.Sprintf(`run "mqttwarden rules %s" for its settings`, id))
+		key := subkey(section, string(id))
+		for i, f := range fieldsOf(reflect.ValueOf(new(settings[id])).Elem()) {
+			if f.value.IsZero() {
+				if c.origins.has(subkey(key, f.key)) && f.value.CanInt() {
+					return hint.With(c.errorf(subkey(key, f.key), "must be above 0"), `to turn the rule off, write "action: off"`)
+				}
+				continue
 			}
+			var part RuleSetting
+			fieldsOf(reflect.ValueOf(&part).Elem())[i].value.Set(f.value)
+			policy := rules.Policy{Rules: RuleSettings{id: part}.forEngine(), Custom: c.custom}
+			if err := policy.Validate(); err != nil {
+				return hint.With(c.errorf(subkey(key, f.key), "%w", err), c.rulesHint(id)+" for its settings")
+			}
+		}
+		if s := settings[id]; s.Payloads == rules.PayloadsUnique && s.UniqueTopics != nil {
+			return hint.With(c.errorf(subkey(key, "unique_topics"), `"payloads: unique" beside it makes every topic unique`), "keep one of the two")
 		}
 	}
 	return nil
@@ -141,7 +129,7 @@ func (c *Config) checkOverride(key string, o *Override) error {
 	if err := c.checkRules(subkey(key, "rules"), o.Rules); err != nil {
 		return err
 	}
-	policy := rules.Policy{Overrides: []rules.Override{o.forEngine()}}
+	policy := rules.Policy{Overrides: []rules.Override{o.forEngine()}, Custom: c.custom}
 	if err := policy.Validate(); err != nil {
 		return c.errorf(key, "%w", err)
 	}

@@ -9,7 +9,10 @@ import (
 )
 
 // reloadable lists the keys that a running proxy can change.
-var reloadable = []string{"mode", "dry_run", "rules", "overrides", "sinks", "fold", "drain", "shutdown_timeout", "admin.token", "admin.token_file"}
+var reloadable = []string{
+	"mode", "dry_run", "rules", "overrides", customRulesKey, "lists", "sinks", "fold", "drain", "upgrade_wait", "shutdown_timeout",
+	"admin.token", "admin.token_file",
+}
 
 // CheckReplacement refuses a file that has become empty. That is what a failed or unfinished write
 // leaves, and it would quietly turn off enforcement and every sink.
@@ -17,7 +20,7 @@ func (c *Config) CheckReplacement(next *Config) error {
 	if next.emptyFile && !c.emptyFile {
 		return hint.With(errors.New("the config file is now empty"), `to go back to the defaults, write "version: 1" in it`)
 	}
-	return nil
+	return c.checkListsRemain(next)
 }
 
 // NeedRestart returns the keys that differ in next and that a proxy started with c cannot change.

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/dev/race"
 	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -58,8 +59,8 @@ func TestTheEngineNeverMatchesAnOverrideThatIsSaidToBeShadowed(t *testing.T) {
 		return fmt.Sprintf("%s: ['%s', '%s'], ", key, values[random.IntN(len(values))], values[random.IntN(len(values))])
 	}
 	globs := []string{"*", "*", "?*", "?", "", "a", "a*", "*a", "a?", `\*`}
-	shadowed := 0
-	for range 150 {
+	configs, shadowed := race.Rounds(150, 30), 0
+	for range configs {
 		text := "overrides:\n"
 		for _, mode := range []string{"monitor", "monitor", "strict"} {
 			conditions := ""
@@ -74,7 +75,7 @@ func TestTheEngineNeverMatchesAnOverrideThatIsSaidToBeShadowed(t *testing.T) {
 			require.False(t, anyDeviceIsStrict(t, c.Policy()), text)
 		}
 	}
-	assert.Greater(t, shadowed, 10)
+	assert.Greater(t, shadowed, configs/15)
 }
 
 // anyDeviceIsStrict tries a device of each sort, before its CONNECT and after it.

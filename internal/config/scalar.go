@@ -42,7 +42,7 @@ func setScalar(target reflect.Value, text, key string, choices []string) (err er
 		*pointer, err = scalar.Bool(word)
 	default:
 		if target.CanInt() {
-			return setNumber(target, word, strings.HasSuffix(key, "bytes") || key == memoryKey)
+			return setNumber(target, word, strings.HasSuffix(key, "bytes") || strings.HasSuffix(key, "memory"))
 		}
 		target.SetString(text)
 	}

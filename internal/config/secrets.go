@@ -19,8 +19,9 @@ var (
 	secretURL = regexp.MustCompile(`(?s)://.*[?@]|\?[\w-]+=`)
 	// mistypedURL also finds one whose scheme is wrong or missing. A drive letter is no scheme.
 	mistypedURL = regexp.MustCompile(secretURL.String() + `|^[^/\\]{2,}:.*[?@]|:[^/\\]*@`)
-	// freeKey finds the keys whose values may be such a URL, or may look like one. None is shown whole.
-	freeKey = regexp.MustCompile(`(?:^|\.)(?:url|listen|client_id|username|token|password|prefix|upstream\.name)(?:\[\d+\])?$|\.headers\.`)
+	// freeKey finds the keys whose values may be such a URL, or may look like one. None is shown whole,
+	// but for the texts of a custom rule, which are written to be shown and may link to a page.
+	freeKey = regexp.MustCompile(`(?:^|\.)(?:url|listen|client_id|username|token|password|prefix|upstream\.name)(?:\[\d+\])?$|\.headers\.|^(?:custom_rules|lists)\b`)
 )
 
 // checkNoSecretURL refuses a URL under the wrong key. As a name or a path, its query or password would
@@ -85,11 +86,14 @@ func eachSecret(url string, hide func(secret, shown string)) {
 	}
 }
 
-// appendTexts appends every key and value under a node.
+// appendTexts appends every key and value under a node, but for conditions, whose "a ? b : c" is no URL.
 func appendTexts(texts []string, node *yaml.Node) []string {
 	texts = append(texts, node.Value)
+	when := valueOf(node, "when")
 	for _, child := range node.Content {
-		texts = appendTexts(texts, child)
+		if child != when {
+			texts = appendTexts(texts, child)
+		}
 	}
 	return texts
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/mqttwarden/mqttwarden/internal/cluster/store"
 	"github.com/mqttwarden/mqttwarden/internal/text/hint"
+	"github.com/mqttwarden/mqttwarden/internal/text/scalar"
 )
 
 // Store says where sessions are shared. With no URL they stay in memory.
@@ -24,6 +25,9 @@ type Store struct {
 type Admin struct {
 	Listen           string
 	Token, TokenFile string
+	// Keep and DatabaseSize bound the database of devices, connections and findings.
+	Keep         time.Duration
+	DatabaseSize scalar.Size
 }
 
 func (s *Store) options() store.Options {
@@ -54,8 +58,11 @@ func (c *Config) StoreOptions() (options store.Options, err error) {
 }
 
 func (c *Config) checkAdmin() error {
-	if c.Admin.Listen == "" {
-		return nil
+	if c.Admin.Keep < time.Minute {
+		return hint.With(c.errorf("admin.keep", "%s is too short: the least is 1m", c.Admin.Keep), `to store nothing, write "data: off"`)
+	}
+	if err := c.checkSize("admin.database_size", int64(c.Admin.DatabaseSize), 1<<20); err != nil || c.Admin.Listen == "" {
+		return err
 	}
 	c.Admin.Listen = strings.TrimSuffix(strings.TrimPrefix(c.Admin.Listen, "http://"), "/")
 	_, port, _ := net.SplitHostPort(c.Admin.Listen) // on an error the port is empty

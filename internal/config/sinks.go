@@ -3,6 +3,7 @@ package config
 import (
 	"github.com/rs/zerolog"
 
+	"github.com/mqttwarden/mqttwarden/internal/siem/format"
 	"github.com/mqttwarden/mqttwarden/internal/siem/sink"
 	"github.com/mqttwarden/mqttwarden/internal/text/scalar"
 )
@@ -14,6 +15,15 @@ type Folder struct {
 	Size scalar.Size
 }
 
+func (c *Config) checkEvents() error {
+	for i, item := range c.Events {
+		if _, err := format.ParseEvents([]string{item}); err != nil {
+			return c.errorf(itemKey("events", i), "%w", err)
+		}
+	}
+	return nil
+}
+
 func (c *Config) checkSinks() error {
 	for i, s := range c.Sinks {
 		key := itemKey("sinks", i)
@@ -22,14 +32,14 @@ func (c *Config) checkSinks() error {
 			ids []string
 		}{{"rules", s.Rules}, {"exclude_rules", s.ExcludeRules}} {
 			for j, name := range filter.ids {
-				var id RuleID
-				if err := id.UnmarshalText([]byte(name)); err != nil {
+				rule, err := c.RuleNamed(name)
+				if err != nil {
 					return c.errorf(itemKey(subkey(key, filter.key), j), "%w", err)
 				}
-				filter.ids[j] = string(id)
+				filter.ids[j] = rule.ID
 			}
 		}
-		if err := s.Validate(); err != nil {
+		if err := s.Validate(c.customIDs()...); err != nil {
 			return c.errorf(key, "%w", err)
 		}
 	}

@@ -3,8 +3,11 @@ package store
 import (
 	"context"
 	"crypto/tls"
+	"fmt"
 	"net"
 	"sync/atomic"
+
+	"github.com/mqttwarden/mqttwarden/internal/trust"
 )
 
 // watchedConn sets cut when the connection breaks other than by our own Close.
@@ -14,6 +17,25 @@ type watchedConn struct {
 	closed atomic.Bool
 }
 
+// memberTLS returns the config for one member of a cluster, or nil for no TLS. Its certificate may be for
+// its own host or, since a cluster often shares one, for a host in the URL.
+func memberTLS(shared *tls.Config, address string, inURL []string) *tls.Config {
+	if shared == nil {
+		return nil
+	}
+	var hosts []string
+	for _, address := range append([]string{address}, inURL...) {
+		host, _, _ := net.SplitHostPort(address) // a bad address fails in the dial
+		hosts = append(hosts, host)
+	}
+	config := shared.Clone()
+	if net.ParseIP(hosts[0]) == nil {
+		config.ServerName = hosts[0]
+	}
+	trust.Expect(config, hosts...)
+	return config
+}
+
 func dialWatched(ctx context.Context, address string, dialer *net.Dialer, config *tls.Config, cut *atomic.Bool) (net.Conn, error) {
 	dial := dialer.DialContext
 	if config != nil {
@@ -21,7 +43,7 @@ func dialWatched(ctx context.Context, address string, dialer *net.Dialer, config
 	}
 	conn, err := dial(ctx, "tcp", address)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("connecting to %s: %w", address, err)
 	}
 	return &watchedConn{Conn: conn, cut: cut}, nil
 }

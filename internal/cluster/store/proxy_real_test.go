@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -94,6 +95,8 @@ func (c conversation) close() {
 func (p *proxy) leaveOwed() conversation {
 	c := p.connect(0)
 	c.pass(publish(7, false))
+	// Nodes know the store's clock only to within a round trip, and cannot order two claims that are closer than that.
+	time.Sleep(250 * time.Millisecond)
 	return c
 }
 

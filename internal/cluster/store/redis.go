@@ -43,6 +43,8 @@ type redis struct {
 	// cut says that a connection of this client broke. The client would redial without a word, and
 	// the server may have come back with older data.
 	cut *atomic.Bool
+	// probed is when this client last found every member well.
+	probed time.Time
 }
 
 func (r *redis) rosterKey() string { return r.prefix + ":" + layout + ":nodes" }
@@ -60,6 +62,9 @@ func (r *redis) exchange(ctx context.Context, request handover.Request) (reply h
 			return reply, err
 		}
 	}
+	if err = r.probe(ctx); err != nil {
+		return reply, err
+	}
 	if reply.Rows, err = r.apply(ctx, request.Ops); err != nil {
 		return reply, err
 	}
@@ -72,18 +77,19 @@ func (r *redis) exchange(ctx context.Context, request handover.Request) (reply h
 func (r *redis) connect(ctx context.Context) error {
 	option, cut := r.option, new(atomic.Bool)
 	option.DisableCache, option.DisableRetry = true, true
+	option.ClientSetInfo = valkey.DisableClientSetInfo // it would need one more right
 	// One connection to each member, and a pipelined one, since only there does a cancel end a wait.
 	option.PipelineMultiplex, option.AlwaysPipelining = -1, true
 	option.ReadBufferEachConn, option.WriteBufferEachConn = 64<<10, 64<<10
 	option.Dialer.Timeout, option.ConnWriteTimeout = exchangeTimeout, exchangeTimeout
 	option.DialCtxFn = func(ctx context.Context, address string, dialer *net.Dialer, config *tls.Config) (net.Conn, error) {
-		return dialWatched(ctx, address, dialer, config, cut)
+		return dialWatched(ctx, address, dialer, memberTLS(config, address, option.InitAddress), cut)
 	}
 	client, err := newClient(ctx, option)
 	if err != nil {
 		return err
 	}
-	r.client, r.cut = client, cut
+	r.client, r.cut, r.probed = client, cut, time.Time{}
 	r.subscribe()
 	return nil
 }

@@ -11,11 +11,12 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/mqttwarden/mqttwarden/internal/dev/model/world"
+	"github.com/mqttwarden/mqttwarden/internal/dev/race"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
 var (
-	histories = flag.Int("histories", 400, "the number of legal histories on one node; the other runs scale with it")
+	histories = flag.Int("histories", race.Rounds(400, 100), "the number of legal histories on one node; the other runs scale with it")
 	firstSeed = flag.Uint64("first", 1, "the first seed")
 	showSeed  = flag.Uint64("show", 0, "print the transcript of this seed for each run, and measure nothing")
 )
@@ -103,7 +104,7 @@ func TestFaultsAreFound(t *testing.T) {
 			if shown(run.setup) {
 				return
 			}
-			faulty := MeasureFaulty(run.setup, *firstSeed, max(*histories/25, 120))
+			faulty := MeasureFaulty(run.setup, *firstSeed, max(*histories/25, race.Rounds(120, 40)))
 			t.Logf("all: %s\nwith a full view: %s", &faulty.All, &faulty.FullView)
 			found := []string{string(Certain), string(Suspected), string(OtherRule)}
 			assertAtLeast(t, &faulty.All, run.all, found...)

@@ -49,7 +49,7 @@ func (t *Trial) newTap(number int, midStream bool) *tap {
 	return p
 }
 
-func (p *tap) moment() rules.Moment { return rules.Moment{Time: p.trial.now(), Frame: p.frame} }
+func (p *tap) moment() rules.Moment { return rules.Moment{Time: p.trial.agenda.Time(), Frame: p.frame} }
 
 // Delivered implements rules.Link.
 func (p *tap) Delivered(to rules.Side) (uint64, bool) {
@@ -114,7 +114,7 @@ func (p *tap) setAlarm() {
 		return
 	}
 	deadline := p.conn.Deadline()
-	if due := deadline.Sub(epoch); !deadline.IsZero() && due < min(p.alarm, world.Length) {
+	if due := deadline.Sub(world.Epoch); !deadline.IsZero() && due < min(p.alarm, world.Length) {
 		p.alarm = due
 		p.trial.agenda.At(due, func() {
 			if p.alarm == due {
@@ -130,7 +130,7 @@ func (p *tap) tick() {
 		return
 	}
 	p.conn.Tick(p.moment())
-	if deadline := p.conn.Deadline(); !deadline.IsZero() && !deadline.After(p.trial.now()) {
+	if deadline := p.conn.Deadline(); !deadline.IsZero() && !deadline.After(p.trial.agenda.Time()) {
 		panic("the connection is still due after its Tick:\n" + p.trial.Transcript())
 	}
 	p.setAlarm()

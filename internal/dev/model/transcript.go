@@ -21,7 +21,7 @@ func (t *Trial) Transcript() string {
 		w.event(i, event)
 		for _, f := range t.Findings {
 			if f.Frame == uint64(i+1) {
-				w.printf("# FINDING at %s: %s, %s: %s", f.Time.Sub(epoch).Round(time.Millisecond), f.Rule, f.Confidence, f.Message)
+				w.printf("# FINDING at %s: %s, %s: %s", f.Time.Sub(world.Epoch).Round(time.Millisecond), f.Rule, f.Confidence, f.Message)
 			}
 		}
 	}

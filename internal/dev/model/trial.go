@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/mqttwarden/mqttwarden/internal/dev/model/store"
 	"github.com/mqttwarden/mqttwarden/internal/dev/model/world"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -16,7 +17,6 @@ const (
 )
 
 var (
-	epoch      = time.Date(2026, time.March, 1, 10, 0, 0, 0, time.UTC)
 	clientAddr = netip.MustParseAddr("192.0.2.10")
 	brokerAddr = netip.MustParseAddrPort("192.0.2.1:1883")
 )
@@ -75,7 +75,7 @@ type Trial struct {
 	agenda  world.Agenda
 	dice    world.Dice
 	nodes   []*node
-	store   *server
+	store   *store.Server
 	taps    []*tap
 	// missed marks the events that the inspector did not see.
 	missed []bool
@@ -99,7 +99,7 @@ func (t *Trial) judge() {
 	if t.Nodes > 1 {
 		// A proxy joins the store before it listens.
 		t.agenda.Now = -time.Second
-		t.store = newServer(t)
+		t.store = store.New(&t.agenda, world.NewDice(t.Seed, storeStream), t.Nodes, t.Failing, world.Busy)
 	}
 	for i := range max(t.Nodes, 1) {
 		t.nodes = append(t.nodes, t.newNode(i))
@@ -114,12 +114,11 @@ func (t *Trial) judge() {
 			tap.close()
 		}
 	}
+	t.Misled = t.store != nil && t.store.Misled
 	t.Outside = t.Breaks(world.Sight{Start: t.sawStart, Acks: !t.View.Balancer})
 }
 
 func (t *Trial) sawStart(conn int) bool { return t.taps[conn] != nil && !t.taps[conn].midStream }
-
-func (t *Trial) now() time.Time { return epoch.Add(t.agenda.Now) }
 
 func (t *Trial) play(i int, event world.Event) {
 	switch {
@@ -154,7 +153,7 @@ func (t *Trial) crowd(n *node) {
 	if t.View.Limits == (rules.Limits{}) || t.store != nil || t.dice.Chance(60) {
 		return
 	}
-	at := rules.Moment{Time: t.now()}
+	at := rules.Moment{Time: t.agenda.Time()}
 	conn := n.engine.Open(at, rules.ConnInfo{ClientAddr: netip.AddrPortFrom(clientAddr.Next(), 1), BrokerAddr: brokerAddr})
 	defer conn.Close(at)
 	name := "other" + at.Time.Format("05.000000")

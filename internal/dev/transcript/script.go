@@ -8,10 +8,12 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/dev/race"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -97,7 +99,10 @@ func (s *Script) captureOnly() bool {
 	return false
 }
 
-// Load reads the scripts of one .mqtt file, or of all those under a directory.
+var longLoop = regexp.MustCompile(`(?m)^for 1 \d{5}`)
+
+// Load reads the scripts of one .mqtt file, or of all those under a directory. Under the race detector it
+// passes over a file with a loop of 10,000 rounds, which takes seconds there.
 func Load(root string) ([]*Script, error) {
 	var all []*Script
 	err := filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
@@ -105,7 +110,7 @@ func Load(root string) ([]*Script, error) {
 			return err
 		}
 		source, err := os.ReadFile(path)
-		if err != nil {
+		if err != nil || race.Enabled && longLoop.Match(source) {
 			return err
 		}
 		name := filepath.Base(filepath.Dir(path)) + "/" + strings.TrimSuffix(filepath.Base(path), ".mqtt")

@@ -74,6 +74,10 @@ func setPolicy(mode *rules.Mode, settings *map[string]rules.Setting, key, value 
 		err = setting.Payloads.UnmarshalText([]byte(value))
 	case "allow":
 		err = setting.Allow.UnmarshalText([]byte(value))
+	case "count":
+		setting.Count, err = strconv.Atoi(value)
+	case "within":
+		setting.Within, err = time.ParseDuration(value)
 	case "after":
 		setting.After = new(time.Duration)
 		*setting.After, err = time.ParseDuration(value)

@@ -183,11 +183,17 @@ func keyOf(finding *rules.Finding) key {
 	if finding.ClientID == "" {
 		address = finding.ClientAddr.Addr().Unmap().String()
 	}
-	verdict := []byte{byte(finding.Severity), byte(finding.Confidence), byte(finding.Sender), byte(finding.Action), 0}
+	verdict := []byte{byte(finding.Severity), byte(finding.Confidence), byte(finding.Sender), byte(finding.Action), 0, 0}
 	if finding.WouldKill {
-		verdict[len(verdict)-1] = 1
+		verdict[4] = 1
 	}
-	return digest(finding.Rule, string(verdict), finding.Username, finding.ClientID, address)
+	if finding.WouldRepair {
+		verdict[5] = 1
+	}
+	// A count shows one remedy or cause for all its findings.
+	remedy, _ := finding.Details["repair"].(string)
+	cause, _ := finding.Details["not_repaired"].(string)
+	return digest(finding.Rule, string(verdict), remedy, cause, finding.Username, finding.ClientID, address)
 }
 
 // digest is collision resistant, or a device could hide its findings in another's count.

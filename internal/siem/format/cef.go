@@ -3,6 +3,8 @@ package format
 import (
 	"net/netip"
 	"strconv"
+
+	"github.com/mqttwarden/mqttwarden/rules"
 )
 
 var (
@@ -20,7 +22,7 @@ const (
 
 func appendCEF(dst []byte, e *Event, version string) []byte {
 	dst = append(dst, "CEF:0|"...)
-	for _, field := range []string{product, product, version, e.Rule, clip(e.title(), cefNameBytes), strconv.FormatInt(e.score(), 10)} {
+	for _, field := range []string{product, product, version, e.name(), clip(e.title(), cefNameBytes), strconv.FormatInt(e.score(), 10)} {
 		dst = append(appendText(dst, field, cefHeaderEscapes), '|')
 	}
 	p := cefPairs{pairs{line: dst, separator: ' ', escapes: cefValueEscapes}, e.Truncated}
@@ -41,7 +43,9 @@ func appendCEF(dst []byte, e *Event, version string) []byte {
 	if !e.First.IsZero() {
 		p.number("start", epochMillis(e.First))
 	}
-	p.customFields(e)
+	if p.customFields(e); e.activity != nil {
+		p.activity(e)
+	}
 	p.flag("mqttTruncated", p.truncated)
 	// Last, because the last value loses its trailing spaces.
 	p.text("externalId", e.ID)
@@ -76,6 +80,17 @@ func (p *cefPairs) customFields(e *Event) {
 	p.text("mqttPacketType", e.PacketType)
 	p.bounded("mqttListener", e.Listener, cefTextBytes)
 	p.bounded("mqttTlsSubject", e.Subject, cefTextBytes)
+}
+
+func (p *cefPairs) activity(e *Event) {
+	a := e.activity
+	p.text("outcome", a.outcome())
+	if p.text("reason", a.Reason); a.is(rules.Close) && !a.bared {
+		p.number("in", a.ClientBytes)
+		p.number("out", a.BrokerBytes)
+	}
+	a.write(flatFields{"mqtt", p.text})
+	p.flag("mqttWouldKill", e.WouldKill)
 }
 
 func (p *cefPairs) bounded(key, value string, width int) {

@@ -1,6 +1,7 @@
 package format
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -18,12 +19,11 @@ func appendECS(dst []byte, e *Event, version string) []byte {
 		o.child("rule", func(o *object) {
 			o.text("id", e.Rule)
 			o.text("name", e.Rule)
-			if !e.Truncated {
+			if !e.Truncated && e.activity == nil {
 				o.text("description", e.title())
 			}
 		})
-		o.child("source", endpointFields(e.ClientAddr))
-		o.child("destination", endpointFields(e.BrokerAddr))
+		e.fillECSEndpoints(o)
 		if !e.notice() {
 			o.child("network", func(o *object) {
 				o.text("transport", "tcp")
@@ -52,8 +52,13 @@ func appendECS(dst []byte, e *Event, version string) []byte {
 
 func (e *Event) fillECSEvent(o *object) {
 	o.text("id", e.ID)
-	o.text("code", e.Rule)
-	o.text("dataset", product+"."+e.kindName())
+	if !e.bared {
+		o.text("code", e.Rule)
+	}
+	if o.text("dataset", product+"."+e.kindName()); e.activity != nil {
+		e.activity.fillECSEvent(o)
+		return
+	}
 	// The scores that Elastic's detection rules give to low, medium, high and critical.
 	o.number("severity", [...]int64{0, 21, 47, 73, 99}[min(e.Severity, rules.Critical)])
 	if e.notice() {
@@ -63,15 +68,52 @@ func (e *Event) fillECSEvent(o *object) {
 	o.text("kind", "alert")
 	o.text("action", e.outcome())
 	o.list("category", "intrusion_detection", "network")
-	if e.Killed() {
+	switch {
+	case e.Killed():
 		o.list("type", "denied", "protocol")
-	} else {
+	case e.Repaired():
+		// The connection went on, and the packet did not pass as it was sent.
+		o.list("type", "info", "protocol")
+	default:
 		o.list("type", "allowed", "protocol")
 	}
 	if !e.First.IsZero() {
 		o.text("start", Timestamp(e.First))
 		o.text("end", Timestamp(e.Time))
 	}
+}
+
+func (a *activity) fillECSEvent(o *object) {
+	o.text("kind", "event")
+	o.text("action", a.Event)
+	o.text("outcome", a.outcome())
+	switch {
+	case a.is(rules.Connect):
+		o.list("category", "network", "authentication")
+		o.list("type", "connection", "start")
+	case a.is(rules.Close):
+		o.list("category", "network")
+		o.list("type", "connection", "end")
+		if o.text("reason", a.Reason); !a.bared {
+			o.number("duration", a.duration().Nanoseconds())
+		}
+	default:
+		o.list("category", "network")
+		o.list("type", "access", "protocol")
+	}
+}
+
+func (e *Event) fillECSEndpoints(o *object) {
+	a := cmp.Or(e.activity, &activity{})
+	o.child("source", func(o *object) {
+		endpointFields(e.ClientAddr)(o)
+		o.positive("bytes", a.ClientBytes)
+		o.child("nat", endpointFields(a.LocalAddr))
+	})
+	o.child("destination", func(o *object) {
+		endpointFields(e.BrokerAddr)(o)
+		o.positive("bytes", a.BrokerBytes)
+	})
 }
 
 func (e *Event) relatedIPs() []string {

@@ -22,9 +22,11 @@ const (
 	Loss Kind = "loss"
 	// Test comes from the test-sink command.
 	Test Kind = "test"
+	// Activity is ordinary traffic, and no fault.
+	Activity Kind = "activity"
 )
 
-// Event is a finding, a count of findings, or a notice of our own.
+// Event is a finding, a count of findings, an activity, or a notice of our own.
 type Event struct {
 	rules.Finding
 	Kind Kind
@@ -37,6 +39,10 @@ type Event struct {
 	Addresses []netip.Addr
 	// Truncated says that values were shortened or left out.
 	Truncated bool
+	// activity is set for that kind. Of the Finding it uses the time, ID, message and the connection's names.
+	activity *activity
+	// bared says that it is the result of bare. A format then repeats the rule less, whose ID may be long.
+	bared bool
 }
 
 // NewEvent returns the event for a finding: a Folded one if the finding is a count.
@@ -65,11 +71,25 @@ func (e *Event) kindName() string {
 	return string(e.Kind)
 }
 
+// name is the rule, or the kind of activity.
+func (e *Event) name() string {
+	if e.activity != nil {
+		return e.activity.Event
+	}
+	return e.Rule
+}
+
 // outcome is what became of the connection, in one word.
 func (e *Event) outcome() string {
 	switch {
 	case e.notice():
 		return ""
+	case e.activity != nil:
+		return e.activity.Event
+	case e.Repaired():
+		return "repaired"
+	case e.WouldRepair:
+		return "would-repair"
 	case e.Killed():
 		return "blocked"
 	case e.WouldKill:
@@ -79,9 +99,9 @@ func (e *Event) outcome() string {
 	}
 }
 
-// verdict returns the confidence and the sender, which a notice does not have.
+// verdict returns the confidence and the sender, which only a fault has.
 func (e *Event) verdict() (confidence, sender string) {
-	if e.notice() {
+	if e.notice() || e.activity != nil {
 		return "", ""
 	}
 	return e.Confidence.String(), e.Sender.String()
@@ -89,7 +109,10 @@ func (e *Event) verdict() (confidence, sender string) {
 
 // title names the kind of fault. It holds nothing from the wire.
 func (e *Event) title() string {
-	if rule, ok := rules.Lookup(e.Rule); ok {
+	if e.activity != nil {
+		return "MQTT " + e.activity.Event
+	}
+	if rule, ok := e.Describe(); ok {
 		return rule.Summary
 	}
 	return e.Rule
@@ -122,6 +145,13 @@ func (e *Event) clipped(width int) *Event {
 	for _, text := range []*string{&c.Message, &c.ClientID, &c.Username, &c.Topic, &c.Subject, &c.File, &c.Sensor, &c.Listener} {
 		*text = short(*text)
 	}
+	if c.Custom != nil {
+		c.Custom = new(*c.Custom)
+		c.Custom.Summary = short(c.Custom.Summary)
+	}
+	if c.activity != nil {
+		c.activity = c.activity.clipped(short)
+	}
 	if len(c.Addresses) > items {
 		c.Addresses, c.Truncated = c.Addresses[:items], true
 	}
@@ -144,11 +174,15 @@ func (e *Event) clipped(width int) *Event {
 
 // bare keeps only what identifies the event, and nothing that the wire can lengthen.
 func (e *Event) bare() *Event {
-	return &Event{
-		Kind: e.Kind, Count: e.Count, Truncated: true,
+	b := &Event{
+		Kind: e.Kind, Count: e.Count, Truncated: true, bared: true,
 		Finding: rules.Finding{
 			Time: e.Time, ID: e.ID, Rule: e.Rule, Severity: e.Severity, Confidence: e.Confidence,
-			Action: e.Action, WouldKill: e.WouldKill, Sender: e.Sender, ClientAddr: e.ClientAddr,
+			Action: e.Action, WouldKill: e.WouldKill, WouldRepair: e.WouldRepair, Sender: e.Sender, ClientAddr: e.ClientAddr,
 		},
 	}
+	if e.activity != nil {
+		b.activity = e.activity.bare()
+	}
+	return b
 }

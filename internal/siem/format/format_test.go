@@ -165,7 +165,10 @@ func TestALineFitsItsLimit(t *testing.T) {
 		f, limit := Format(rapid.SampledFrom(Names()).Draw(t, "format")), rapid.SampledFrom([]int{MinLimit, 2000, 8000}).Draw(t, "limit")
 		text := hostileText.Draw(t, "text")
 		e := withText(folded(), strings.Repeat(text, 1+rapid.SampledFrom([]int{0, 100, 600}).Draw(t, "bytes")/len(text)))
-		e.Rule, e.ClientAddr = strings.Repeat("r", 40), netip.MustParseAddrPort("[2001:1111:2222:3333:4444:5555:6666:7777]:40002")
+		e.Rule, e.ClientAddr = strings.Repeat("r", 64), netip.MustParseAddrPort("[2001:1111:2222:3333:4444:5555:6666:7777]:40002")
+		if rapid.Bool().Draw(t, "repair") {
+			e.WouldKill, e.WouldRepair, e.Custom = false, true, &rules.Rule{Summary: e.Message}
+		}
 		encoder := Encoder{f, strings.Repeat("9", 100)}
 		line := encoder.AppendWithin(nil, e, limit)
 		require.LessOrEqual(t, len(line), limit)
@@ -183,4 +186,14 @@ func TestParse(t *testing.T) {
 	assert.Equal(t, CEF, f)
 	_, err = Parse("xml")
 	assert.EqualError(t, err, `unknown format "xml": want one of json, cef, leef, ecs, ocsf`)
+}
+
+func TestASitesRuleKeepsItsSummaryThroughJSON(t *testing.T) {
+	e := sample()
+	e.Rule, e.Spec, e.Custom = "own-tree", nil, &rules.Rule{ID: "own-tree", Summary: "publishes | elsewhere"}
+	back, err := ParseJSON([]byte(render(JSON, e)))
+	require.NoError(t, err)
+	assert.Contains(t, render(CEF, back), `|own-tree|publishes \| elsewhere|8|`)
+	assert.Contains(t, render(ECS, back), `"description":"publishes | elsewhere"`)
+	assert.Contains(t, render(OCSF, back), `"desc":"publishes | elsewhere"`)
 }

@@ -17,13 +17,22 @@ func appendJSON(dst []byte, e *Event) []byte {
 		o.text("time", Timestamp(e.Time))
 		o.text("id", e.ID)
 		o.text("kind", string(e.Kind))
-		o.text("rule", e.Rule)
+		if e.activity != nil {
+			o.text("event", e.activity.Event)
+		}
+		if o.text("rule", e.Rule); e.Custom != nil {
+			// The spool may outlast the config that has the rule.
+			o.text("rule_summary", e.Custom.Summary)
+		}
 		o.text("severity", e.Severity.String())
 		o.text("confidence", confidence)
 		o.text("action", e.Action.String())
 		o.flag("would_kill", e.WouldKill)
+		o.flag("would_repair", e.WouldRepair)
 		o.text("sender", sender)
-		o.Strs("spec", e.Spec)
+		if e.activity == nil {
+			o.Strs("spec", e.Spec)
+		}
 		o.text("message", e.Message)
 		o.text("client_id", e.ClientID)
 		o.text("username", e.Username)
@@ -32,10 +41,16 @@ func appendJSON(dst []byte, e *Event) []byte {
 		o.text("broker_addr", endpointText(e.BrokerAddr))
 		o.text("sensor", e.Sensor)
 		o.text("tls_subject", e.Subject)
-		e.fillPacket(o)
-		e.fillCounts(o)
-		o.child("details", e.fillDetails)
+		e.fillEvidence(o)
 	})
+}
+
+func (e *Event) fillEvidence(o *object) {
+	if e.fillPacket(o); e.activity != nil {
+		e.activity.write(o)
+	}
+	e.fillCounts(o)
+	o.child("details", e.fillDetails)
 }
 
 // fillPacket adds where the fault lies, under the same names in every JSON format.
@@ -64,50 +79,54 @@ func (e *Event) fillCounts(o *object) {
 // fillOwn adds what neither ECS nor OCSF has a field for.
 func (e *Event) fillOwn(o *object) {
 	confidence, sender := e.verdict()
-	o.text("kind", e.kindName())
+	if o.text("kind", e.kindName()); e.activity != nil {
+		o.text("event", e.activity.Event)
+	}
 	o.text("confidence", confidence)
 	o.flag("would_kill", e.WouldKill)
+	o.flag("would_repair", e.WouldRepair)
 	o.text("sender", sender)
 	o.list("spec", e.Spec...)
 	o.text("client_id", e.ClientID)
 	o.text("protocol", e.Protocol.String())
-	e.fillPacket(o)
-	e.fillCounts(o)
-	o.child("details", e.fillDetails)
+	e.fillEvidence(o)
 }
 
 type jsonEvent struct {
-	Time       time.Time      `json:"time"`
-	ID         string         `json:"id"`
-	Kind       Kind           `json:"kind"`
-	Rule       string         `json:"rule"`
-	Severity   rules.Severity `json:"severity"`
-	Confidence string         `json:"confidence"`
-	Action     rules.Action   `json:"action"`
-	WouldKill  bool           `json:"would_kill"`
-	Sender     string         `json:"sender"`
-	Spec       []string       `json:"spec"`
-	Message    string         `json:"message"`
-	ClientID   string         `json:"client_id"`
-	Username   string         `json:"username"`
-	Protocol   string         `json:"protocol"`
-	ClientAddr netip.AddrPort `json:"client_addr"`
-	BrokerAddr netip.AddrPort `json:"broker_addr"`
-	Sensor     string         `json:"sensor"`
-	Subject    string         `json:"tls_subject"`
-	Listener   string         `json:"listener"`
-	ConnID     string         `json:"conn_id"`
-	PacketType string         `json:"packet_type"`
-	PacketID   *uint16        `json:"packet_id"`
-	Topic      string         `json:"topic"`
-	File       string         `json:"file"`
-	Frame      uint64         `json:"frame"`
-	Count      int64          `json:"count"`
-	Kills      int64          `json:"kills"`
-	First      time.Time      `json:"first_time"`
-	Addresses  []netip.Addr   `json:"addresses"`
-	Truncated  bool           `json:"truncated"`
-	Details    map[string]any `json:"details"`
+	activity
+	Time        time.Time      `json:"time"`
+	ID          string         `json:"id"`
+	Kind        Kind           `json:"kind"`
+	Rule        string         `json:"rule"`
+	RuleSummary string         `json:"rule_summary"`
+	Severity    rules.Severity `json:"severity"`
+	Confidence  string         `json:"confidence"`
+	Action      rules.Action   `json:"action"`
+	WouldKill   bool           `json:"would_kill"`
+	WouldRepair bool           `json:"would_repair"`
+	Sender      string         `json:"sender"`
+	Spec        []string       `json:"spec"`
+	Message     string         `json:"message"`
+	ClientID    string         `json:"client_id"`
+	Username    string         `json:"username"`
+	Protocol    string         `json:"protocol"`
+	ClientAddr  netip.AddrPort `json:"client_addr"`
+	BrokerAddr  netip.AddrPort `json:"broker_addr"`
+	Sensor      string         `json:"sensor"`
+	Subject     string         `json:"tls_subject"`
+	Listener    string         `json:"listener"`
+	ConnID      string         `json:"conn_id"`
+	PacketType  string         `json:"packet_type"`
+	PacketID    *uint16        `json:"packet_id"`
+	Topic       string         `json:"topic"`
+	File        string         `json:"file"`
+	Frame       uint64         `json:"frame"`
+	Count       int64          `json:"count"`
+	Kills       int64          `json:"kills"`
+	First       time.Time      `json:"first_time"`
+	Addresses   []netip.Addr   `json:"addresses"`
+	Truncated   bool           `json:"truncated"`
+	Details     map[string]any `json:"details"`
 }
 
 // ParseJSON reads an event back from our JSON. Bytes that were invalid UTF-8 come back as U+FFFD.
@@ -122,7 +141,7 @@ func ParseJSON(line []byte) (*Event, error) {
 		Kind: j.Kind, Count: j.Count, Kills: j.Kills, First: j.First, Addresses: j.Addresses, Truncated: j.Truncated,
 		Finding: rules.Finding{
 			Time: j.Time, ID: j.ID, Rule: j.Rule, Severity: j.Severity, Action: j.Action, WouldKill: j.WouldKill,
-			Spec: j.Spec, Message: j.Message, ClientID: j.ClientID, Username: j.Username,
+			WouldRepair: j.WouldRepair, Spec: j.Spec, Message: j.Message, ClientID: j.ClientID, Username: j.Username,
 			ClientAddr: j.ClientAddr, BrokerAddr: j.BrokerAddr, Sensor: j.Sensor, Subject: j.Subject,
 			Listener: j.Listener, ConnID: j.ConnID, PacketType: j.PacketType, Topic: j.Topic,
 			File: j.File, Frame: j.Frame, Details: j.Details,
@@ -130,6 +149,12 @@ func ParseJSON(line []byte) (*Event, error) {
 			Sender:     named(j.Sender, rules.Broker),
 			Protocol:   named(j.Protocol, decode.V31, decode.V311, decode.V5),
 		},
+	}
+	if j.RuleSummary != "" {
+		e.Custom = &rules.Rule{ID: j.Rule, Kind: rules.CustomKind, Severity: j.Severity, Summary: j.RuleSummary}
+	}
+	if j.Kind == Activity {
+		e.activity = new(j.activity)
 	}
 	if j.PacketID != nil {
 		e.PacketID, e.HasPacketID = *j.PacketID, true

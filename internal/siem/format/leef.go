@@ -10,7 +10,7 @@ var leefEscapes = map[rune]string{leefDelimiter: `\x5e`, '|': `\x7c`, '=': `\x3d
 
 func appendLEEF(dst []byte, e *Event, version string) []byte {
 	dst = append(dst, "LEEF:2.0|"...)
-	for _, field := range []string{product, product, version, e.Rule} {
+	for _, field := range []string{product, product, version, e.name()} {
 		dst = append(appendText(dst, field, leefEscapes), '|')
 	}
 	confidence, sender := e.verdict()
@@ -30,7 +30,11 @@ func appendLEEF(dst []byte, e *Event, version string) []byte {
 	}
 	p.text("usrName", clip(e.Username, leefUserBytes))
 	p.text("msg", e.Message)
-	e.addLEEFContext(&p)
+	if e.addLEEFContext(&p); e.activity != nil {
+		p.text("outcome", e.activity.outcome())
+		e.activity.write(flatFields{add: p.text})
+		p.flag("wouldKill", e.WouldKill)
+	}
 	p.flag("truncated", e.Truncated || len(e.Username) > leefUserBytes)
 	p.text("findingId", e.ID)
 	return p.line
@@ -51,7 +55,11 @@ func (e *Event) addLEEFContext(p *pairs) {
 	p.text("tlsSubject", e.Subject)
 	p.text("file", e.File)
 	p.positive("frame", int64(e.Frame))
-	p.positive("count", e.Count)
+	if e.Kind == Single {
+		p.number("count", 1) // so that a query can sum findings and counts alike
+	} else {
+		p.positive("count", e.Count)
+	}
 	p.positive("kills", e.Kills)
 	if !e.First.IsZero() {
 		p.number("firstTime", epochMillis(e.First))

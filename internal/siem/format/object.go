@@ -34,14 +34,33 @@ func (o *object) text(key, value string) {
 
 func (o *object) list(key string, values ...string) {
 	if len(values) > 0 && values[0] != "" {
-		o.Strs(key, values)
-		o.fields++
+		o.texts(key, values)
 	}
 }
 
 func (o *object) number(key string, value int64) {
 	o.Int64(key, value)
 	o.fields++
+}
+
+func (o *object) boolean(key string, value bool) {
+	o.Bool(key, value)
+	o.fields++
+}
+
+// texts, unlike list, keeps an empty text.
+func (o *object) texts(key string, values []string) {
+	if len(values) > 0 {
+		o.Strs(key, values)
+		o.fields++
+	}
+}
+
+func (o *object) numbers(key string, values []int64) {
+	if len(values) > 0 {
+		o.Ints64(key, values)
+		o.fields++
+	}
 }
 
 func (o *object) positive(key string, value int64) {
@@ -52,8 +71,7 @@ func (o *object) positive(key string, value int64) {
 
 func (o *object) flag(key string, set bool) {
 	if set {
-		o.Bool(key, true)
-		o.fields++
+		o.boolean(key, true)
 	}
 }
 

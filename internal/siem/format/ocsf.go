@@ -1,6 +1,10 @@
 package format
 
-import "github.com/mqttwarden/mqttwarden/rules"
+import (
+	"cmp"
+
+	"github.com/mqttwarden/mqttwarden/rules"
+)
 
 // Identifiers of OCSF's Detection Finding class and its security_control profile.
 const (
@@ -15,13 +19,34 @@ const (
 	ocsfMediumConfidence = 2
 	ocsfHighConfidence   = 3
 
-	ocsfAllowed  = 1
-	ocsfDenied   = 2
-	ocsfBlocked  = 2
-	ocsfDetected = 15
+	ocsfAllowed   = 1
+	ocsfDenied    = 2
+	ocsfModified  = 4
+	ocsfBlocked   = 2
+	ocsfCorrected = 11
+	ocsfDetected  = 15
 )
 
+// Identifiers of its Network Activity class.
+const (
+	ocsfNetwork         = 4
+	ocsfNetworkActivity = 4001
+	ocsfInformational   = 1
+
+	ocsfOpen    = 1
+	ocsfClose   = 2
+	ocsfReset   = 3
+	ocsfFail    = 4
+	ocsfRefuse  = 5
+	ocsfTraffic = 6
+)
+
+var ocsfStatus = map[string]int64{"unknown": 0, "success": 1, "failure": 2}
+
 func appendOCSF(dst []byte, e *Event, version string) []byte {
+	if e.activity != nil {
+		return appendObject(dst, func(o *object) { e.fillOCSFActivity(o, version) })
+	}
 	return appendObject(dst, func(o *object) {
 		o.number("time", epochMillis(e.Time))
 		o.number("category_uid", ocsfFindings)
@@ -42,22 +67,75 @@ func appendOCSF(dst []byte, e *Event, version string) []byte {
 			o.onlyChild("evidences", e.fillOCSFEvidence)
 		}
 		o.child("finding_info", e.fillOCSFInfo)
-		o.child("metadata", func(o *object) {
-			o.text("version", ocsfVersion)
-			o.text("uid", e.ID)
-			o.list("profiles", "security_control")
-			o.child("product", func(o *object) {
-				o.text("name", product)
-				o.text("vendor_name", product)
-				o.text("version", version)
-			})
-		})
-		o.child("unmapped", func(o *object) {
-			o.text("sensor", e.Sensor)
-			o.text("tls_subject", e.Subject)
-			e.fillOwn(o)
+		e.fillOCSFMetadata(o, version, "security_control")
+		o.child("unmapped", e.fillOCSFUnmapped)
+	})
+}
+
+func (e *Event) fillOCSFMetadata(o *object, version string, profiles ...string) {
+	o.child("metadata", func(o *object) {
+		o.text("version", ocsfVersion)
+		o.text("uid", e.ID)
+		o.list("profiles", profiles...)
+		o.child("product", func(o *object) {
+			o.text("name", product)
+			o.text("vendor_name", product)
+			o.text("version", version)
 		})
 	})
+}
+
+func (e *Event) fillOCSFUnmapped(o *object) {
+	o.text("sensor", e.Sensor)
+	o.text("tls_subject", e.Subject)
+	e.fillOwn(o)
+}
+
+func (e *Event) fillOCSFActivity(o *object, version string) {
+	a, id := e.activity, e.activity.ocsfID()
+	o.number("time", epochMillis(e.Time))
+	o.number("category_uid", ocsfNetwork)
+	o.number("class_uid", ocsfNetworkActivity)
+	o.number("activity_id", id)
+	o.number("type_uid", ocsfNetworkActivity*100+id)
+	o.number("severity_id", ocsfInformational)
+	if status, ok := ocsfStatus[a.outcome()]; ok {
+		o.number("status_id", status)
+	}
+	o.text("status_detail", cmp.Or(a.Reason, a.CodeName))
+	o.text("message", e.Message)
+	o.text("app_name", "mqtt")
+	o.child("src_endpoint", endpointFields(e.ClientAddr))
+	o.child("dst_endpoint", endpointFields(e.BrokerAddr))
+	o.child("connection_info", e.fillOCSFConnection)
+	o.positive("duration", a.Millis)
+	o.child("traffic", func(o *object) {
+		o.positive("bytes_out", a.ClientBytes)
+		o.positive("bytes_in", a.BrokerBytes)
+	})
+	e.fillOCSFMetadata(o, version)
+	o.child("unmapped", func(o *object) {
+		// The class has no user.
+		o.text("username", e.Username)
+		e.fillOCSFUnmapped(o)
+	})
+}
+
+func (a *activity) ocsfID() int64 {
+	switch {
+	case a.Reason == rules.ReasonReset.String() || a.Reason == rules.ReasonKilled.String():
+		return ocsfReset
+	case a.is(rules.Close):
+		return ocsfClose
+	case !a.is(rules.Connect):
+		return ocsfTraffic
+	case a.Accepted:
+		return ocsfOpen
+	case a.Code != nil:
+		return ocsfRefuse
+	default:
+		return ocsfFail
+	}
 }
 
 func (e *Event) fillOCSFVerdict(o *object) {
@@ -65,8 +143,11 @@ func (e *Event) fillOCSFVerdict(o *object) {
 	if e.Confidence == rules.Suspected {
 		confidence = ocsfMediumConfidence
 	}
-	if e.Killed() {
+	switch {
+	case e.Killed():
 		action, disposition = ocsfDenied, ocsfBlocked
+	case e.Repaired():
+		action, disposition = ocsfModified, ocsfCorrected
 	}
 	o.number("confidence_id", int64(confidence))
 	o.number("action_id", int64(action))
@@ -81,8 +162,10 @@ func (e *Event) fillOCSFInfo(o *object) {
 		o.text("desc", e.title())
 	}
 	o.child("analytic", func(o *object) {
-		o.number("type_id", ocsfAnalyticRule)
-		o.text("uid", e.Rule)
+		if !e.bared {
+			o.number("type_id", ocsfAnalyticRule)
+			o.text("uid", e.Rule)
+		}
 	})
 }
 
@@ -90,9 +173,11 @@ func (e *Event) fillOCSFEvidence(o *object) {
 	o.child("src_endpoint", endpointFields(e.ClientAddr))
 	o.child("dst_endpoint", endpointFields(e.BrokerAddr))
 	o.child("user", func(o *object) { o.text("name", e.Username) })
-	o.child("connection_info", func(o *object) {
-		o.number("direction_id", ocsfDirectionUnknown)
-		o.text("protocol_name", "tcp")
-		o.text("uid", e.ConnID)
-	})
+	o.child("connection_info", e.fillOCSFConnection)
+}
+
+func (e *Event) fillOCSFConnection(o *object) {
+	o.number("direction_id", ocsfDirectionUnknown)
+	o.text("protocol_name", "tcp")
+	o.text("uid", e.ConnID)
 }

@@ -46,6 +46,7 @@ type unacked struct {
 
 // delivery is a batch, or a loss notice, from its first attempt until each event is delivered or refused.
 type delivery struct {
+	lane *lane
 	batch
 	// lossCount is the count of a loss notice, which has no batch.
 	lossCount int64
@@ -54,6 +55,9 @@ type delivery struct {
 	done int64
 	// sending says that some of its events are still to be accepted.
 	sending bool
+	// setAside holds those while findings go ahead of them, and tries is for their next attempt.
+	setAside []*format.Event
+	tries    int
 }
 
 // begin appends a delivery to those in flight.
@@ -62,10 +66,12 @@ func (s *sender) begin(d *delivery) *delivery {
 	return d
 }
 
-func (s *sender) batchesInFlight() (batches []batch, full bool) {
+func (s *sender) batchesInFlight(l *lane) (batches []batch, full bool) {
 	var bytes int64
 	for _, d := range s.inFlight {
-		batches, bytes = append(batches, d.batch), bytes+d.bytes
+		if d.lane == l {
+			batches, bytes = append(batches, d.batch), bytes+d.bytes
+		}
 	}
 	return batches, len(batches) >= maxUnackedBatches || bytes >= maxUnackedBytes
 }
@@ -73,29 +79,40 @@ func (s *sender) batchesInFlight() (batches []batch, full bool) {
 func (s *sender) countDone(d *delivery, delivered, refused int) {
 	if d.lossCount == 0 {
 		d.done += int64(delivered + refused)
-		s.delivered.Add(uint64(delivered))
-		s.doneInFlight.Add(int64(delivered + refused))
+		d.lane.delivered.Add(uint64(delivered))
+		d.lane.doneInFlight.Add(int64(delivered + refused))
 	}
 }
 
-// commitDone takes batches off the backlog, in order, since the spool has one cursor.
+// commitDone takes batches off each backlog, in order, since its spool has one cursor.
 func (s *sender) commitDone() {
-	for len(s.inFlight) > 0 && !s.inFlight[0].sending && len(s.inFlight[0].unacked) == 0 {
-		d := s.inFlight[0]
-		s.inFlight = slices.Delete(s.inFlight, 0, 1)
-		s.doneInFlight.Add(-d.done)
-		if err := s.backlog.commit(d.batch); err != nil {
-			s.log(zerolog.WarnLevel).Err(err).Msg("cannot update the spool; a restart may repeat findings")
-		}
+	for _, l := range s.lanes() {
+		inOrder := true
+		s.inFlight = slices.DeleteFunc(s.inFlight, func(d *delivery) bool {
+			if d.lane != l {
+				return false
+			}
+			if inOrder = inOrder && !d.sending && len(d.unacked) == 0; inOrder {
+				s.commit(d)
+			}
+			return inOrder
+		})
+	}
+}
+
+func (s *sender) commit(d *delivery) {
+	d.lane.doneInFlight.Add(-d.done)
+	if err := d.lane.backlog.commit(d.batch); err != nil {
+		s.log(zerolog.WarnLevel).Err(err).Msg("cannot update the spool; a restart may repeat findings")
 	}
 }
 
 // requeueInFlight returns the batches in flight to the backlog, and marks unacknowledged loss notices as unsent.
 func (s *sender) requeueInFlight() {
 	for _, d := range slices.Backward(s.inFlight) {
-		s.backlog.requeue(d.batch)
+		d.lane.backlog.requeue(d.batch)
 		if len(d.unacked) > 0 {
-			s.losses.markAnnounced(-d.lossCount)
+			d.lane.losses.markAnnounced(-d.lossCount)
 		}
 	}
 }
@@ -191,17 +208,17 @@ func (s *sender) abandonOverdueChannels() {
 }
 
 // resendOverdue sends one request again that a poll has found overdue, and reports whether there was any.
-func (s *sender) resendOverdue(ctx context.Context) bool {
+func (s *sender) resendOverdue(ctx context.Context, l *lane) bool {
 	for d, u := range s.allUnacked {
-		if u.due.After(s.polledAt) {
+		if d.lane != l || u.due.After(s.polledAt) {
 			continue
 		}
 		s.noteFailure(fmt.Errorf("the receiver accepted %s and sent no acknowledgement in time; if it is slow, raise ack_timeout from %s",
-			countEvents(int64(len(u.events))), s.inUse.AckTimeout))
+			d.lane.sort.count(int64(len(u.events))), s.inUse.AckTimeout))
 		u.channel.abandon()
 		d.unacked = slices.DeleteFunc(d.unacked, func(other *unacked) bool { return other == u })
 		if !s.sendUntilDone(ctx, d, u.events, u.tries+1) {
-			s.losses.markAnnounced(-d.lossCount)
+			d.lane.losses.markAnnounced(-d.lossCount)
 		}
 		return true
 	}

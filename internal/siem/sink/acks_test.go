@@ -146,8 +146,10 @@ func TestTheSpoolKeepsWhatIsNotAcknowledged(t *testing.T) {
 	offer(set, 0, 1)
 	c.awaitAccepted(t, 1)
 	offer(set, 1, 50)
-	await(t, "all behind the lost request", func() bool { return set.Stats()[0].Delivered == 49 })
-	assert.EqualValues(t, 1, set.Stats()[0].Queued)
+	await(t, "all behind the lost request", func() bool {
+		stats := set.Stats()[0]
+		return stats.Delivered == 49 && stats.Queued == 1
+	})
 	require.ErrorContains(t, closeNow(set), "1 kept in the spool, 0 lost")
 	require.NoError(t, drain(t, open(t, options)))
 	assert.Equal(t, ids(0, 50), c.distinctIDs())
@@ -211,6 +213,7 @@ func TestALossNoticeAwaitsItsAckToo(t *testing.T) {
 	c.down.Store(false)
 	c.awaitAccepted(t, 50-dropped+1)
 	require.Error(t, closeNow(set))
+	c.locked(func() { clear(c.channels) }) // the last poll may be answered late, and must store nothing
 	c.locked(func() { c.stalled = false })
 	require.NoError(t, drain(t, open(t, options)))
 	assert.Len(t, c.ids(), 50-dropped)

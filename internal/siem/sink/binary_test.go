@@ -70,14 +70,36 @@ func TestSIGHUPReopensAFile(t *testing.T) {
 	assert.Len(t, idsInFile(t, path), 2)
 }
 
-func TestAFullDiskLosesNothingWhileTheQueueHasRoom(t *testing.T) {
+func smallDisk(t *testing.T, size string) string {
 	testbed.RequireRoot(t)
 	disk := t.TempDir()
-	if err := syscall.Mount("tmpfs", disk, "tmpfs", 0, "size=64k"); err != nil {
+	if err := syscall.Mount("tmpfs", disk, "tmpfs", 0, "size="+size); err != nil {
 		testbed.Missing(t, "the right to mount a tmpfs")
 	}
 	t.Cleanup(func() { assert.NoError(t, syscall.Unmount(disk, syscall.MNT_DETACH)) })
-	r := downWebhook(t)
+	return disk
+}
+
+func TestOnAFullDiskFindingsFollowTheirSinkToANewAddress(t *testing.T) {
+	disk, moved := smallDisk(t, "64k"), downWebhook(t)
+	set := open(t, Options{SpoolDir: disk, Sinks: sinks(downWebhook(t).URL + "?name=siem")})
+	offer(set, 0, 20)
+	require.ErrorContains(t, closeNow(set), "20 kept in the spool")
+	filler := filepath.Join(disk, "filler")
+	require.ErrorIs(t, os.WriteFile(filler, make([]byte, 64<<10), 0o600), syscall.ENOSPC)
+
+	set = open(t, Options{SpoolDir: disk, Sinks: sinks(moved.URL + "?name=siem")})
+	require.NoError(t, os.Remove(filler))
+	require.ErrorContains(t, closeNow(set), "20 kept in the spool")
+
+	// With no name, only a label that has the new address leads to them.
+	moved.down.Store(false)
+	require.NoError(t, drain(t, open(t, Options{SpoolDir: disk, Sinks: sinks(moved.URL)})))
+	assert.Equal(t, ids(0, 20), moved.distinctIDs())
+}
+
+func TestAFullDiskLosesNothingWhileTheQueueHasRoom(t *testing.T) {
+	r, disk := downWebhook(t), smallDisk(t, "64k")
 	set := open(t, Options{SpoolDir: disk, Sinks: sinks(r.URL + "?queue=256KiB")})
 	offer(set, 0, 2000)
 	r.down.Store(false)

@@ -10,12 +10,24 @@ import (
 var errOutOfTime = errors.New("the receiver had not taken them when the time to stop ran out")
 
 // stopTimeout bounds each wait for a goroutine, which a hung disk or an unread pipe may block for ever.
-const stopTimeout = 400 * time.Millisecond
+func (s *sink) stopTimeout() time.Duration {
+	if s.unhurried.Load() {
+		return 3 * time.Second
+	}
+	return 400 * time.Millisecond
+}
+
+// Unhurried makes Close wait several seconds for a slow disk, where no exit has to be on time.
+func (s *Set) Unhurried() {
+	for _, each := range *s.sinks.Load() {
+		each.unhurried.Store(true)
+	}
+}
 
 func (s *sink) awaitSender() {
 	select {
 	case <-s.senderDone:
-	case <-time.After(stopTimeout):
+	case <-time.After(s.stopTimeout()):
 	}
 }
 
@@ -34,13 +46,13 @@ func (s *sink) close(ctx context.Context) error {
 		}
 	}
 	s.stop()
-	if s.backlog.disk == nil {
+	if s.findings.backlog.disk == nil {
 		s.awaitSender()
 	} else {
 		s.awaitSpool()
 	}
 	s.logLosses()
-	return s.undelivered()
+	return errors.Join(s.undelivered(&s.findings), s.undelivered(&s.activity))
 }
 
 func (s *sink) awaitSpool() {
@@ -52,19 +64,19 @@ func (s *sink) awaitSpool() {
 	}()
 	select {
 	case <-stored:
-	case <-time.After(3 * stopTimeout):
+	case <-time.After(3 * s.stopTimeout()):
 	}
 }
 
 // undelivered returns an *undeliveredError, or nil if all was delivered.
-func (s *sink) undelivered() error {
-	inMemory, onDisk, _ := s.backlog.usage()
+func (s *sink) undelivered(l *lane) error {
+	inMemory, onDisk, _ := l.backlog.usage()
 	if onDisk > 0 {
-		onDisk -= s.doneInFlight.Load()
+		onDisk -= l.doneInFlight.Load()
 	} else {
-		inMemory -= s.doneInFlight.Load()
+		inMemory -= l.doneInFlight.Load()
 	}
-	e := &undeliveredError{Sink: s.endpoint.Load().displayName, Spooled: onDisk, Lost: inMemory + s.losses.total()}
+	e := &undeliveredError{Sink: s.endpoint.Load().displayName, Spooled: onDisk, Lost: inMemory + l.losses.total(), sort: l.sort}
 	if e.Spooled+e.Lost == 0 {
 		return nil
 	}
@@ -73,7 +85,7 @@ func (s *sink) undelivered() error {
 	} else if inMemory+onDisk > 0 {
 		e.Cause = errOutOfTime
 	} else {
-		e.Cause = s.losses.lastCause()
+		e.Cause = l.losses.lastCause()
 	}
 	return e
 }
@@ -84,11 +96,12 @@ type undeliveredError struct {
 	// Spooled events go out in the next run. Lost ones, which include those dropped earlier, never do.
 	Spooled, Lost int64
 	Cause         error
+	sort          *eventSort
 }
 
 func (e *undeliveredError) Error() string {
 	return fmt.Sprintf("sink %s: could not deliver %s (%d kept in the spool, %d lost): %v",
-		e.Sink, countEvents(e.Spooled+e.Lost), e.Spooled, e.Lost, e.Cause)
+		e.Sink, e.sort.count(e.Spooled+e.Lost), e.Spooled, e.Lost, e.Cause)
 }
 
 func (e *undeliveredError) Unwrap() error { return e.Cause }

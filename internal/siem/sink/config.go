@@ -24,6 +24,8 @@ type Config struct {
 	MinSeverity  rules.Severity `yaml:"min_severity"`
 	Rules        []string       `yaml:"rules"`
 	ExcludeRules []string       `yaml:"exclude_rules"`
+	// Events lists the activity to send beside the findings. The filter above does not apply to it.
+	Events []string `yaml:"events"`
 	// Fold is on unless it is set to false.
 	Fold *bool `yaml:"fold"`
 
@@ -63,10 +65,19 @@ type Config struct {
 	CreateIndex *bool `yaml:"create_index"`
 }
 
-// Validate checks the settings without opening anything. Its error holds no secret.
-func (c Config) Validate() error {
-	_, err := resolve(c)
-	return err
+// Validate checks the settings without opening anything. The filter may name the site's own rules, whose IDs
+// it is given. Its error holds no secret.
+func (c Config) Validate(customRules ...string) error {
+	t, err := resolve(c)
+	if err != nil {
+		return err
+	}
+	for _, id := range slices.Concat(t.Rules, t.ExcludeRules) {
+		if _, builtIn := rules.Lookup(id); !builtIn && !slices.Contains(customRules, id) {
+			return t.wrap(t.redactQuery(fmt.Errorf(`unknown rule %q: run "mqttwarden rules" for the list`, id)))
+		}
+	}
+	return nil
 }
 
 // IsNetwork reports whether the settings are valid, and name a receiver that is not a file.
@@ -88,11 +99,6 @@ func (c Config) Variables() []string {
 func (t *target) check() error {
 	if err := t.checkKeys(); err != nil {
 		return err
-	}
-	for _, id := range slices.Concat(t.Rules, t.ExcludeRules) {
-		if _, ok := rules.Lookup(id); !ok {
-			return fmt.Errorf(`unknown rule %q: run "mqttwarden rules" for the list`, id)
-		}
 	}
 	if err := t.checkCredentials(); err != nil {
 		return err

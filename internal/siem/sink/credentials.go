@@ -1,6 +1,7 @@
 package sink
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"unicode"
 
 	"github.com/mqttwarden/mqttwarden/internal/text/textfile"
+	"github.com/mqttwarden/mqttwarden/internal/trust"
 )
 
 // readSecret returns the secret in a file or a variable, or "" if neither is named. Its errors
@@ -51,6 +53,7 @@ func (t *target) tlsConfig() (*tls.Config, error) {
 			return nil, fmt.Errorf("ca: %s holds no PEM certificate", t.CA)
 		}
 	}
+	trust.Expect(config, cmp.Or(t.ServerName, t.address.Hostname()))
 	if t.Cert != "" {
 		certificate, err := textfile.KeyPair(t.Cert, t.Key)
 		if err != nil {

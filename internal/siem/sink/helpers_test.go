@@ -65,8 +65,9 @@ func sinks(urls ...string) (configs []Config) {
 	return configs
 }
 
-// closeNow closes a set with no time to deliver.
+// closeNow closes a set with no time to deliver, and enough for a slow disk.
 func closeNow(set *Set) error {
+	set.Unhurried()
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
 	return set.Close(ctx)
@@ -81,7 +82,7 @@ func await(t *testing.T, what string, done func() bool) {
 func drain(t *testing.T, set *Set) error {
 	t.Helper()
 	await(t, "empty queues", func() bool {
-		return !slices.ContainsFunc(set.Stats(), func(s Stats) bool { return s.Queued > 0 || !s.Up })
+		return !slices.ContainsFunc(set.Stats(), func(s Stats) bool { return s.Queued+s.Activity.Queued > 0 || !s.Up })
 	})
 	return set.Close(t.Context())
 }

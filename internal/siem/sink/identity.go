@@ -27,12 +27,16 @@ func (t *target) identity() identity {
 	if t.scheme.destination != nil {
 		address, index = t.scheme.destination(t)
 	}
+	selection := []any{t.Format, t.MinSeverity, slices.Sorted(slices.Values(t.Rules)), slices.Sorted(slices.Values(t.ExcludeRules)), enabled(t.Fold)}
+	// The label of a sink with no activity has no place for it.
+	if t.events != 0 {
+		selection = append(selection, t.events)
+	}
 	return identity{
 		Name: t.displayName, named: t.Name != "",
 		Destination: fingerprint(t.scheme.protocol, t.scheme.udp, address, index),
 		Account:     fingerprint(t.TokenFile, t.TokenEnv, t.Username, t.Headers, t.Cert),
-		Selection: fingerprint(t.Format, t.MinSeverity, slices.Sorted(slices.Values(t.Rules)),
-			slices.Sorted(slices.Values(t.ExcludeRules)), enabled(t.Fold)),
+		Selection:   fingerprint(selection...),
 	}
 }
 

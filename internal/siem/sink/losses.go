@@ -26,11 +26,11 @@ type losses struct {
 }
 
 // countDropped counts dropped events, to be logged and announced.
-func (s *sink) countDropped(count int, cause string) {
+func (s *sink) countDropped(from *lane, count int, cause string) {
 	if count == 0 {
 		return
 	}
-	l := &s.losses
+	l := &from.losses
 	l.mu.Lock()
 	l.all += int64(count)
 	l.unlogged += int64(count)
@@ -39,14 +39,20 @@ func (s *sink) countDropped(count int, cause string) {
 	due := time.Since(l.loggedAt) >= reportInterval
 	l.mu.Unlock()
 	if due {
-		s.logLosses()
+		s.logLossesOf(from)
 	}
 	s.toSpool.notify()
 	s.toDeliver.notify()
 }
 
 func (s *sink) logLosses() {
-	l := &s.losses
+	for _, l := range s.lanes() {
+		s.logLossesOf(l)
+	}
+}
+
+func (s *sink) logLossesOf(from *lane) {
+	l := &from.losses
 	l.mu.Lock()
 	count, all, cause := l.unlogged, l.all, l.cause
 	if count > 0 {
@@ -54,7 +60,7 @@ func (s *sink) logLosses() {
 	}
 	l.mu.Unlock()
 	if count > 0 {
-		s.log(zerolog.ErrorLevel).Int64("dropped", count).Int64("dropped_total", all).Str("cause", cause).Msg("findings were dropped")
+		s.log(zerolog.ErrorLevel).Int64("dropped", count).Int64("dropped_total", all).Str("cause", cause).Msg(from.sort.plural + " were dropped")
 	}
 }
 
@@ -86,10 +92,10 @@ func (l *losses) markAnnounced(count int64) {
 }
 
 // lossNotice tells a receiver what it did not get. It passes every filter.
-func lossNotice(sensor string, count int64, cause error) *format.Event {
-	event := notice(format.Loss, "findings-dropped", sensor, rules.High)
+func (sort *eventSort) lossNotice(sensor string, count int64, cause error) *format.Event {
+	event := notice(format.Loss, sort.lossRule, sensor, sort.lossSeverity)
 	event.Count = count
-	event.Message = fmt.Sprintf("mqttwarden dropped %s for this sink: %v", countEvents(count), cause)
+	event.Message = fmt.Sprintf("mqttwarden dropped %s for this sink: %v", sort.count(count), cause)
 	return event
 }
 
@@ -102,9 +108,9 @@ func notice(kind format.Kind, rule, sensor string, severity rules.Severity) *for
 	}
 }
 
-func countEvents(count int64) string {
+func (sort *eventSort) count(count int64) string {
 	if count == 1 {
-		return "1 event"
+		return "1 " + sort.noun
 	}
-	return fmt.Sprintf("%d events", count)
+	return fmt.Sprintf("%d %ss", count, sort.noun)
 }

@@ -118,6 +118,7 @@ func TestOpenSearch(t *testing.T) {
 	}
 	proxy := testbed.StartProxy(t, options)
 	provoke(t, proxy, total/50, 50)
+	testbed.Await(t, "every finding", func() bool { return strings.Count(proxy.Stdout(), "\n") >= total })
 	time.Sleep(time.Second) // All that is promised to survive is what is a second old.
 	proxy.Kill()
 	require.Equal(t, total, strings.Count(proxy.Stdout(), "\n"))
@@ -135,6 +136,7 @@ func TestOpenSearch(t *testing.T) {
 		assert.Empty(t, proxy.Finish())
 	})
 	t.Run("queries find events of each JSON format", func(t *testing.T) { testQueries(t, o) })
+	t.Run("activity shares an index with findings", func(t *testing.T) { testActivityQueries(t, o) })
 }
 
 func testQueries(t *testing.T, o openSearch) {

@@ -105,7 +105,7 @@ func (s *Set) assignBacklogs(endpoints []*endpoint) ([]assignment, error) {
 	var known []assignment
 	var owners, wanted []identity
 	for _, running := range *s.sinks.Load() {
-		known, owners = append(known, assignment{running, running.backlog.disk}), append(owners, running.endpoint.Load().identity())
+		known, owners = append(known, assignment{running, running.findings.backlog.disk}), append(owners, running.endpoint.Load().identity())
 	}
 	for _, disk := range s.unclaimed {
 		known, owners = append(known, assignment{disk: disk}), append(owners, parseLabel(disk.Label(), disk.Path()))
@@ -154,7 +154,9 @@ func (s *Set) install(endpoints []*endpoint, assignments []assignment, folding f
 	}
 	for i, each := range sinks {
 		each.endpoint.Store(endpoints[i])
-		each.backlog.setLimits(endpoints[i].Queue, s.options.SpoolSize/scalar.Size(len(sinks)))
+		for _, l := range each.lanes() {
+			l.backlog.setLimits(endpoints[i].Queue, s.options.SpoolSize/scalar.Size(len(sinks)))
+		}
 		if assignments[i].sink != nil {
 			each.retryNow.notify()
 			each.toDeliver.notify()
@@ -182,8 +184,8 @@ func (s *Set) closeRemoved(sinks []*sink) {
 		s.options.Log.Error().Err(err).Msg("a sink was removed with findings undelivered")
 	}
 	for _, each := range sinks {
-		if each.backlog.disk != nil {
-			s.unclaimed = append(s.unclaimed, each.backlog.disk)
+		if disk := each.findings.backlog.disk; disk != nil {
+			s.unclaimed = append(s.unclaimed, disk)
 		}
 	}
 }
@@ -191,10 +193,11 @@ func (s *Set) closeRemoved(sinks []*sink) {
 // pruneUnclaimed deletes the empty queues that no sink serves, and warns of the others.
 func (s *Set) pruneUnclaimed() {
 	s.unclaimed = slices.DeleteFunc(s.unclaimed, func(disk *spool.Queue) bool {
-		if disk.Len() == 0 && disk.Lost() == 0 {
+		waiting := disk.Len() + disk.Activity().Len()
+		if waiting == 0 && disk.Lost() == 0 {
 			return disk.Remove() == nil
 		}
-		s.options.Log.Warn().Str("sink", parseLabel(disk.Label(), disk.Path()).Name).Int64("events", disk.Len()).Str("folder", disk.Path()).
+		s.options.Log.Warn().Str("sink", parseLabel(disk.Label(), disk.Path()).Name).Int64("events", waiting).Str("folder", disk.Path()).
 			Msg("the spool holds findings for a sink that is not configured; give a sink this name to deliver them, or delete the folder")
 		return false
 	})

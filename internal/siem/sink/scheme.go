@@ -62,7 +62,7 @@ var schemes = map[string]scheme{
 const schemeList = "file, syslog+udp, syslog+tcp, syslog+tls, splunk+https, elasticsearch+https, opensearch+https or https (each https also as http)"
 
 var (
-	commonKeys = []string{"url", "name", "format", "min_severity", "rules", "exclude_rules", "fold", "queue", "batch", "timeout"}
+	commonKeys = []string{"url", "name", "format", "min_severity", "rules", "exclude_rules", "events", "fold", "queue", "batch", "timeout"}
 	tlsKeys    = []string{"ca", "cert", "key", "server_name"}
 )
 

@@ -22,8 +22,9 @@ type sender struct {
 	// inUse is the endpoint whose transport may be open.
 	inUse *endpoint
 	// backoff gives the pause after each failed attempt.
-	backoff               *backoff.ExponentialBackOff
-	announcedAt, warnedAt time.Time
+	backoff     *backoff.ExponentialBackOff
+	warnedAt    time.Time
+	announcedAt map[*lane]time.Time
 
 	// inFlight has more than one delivery only while a receiver's acknowledgements are awaited.
 	inFlight []*delivery
@@ -35,7 +36,7 @@ type sender struct {
 func newSender(s *sink) *sender {
 	pauses := backoff.NewExponentialBackOff()
 	pauses.InitialInterval, pauses.MaxInterval, pauses.Multiplier = s.options.DownTimeout/150, s.options.DownTimeout/3, 2
-	return &sender{sink: s, inUse: s.endpoint.Load(), backoff: pauses}
+	return &sender{sink: s, inUse: s.endpoint.Load(), backoff: pauses, announcedAt: map[*lane]time.Time{}}
 }
 
 // run sends the backlog, oldest first, until it is drained or ctx ends.
@@ -47,7 +48,7 @@ func (s *sender) run(ctx context.Context) {
 		if s.poll(ctx); s.sendNext(ctx) {
 			continue
 		}
-		if draining == nil && s.backlog.empty() && s.losses.pending() == 0 && len(s.inFlight) == 0 {
+		if draining == nil && s.findings.idle() && s.activity.idle() && len(s.inFlight) == 0 {
 			return
 		}
 		select {
@@ -65,29 +66,59 @@ func (s *sender) run(ctx context.Context) {
 // sendNext sends one batch or notice, and reports whether there was any.
 func (s *sender) sendNext(ctx context.Context) bool {
 	defer s.commitDone()
-	if s.applyReload(); s.resendOverdue(ctx) {
+	s.applyReload()
+	s.findingWaits.clear()
+	return s.sendFrom(ctx, &s.findings) || !s.findingsUnsent() && s.sendFrom(ctx, &s.activity)
+}
+
+// findingsUnsent reports whether any have not had their first attempt, as while they are written to the spool.
+func (s *sender) findingsUnsent() bool {
+	inMemory, onDisk, _ := s.findings.backlog.usage()
+	unsent := inMemory + onDisk
+	held, _ := s.batchesInFlight(&s.findings)
+	for _, b := range held {
+		unsent -= int64(b.Len())
+	}
+	return unsent > 0
+}
+
+func (s *sender) sendFrom(ctx context.Context, l *lane) bool {
+	if s.resumeSetAside(ctx, l) || s.resendOverdue(ctx, l) {
 		return true
 	}
-	held, full := s.batchesInFlight()
+	held, full := s.batchesInFlight(l)
 	if full {
 		return false
 	}
-	if count := s.losses.pending(); count > 0 && (s.backlog.empty() || time.Since(s.announcedAt) >= reportInterval) {
-		s.announceLosses(ctx, count)
+	if count := l.losses.pending(); count > 0 && (l.backlog.empty() || time.Since(s.announcedAt[l]) >= reportInterval) {
+		s.announceLosses(ctx, l, count)
 		return true
 	}
-	next, err := s.backlog.take(s.inUse.Batch, held)
+	next, err := l.backlog.take(s.inUse.Batch, held)
 	if err != nil {
-		s.waitToRetry(ctx, attempt{err: fmt.Errorf("reading the spool: %w", err)})
+		s.waitToRetry(ctx, l, attempt{err: fmt.Errorf("reading the spool: %w", err)})
 		return true
 	}
 	if next.Len() == 0 {
 		return false
 	}
-	if events := parseRecords(next.Records); s.sendUntilDone(ctx, s.begin(&delivery{batch: next}), events, 0) {
-		s.countDropped(next.Len()-len(events), "their records in the spool were damaged")
+	if events := parseRecords(next.Records); s.sendUntilDone(ctx, s.begin(&delivery{lane: l, batch: next}), events, 0) {
+		s.countDropped(l, next.Len()-len(events), "their records in the spool were damaged")
 	}
 	return true
+}
+
+// resumeSetAside goes on with a delivery that let findings go first, and reports whether there was any.
+func (s *sender) resumeSetAside(ctx context.Context, l *lane) bool {
+	for _, d := range s.inFlight {
+		if events := d.setAside; d.lane == l && events != nil {
+			if d.setAside = nil; !s.sendUntilDone(ctx, d, events, d.tries) {
+				l.losses.markAnnounced(-d.lossCount)
+			}
+			return true
+		}
+	}
+	return false
 }
 
 func parseRecords(records [][]byte) []*format.Event {
@@ -109,29 +140,35 @@ func (s *sender) applyReload() {
 	}
 }
 
-func (s *sender) announceLosses(ctx context.Context, count int64) {
-	s.logLosses()
-	notice := lossNotice(s.options.Sensor, count, s.losses.lastCause())
-	if s.sendUntilDone(ctx, s.begin(&delivery{lossCount: count}), []*format.Event{notice}, 0) {
-		s.losses.markAnnounced(count)
+func (s *sender) announceLosses(ctx context.Context, l *lane, count int64) {
+	s.logLossesOf(l)
+	notice := l.sort.lossNotice(s.options.Sensor, count, l.losses.lastCause())
+	if s.sendUntilDone(ctx, s.begin(&delivery{lane: l, lossCount: count}), []*format.Event{notice}, 0) {
+		l.losses.markAnnounced(count)
 		s.toSpool.notify()
 	}
-	s.announcedAt = time.Now()
+	s.announcedAt[l] = time.Now()
 }
 
-// sendUntilDone sends events until each is accepted or permanently refused. It returns false if ctx
-// ends first, or if the receiver refuses a loss notice while findings wait behind it. tries counts
-// the earlier times that the receiver accepted these events and did not acknowledge them.
+// sendUntilDone sends events until each is accepted or permanently refused, or sets activity aside for a
+// finding. It returns false if ctx ends first, or if the receiver refuses a loss notice while events wait
+// behind it. tries counts the earlier times that the receiver accepted these events and did not acknowledge them.
 func (s *sender) sendUntilDone(ctx context.Context, d *delivery, events []*format.Event, tries int) bool {
 	for d.sending = true; len(events) > 0; {
+		if d.lane == &s.activity {
+			if s.findingWaits.clear(); s.findingsUnsent() {
+				d.setAside, d.tries = events, tries
+				return true
+			}
+		}
 		s.applyReload()
 		a := s.inUse.try(ctx, events)
 		if len(a.refused) > 0 {
-			if a.refused[0].Kind == format.Loss && !s.backlog.empty() {
+			if a.refused[0].Kind == format.Loss && !d.lane.backlog.empty() {
 				d.sending = false
 				return false
 			}
-			a = s.handleRefusal(ctx, a)
+			a = s.handleRefusal(ctx, d.lane, a)
 		}
 		taken := len(events) - len(a.retry)
 		delivered := taken - len(a.refused)
@@ -148,7 +185,7 @@ func (s *sender) sendUntilDone(ctx context.Context, d *delivery, events []*forma
 			return false
 		}
 		if a.err != nil {
-			s.waitToRetry(ctx, a)
+			s.waitToRetry(ctx, d.lane, a)
 		}
 	}
 	d.sending = false
@@ -157,15 +194,15 @@ func (s *sender) sendUntilDone(ctx context.Context, d *delivery, events []*forma
 
 // handleRefusal drops refused events only if the receiver accepts a loss notice for them. A receiver
 // that refuses the notice too is misconfigured, so the events are kept and retried.
-func (s *sender) handleRefusal(ctx context.Context, a attempt) attempt {
+func (s *sender) handleRefusal(ctx context.Context, l *lane, a attempt) attempt {
 	count := int64(len(a.refused))
 	if a.refused[0].Kind != format.Loss {
-		noticeAttempt := s.inUse.try(ctx, []*format.Event{lossNotice(s.options.Sensor, count, errRefusedByReceiver)})
+		noticeAttempt := s.inUse.try(ctx, []*format.Event{l.sort.lossNotice(s.options.Sensor, count, errRefusedByReceiver)})
 		if len(noticeAttempt.retry)+len(noticeAttempt.refused) == 0 {
-			s.countDropped(len(a.refused), fmt.Sprintf("%v, first %s: %v", errRefusedByReceiver, a.refused[0].ID, a.refusal))
-			s.losses.markAnnounced(count)
+			s.countDropped(l, len(a.refused), fmt.Sprintf("%v, first %s: %v", errRefusedByReceiver, a.refused[0].ID, a.refusal))
+			l.losses.markAnnounced(count)
 			if noticeAttempt.receipt != nil {
-				s.expectAck(s.begin(&delivery{lossCount: count}), noticeAttempt.receipt, 0)
+				s.expectAck(s.begin(&delivery{lane: l, lossCount: count}), noticeAttempt.receipt, 0)
 			}
 			return a
 		}
@@ -198,12 +235,15 @@ func (s *sender) noteFailure(err error) {
 
 // waitToRetry records a failed attempt, and waits before the next. It polls meanwhile, since a
 // receiver whose ack channel is full takes nothing until acknowledgements are fetched.
-func (s *sender) waitToRetry(ctx context.Context, a attempt) {
+func (s *sender) waitToRetry(ctx context.Context, l *lane, a attempt) {
 	s.noteFailure(a.err)
-	retryNow := s.retryNow
+	retryNow, findingWaits := s.retryNow, s.findingWaits
 	if a.retryAfter > 0 {
 		// Retry-After is honoured even through a shutdown or a reload.
 		retryNow = nil
+	}
+	if a.retryAfter > 0 || l == &s.findings {
+		findingWaits = nil
 	}
 	for over := time.After(max(s.backoff.NextBackOff(), a.retryAfter)); ; {
 		select {
@@ -215,6 +255,7 @@ func (s *sender) waitToRetry(ctx context.Context, a attempt) {
 			// If their acks never come the channel stays full, so the retry needs a new one.
 			s.abandonOverdueChannels()
 		case <-retryNow:
+		case <-findingWaits:
 		case <-ctx.Done():
 		}
 		return

@@ -1,4 +1,4 @@
-// Package sink delivers findings to files, syslog, Splunk, Elasticsearch or OpenSearch, and webhooks.
+// Package sink delivers findings and activity to files, syslog, Splunk, Elasticsearch or OpenSearch, and webhooks.
 //
 // Each sink has a backlog and a goroutine of its own, so a dead one stalls nothing else. Delivery is
 // at least once. What has to be dropped is counted, logged, and announced to the receiver.
@@ -160,7 +160,7 @@ func (s *Set) dispatchCount(count *format.Event) {
 
 func (s *Set) render(event *format.Event) record {
 	s.rendered = format.Encoder{}.Append(s.rendered[:0], event)
-	return record{line: bytes.Clone(s.rendered), kill: event.Killed()}
+	return record{line: bytes.Clone(s.rendered), kill: event.Killed(), activity: event.Kind == format.Activity}
 }
 
 const tickInterval = 250 * time.Millisecond

@@ -3,6 +3,7 @@ package sink
 import (
 	"context"
 	"errors"
+	"flag"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -21,7 +22,13 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// The tests mostly wait, so more of them fit than there are cores. The command line still has its say.
+	if err := flag.Set("test.parallel", "4"); err != nil {
+		panic(err)
+	}
+	goleak.VerifyTestMain(m)
+}
 
 func readTree(t *testing.T, folder string) (content string) {
 	require.NoError(t, filepath.WalkDir(folder, func(path string, entry fs.DirEntry, err error) error {
@@ -66,7 +73,7 @@ func TestDropsAreCountedLoggedAndAnnounced(t *testing.T) {
 		set := open(t, options)
 		offer(set, 0, 100)
 		stats := set.Stats()[0]
-		assert.LessOrEqual(t, stats.QueuedBytes, uint64(2*8<<10), "counted twice at most, while it moves to disk")
+		assert.LessOrEqual(t, stats.QueuedBytes, uint64(8<<10))
 		r.down.Store(false)
 		assert.EqualValues(t, stats.Dropped, undelivered(t, drain(t, set)).Lost)
 		assert.Len(t, r.ids(), 100-int(stats.Dropped))
@@ -279,7 +286,6 @@ func TestAFullBacklogStillTakesKills(t *testing.T) {
 		options.Sinks[0].URL = r.URL
 		set := open(t, options)
 		offer(set, 0, 100)
-		await(t, "the spool to have taken its part", func() bool { return set.Stats()[0].QueuedBytes <= 7<<10 })
 		kill := finding(100)
 		kill.Action = rules.Kill
 		set.Offer(kill)

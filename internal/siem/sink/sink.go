@@ -22,6 +22,8 @@ type Stats struct {
 	// Delivered and Dropped count events, Folded the findings that became part of a count, and
 	// Retries the attempts that failed.
 	Delivered, Folded, Retries, Dropped uint64
+	// Activity counts those events, which none of the counts above includes.
+	Activity LaneStats
 }
 
 // signal wakes a goroutine. Notifying never blocks.
@@ -34,23 +36,32 @@ func (s signal) notify() {
 	}
 }
 
-// sink is a backlog with the goroutines that store and deliver it. It outlives reloads, which only
+// clear forgets a notification that nobody has taken.
+func (s signal) clear() {
+	select {
+	case <-s:
+	default:
+	}
+}
+
+// sink is two lanes with the goroutines that store and deliver them. It outlives reloads, which only
 // change its endpoint.
 type sink struct {
-	options  *Options
-	endpoint atomic.Pointer[endpoint]
-	backlog  backlog
-	losses   losses
+	options            *Options
+	endpoint           atomic.Pointer[endpoint]
+	findings, activity lane
 
-	delivered, folded, retries atomic.Uint64
+	folded, retries atomic.Uint64
 	// outage is nil while the receiver takes what it is sent.
 	outage atomic.Pointer[outage]
 	reopen atomic.Bool
-	// doneInFlight counts the events that are delivered or refused, but whose batch is still in the backlog.
-	doneInFlight atomic.Int64
+	// unhurried gives close more patience.
+	unhurried atomic.Bool
 
 	// toDeliver and toSpool signal new events, and retryNow cuts short the wait before a retry.
 	toDeliver, toSpool, retryNow signal
+	// findingWaits cuts that wait short only for activity.
+	findingWaits signal
 	// draining is closed to say that no more events will come.
 	draining chan struct{}
 	stop     context.CancelFunc
@@ -68,15 +79,18 @@ type outage struct {
 func startSink(e *endpoint, disk *spool.Queue, options *Options) *sink {
 	ctx, stop := context.WithCancel(context.Background())
 	s := &sink{
-		options: options, backlog: backlog{disk: disk}, stop: stop,
+		options: options, stop: stop, findingWaits: make(signal, 1),
 		toDeliver: make(signal, 1), toSpool: make(signal, 1), retryNow: make(signal, 1),
 		draining: make(chan struct{}), senderDone: make(chan struct{}),
 	}
 	s.endpoint.Store(e)
+	s.findings.sort, s.activity.sort = findingSort, activitySort
+	s.activity.backlog.yieldsTo = &s.findings.backlog
 	if disk != nil {
-		s.losses.unannounced = disk.Lost()
-		if disk.Len() > 0 {
-			s.log(zerolog.InfoLevel).Int64("events", disk.Len()).Msg("delivering what the spool holds")
+		s.findings.backlog.disk, s.activity.backlog.disk = disk, disk.Activity()
+		s.findings.losses.unannounced, s.activity.losses.unannounced = disk.Lost(), disk.Activity().Lost()
+		if waiting := disk.Len() + disk.Activity().Len(); waiting > 0 {
+			s.log(zerolog.InfoLevel).Int64("events", waiting).Msg("delivering what the spool holds")
 		}
 		s.spooling.Go(func() { s.writeSpool(ctx) })
 		s.spooling.Go(func() { s.syncEverySecond(ctx) })
@@ -91,34 +105,45 @@ func (s *sink) log(level zerolog.Level) *zerolog.Event {
 
 // push adds an event, or returns why there is no room.
 func (s *sink) push(r record) (full string) {
-	if full = s.backlog.push(r); full == "" {
-		s.toSpool.notify()
-		s.toDeliver.notify()
+	if full = s.laneOf(r).backlog.push(r); full != "" {
+		return full
 	}
-	return full
+	if !r.activity {
+		s.countDropped(&s.activity, s.activity.backlog.yieldMemory(), pushedOut)
+		s.findingWaits.notify()
+	}
+	s.toSpool.notify()
+	s.toDeliver.notify()
+	return ""
 }
 
 // offer adds an event, or drops it.
 func (s *sink) offer(r record) {
 	if full := s.push(r); full != "" {
-		s.countDropped(1, full)
+		s.countDropped(s.laneOf(r), 1, full)
 	}
 }
 
 // send waits for room. It drops the event if ctx ends or the receiver has been down too long.
 func (s *sink) send(ctx context.Context, r record) {
 	for {
-		changed := s.backlog.changed()
-		full := s.push(r)
+		findingsLeft, activityLeft := s.findings.backlog.changed(), s.activity.backlog.changed()
+		giveUp := ctx.Err() != nil || s.downTooLong()
+		// While it can wait, a finding pushes no activity out.
+		full := "activity has the room"
+		if giveUp || r.activity || !s.activity.backlog.mustYieldFor(r) {
+			full = s.push(r)
+		}
 		if full == "" {
 			return
 		}
-		if ctx.Err() != nil || s.downTooLong() {
-			s.countDropped(1, full)
+		if giveUp {
+			s.countDropped(s.laneOf(r), 1, full)
 			return
 		}
 		select {
-		case <-changed:
+		case <-findingsLeft:
+		case <-activityLeft:
 		case <-ctx.Done():
 		case <-time.After(s.options.DownTimeout / 20):
 		}
@@ -132,10 +157,10 @@ func (s *sink) downTooLong() bool {
 }
 
 func (s *sink) stats() Stats {
-	inMemory, onDisk, bytes := s.backlog.usage()
+	f := s.findings.stats()
 	return Stats{
-		Name: s.endpoint.Load().displayName, Up: s.outage.Load() == nil,
-		Queued: uint64(max(inMemory+onDisk-s.doneInFlight.Load(), 0)), QueuedBytes: uint64(bytes),
-		Delivered: s.delivered.Load(), Folded: s.folded.Load(), Retries: s.retries.Load(), Dropped: uint64(s.losses.total()),
+		Name: s.endpoint.Load().displayName, Up: s.outage.Load() == nil, Activity: s.activity.stats(),
+		Queued: f.Queued, QueuedBytes: f.QueuedBytes, Delivered: f.Delivered, Dropped: f.Dropped,
+		Folded: s.folded.Load(), Retries: s.retries.Load(),
 	}
 }

@@ -146,7 +146,7 @@ func (s *syslogTransport) frames(events []*format.Event) (frames [][]byte, later
 }
 
 func (s *syslogTransport) message(event *format.Event, limit scalar.Size) []byte {
-	// Low is syslog's Notice, then come Warning, Error and Critical.
+	// Activity, with no severity, is syslog's Informational. Low is Notice, then come Warning, Error and Critical.
 	level := 6 - int(min(event.Severity, rules.Critical))
 	priority := slices.Index(facilities, cmp.Or(s.Facility, "local0"))*8 + level
 	header := fmt.Appendf(nil, "<%d>1 %s %s mqttwarden %d %s - ",

@@ -34,6 +34,7 @@ type target struct {
 	// secretPort is the URL's port if that may be the start of a password.
 	secretPort string
 	encoder    format.Encoder
+	events     format.EventSet
 	// host names this machine to the receiver.
 	host string
 	// fromQuery holds the values that the query gave our keys.
@@ -45,6 +46,9 @@ func resolve(config Config) (*target, error) {
 	err := t.parseURL()
 	if err == nil {
 		err = t.check()
+	}
+	if err == nil {
+		t.events, err = format.ParseEvents(t.Events)
 	}
 	t.displayName = cmp.Or(t.Name, t.displayName)
 	if err != nil {

@@ -3,6 +3,7 @@ package spool
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 )
@@ -29,6 +30,12 @@ func loadCursor(folder string) (c cursor) {
 
 // saveCursor overwrites a line of fixed length in place, which needs no free space.
 func (q *Queue) saveCursor() error {
+	if q.closed.Load() {
+		return fs.ErrClosed
+	}
+	if err := q.makeFolder(); err != nil {
+		return err
+	}
 	path := filepath.Join(q.path, cursorName)
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, fileMode)
 	if err != nil {

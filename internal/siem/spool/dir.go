@@ -1,7 +1,8 @@
 // Package spool keeps queues of records on disk, across a restart or a crash.
 //
 // A spool is a folder with a VERSION file, a lock, and a subfolder for each queue. That holds a
-// label, a cursor, and numbered segments with one checksummed record on each line.
+// label, a cursor, and numbered segments with one checksummed record on each line. A subfolder
+// with a cursor and segments of its own holds the queue's activity events.
 package spool
 
 import (
@@ -11,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 
 	"github.com/gofrs/flock"
 )
@@ -31,6 +33,8 @@ var ErrLocked = errors.New("in use by another process: give each process a folde
 type Dir struct {
 	path string
 	lock *flock.Flock
+	// closed is shared with the queues.
+	closed atomic.Bool
 }
 
 // Open locks the spool at path, and creates it if need be.
@@ -47,18 +51,19 @@ func (d *Dir) open() error {
 	if err := os.MkdirAll(d.path, folderMode); err != nil {
 		return err
 	}
-	if locked, err := d.lock.TryLock(); err != nil {
+	locked, err := d.lock.TryLock()
+	if err != nil {
 		return fmt.Errorf("locking: %w", err)
-	} else if !locked {
-		return ErrLocked
 	}
 	path := filepath.Join(d.path, "VERSION")
 	text, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return replaceFile(path, []byte(version+"\n"))
-	}
-	if found := strings.TrimSpace(string(text)); err == nil && found != version {
+	switch found := strings.TrimSpace(string(text)); {
+	case err == nil && found != version: // ahead of the lock, for which an upgrade would wait in vain
 		return fmt.Errorf("its format is %.40q and this release reads %q: empty it with the release that wrote it, or use another folder", found, version)
+	case !locked:
+		return ErrLocked
+	case errors.Is(err, fs.ErrNotExist):
+		return replaceFile(path, []byte(version+"\n"))
 	}
 	return err
 }
@@ -74,7 +79,7 @@ func (d *Dir) Queues() ([]*Queue, error) {
 		if !entry.IsDir() || !strings.HasPrefix(entry.Name(), queuePrefix) {
 			continue
 		}
-		queue, err := openQueue(filepath.Join(d.path, entry.Name()))
+		queue, err := openQueue(filepath.Join(d.path, entry.Name()), &d.closed)
 		if err != nil {
 			return nil, fmt.Errorf("spool: %w", err)
 		}
@@ -89,7 +94,7 @@ func (d *Dir) Create() (*Queue, error) {
 	if err != nil {
 		return nil, fmt.Errorf("spool: %w", err)
 	}
-	queue, err := openQueue(path)
+	queue, err := openQueue(path, &d.closed)
 	if err == nil {
 		// The cursor's disk block is allocated now, so that it can still be written on a full disk.
 		err = queue.saveCursor()
@@ -100,8 +105,12 @@ func (d *Dir) Create() (*Queue, error) {
 	return queue, nil
 }
 
-// Close releases the lock.
-func (d *Dir) Close() error { return d.lock.Close() }
+// Close releases the lock. Its queues then change nothing, since another process may have them while a write of
+// this one is still stuck.
+func (d *Dir) Close() error {
+	d.closed.Store(true)
+	return d.lock.Close()
+}
 
 // replaceFile leaves the old content or the new, whenever the machine stops.
 func replaceFile(path string, content []byte) error {

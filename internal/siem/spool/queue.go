@@ -11,13 +11,14 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 )
 
 const (
 	labelName     = "label"
 	segmentSuffix = ".log"
-	// segmentBytes is the size at which a segment is full. Space comes back a segment at a time.
-	segmentBytes = 1 << 20
+	// maxSegmentBytes is the size at which a segment is full. Space comes back a segment at a time.
+	maxSegmentBytes = 1 << 20
 )
 
 type segment struct {
@@ -31,6 +32,10 @@ type Queue struct {
 	path string
 	// records and size are atomic, so that asking for them never waits for the disk.
 	records, size atomic.Int64
+	segmentBytes  atomic.Int64
+	// activity is nil in the queue that is itself one.
+	activity *Queue
+	closed   *atomic.Bool
 
 	mu       sync.Mutex
 	label    []byte
@@ -40,13 +45,27 @@ type Queue struct {
 	writable bool
 	next     int64
 	unsynced map[string]bool
+	// peeked is the last segment that Peek has read from.
+	peeked   int64
+	noFolder bool
+	// labelUnsaved says that the disk still has an earlier label.
+	labelUnsaved bool
 }
 
-func openQueue(path string) (*Queue, error) {
-	q := &Queue{path: path, cursor: loadCursor(path), unsynced: map[string]bool{}}
+func openQueue(path string, closed *atomic.Bool) (*Queue, error) {
+	q, err := openFolder(path, closed)
+	if err == nil {
+		q.activity, err = openFolder(filepath.Join(path, activityName), closed)
+	}
+	return q, err
+}
+
+func openFolder(path string, closed *atomic.Bool) (*Queue, error) {
+	q := &Queue{path: path, closed: closed, cursor: loadCursor(path), unsynced: map[string]bool{}}
 	q.next = q.cursor.segment + 1
+	q.segmentBytes.Store(maxSegmentBytes)
 	entries, err := os.ReadDir(path)
-	if err != nil {
+	if q.noFolder = errors.Is(err, fs.ErrNotExist); err != nil && !q.noFolder {
 		return nil, err
 	}
 	if q.label, err = os.ReadFile(filepath.Join(path, labelName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -110,18 +129,24 @@ func (q *Queue) Label() []byte {
 	return q.label
 }
 
-// SetLabel stores a description of the sink that the records are for.
+// SetLabel stores a description of the sink that the records are for. A full disk must not keep out the sink that
+// would empty it, so there an earlier label stays until Sync can replace it.
 func (q *Queue) SetLabel(label []byte) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if bytes.Equal(label, q.label) {
 		return nil
 	}
-	if err := replaceFile(filepath.Join(q.path, labelName), label); err != nil {
+	err := q.saveLabel(label)
+	if err != nil && (len(q.label) == 0 || !errors.Is(err, syscall.ENOSPC)) {
 		return fmt.Errorf("spool: %w", err)
 	}
-	q.label = label
+	q.label, q.labelUnsaved = label, err != nil
 	return nil
+}
+
+func (q *Queue) saveLabel(label []byte) error {
+	return replaceFile(filepath.Join(q.path, labelName), label)
 }
 
 // Append writes records, which must hold no line break, and returns how many it wrote. They then
@@ -129,10 +154,13 @@ func (q *Queue) SetLabel(label []byte) error {
 func (q *Queue) Append(records [][]byte) (int, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if err := q.makeFolder(); err != nil {
+		return 0, err
+	}
 	var lines []byte
 	for written := 0; written < len(records); {
 		count := 0
-		for lines = lines[:0]; written+count < len(records) && len(lines) < segmentBytes/4; count++ {
+		for lines = lines[:0]; written+count < len(records) && int64(len(lines)) <= q.segmentBytes.Load()/4; count++ {
 			lines = appendRecord(lines, records[written+count])
 		}
 		if err := q.write(lines, count); err != nil {
@@ -144,7 +172,10 @@ func (q *Queue) Append(records [][]byte) (int, error) {
 }
 
 func (q *Queue) write(lines []byte, count int) error {
-	extend := q.writable && q.segments[len(q.segments)-1].size < segmentBytes
+	if q.closed.Load() {
+		return fs.ErrClosed
+	}
+	extend := q.writable && q.segments[len(q.segments)-1].size < q.segmentBytes.Load()
 	s := segment{number: q.next}
 	if extend {
 		s = q.segments[len(q.segments)-1]
@@ -209,6 +240,7 @@ func (q *Queue) Peek(maxRecords, maxBytes int, held ...Batch) (Batch, error) {
 			}
 		}
 		if s.records > 0 {
+			q.peeked = max(q.peeked, s.number)
 			return q.read(s, start, maxRecords, maxBytes)
 		}
 	}
@@ -252,7 +284,7 @@ func (q *Queue) Commit(batch Batch) error {
 	q.records.Add(-int64(batch.Len()))
 	q.cursor.segment, q.cursor.offset = s.number, batch.end
 	err := q.saveCursor()
-	if s.records > 0 {
+	if s.records > 0 || q.closed.Load() {
 		return err
 	}
 	if removal := os.Remove(q.segmentPath(s.number)); !errors.Is(removal, fs.ErrNotExist) {
@@ -267,6 +299,9 @@ func (q *Queue) Commit(batch Batch) error {
 // Sync makes all that was written durable. It holds up neither Append nor Peek.
 func (q *Queue) Sync() error {
 	q.mu.Lock()
+	if q.labelUnsaved && !q.closed.Load() {
+		q.labelUnsaved = q.saveLabel(q.label) != nil
+	}
 	paths := q.unsynced
 	q.unsynced = map[string]bool{}
 	q.mu.Unlock()

@@ -17,7 +17,7 @@ func reopen(t *testing.T, path string) *Queue {
 	t.Helper()
 	dir, err := Open(path)
 	require.NoError(t, err)
-	defer func() { require.NoError(t, dir.Close()) }()
+	defer func() { require.NoError(t, dir.lock.Close()) }()
 	queues, err := dir.Queues()
 	require.NoError(t, err)
 	if len(queues) > 0 {
@@ -154,8 +154,8 @@ func TestBatchesAreReadAheadAndCommittedInOrder(t *testing.T) {
 	var held []Batch
 	var got []string
 	for n := range 30 {
-		add(t, q, fmt.Sprintf("%02d%s", 2*n, strings.Repeat("x", segmentBytes/8)), fmt.Sprintf("%02d", 2*n+1))
-		batch, err := q.Peek(2, segmentBytes, held...)
+		add(t, q, fmt.Sprintf("%02d%s", 2*n, strings.Repeat("x", maxSegmentBytes/8)), fmt.Sprintf("%02d", 2*n+1))
+		batch, err := q.Peek(2, maxSegmentBytes, held...)
 		require.NoError(t, err)
 		for _, record := range batch.Records {
 			got = append(got, string(record[:2]))

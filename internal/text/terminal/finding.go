@@ -100,7 +100,7 @@ func detail(value any) string {
 		for i := range v {
 			values[i] = Value(v[i])
 		}
-		return strings.Join(values, " + ")
+		return strings.Join(values, " and ")
 	default:
 		return Value(fmt.Sprint(v))
 	}
@@ -132,9 +132,33 @@ func (s Style) outcome(f *rules.Finding) string {
 		return s.Alarm("killed") + " the connection"
 	case f.Action == rules.Kill:
 		return s.Bold("would kill") + " the connection (dry run)"
+	case f.Repaired():
+		return s.Bold("repaired") + remedy(f)
+	case f.Action == rules.Repair:
+		return s.Bold("would repair") + " (dry run)" + remedy(f)
+	case f.WouldRepair:
+		return "flagged; any mode but monitor " + s.Bold("would repair") + remedy(f)
+	case f.Details["not_repaired"] != nil && !f.WouldKill:
+		return "flagged; " + s.Bold("not repaired") + ", so the copy passed"
 	case f.WouldKill:
 		return "flagged; enforce mode " + s.Bold("would kill") + " the connection"
 	default:
 		return "flagged"
 	}
+}
+
+// remedies says what a repair does, in words that also fit one that is only marked.
+var remedies = map[rules.Remedy]string{
+	rules.Answered: "the copy is acknowledged, and kept from the broker",
+	rules.Released: "the original gets its PUBREL, and the copy only an ack",
+	rules.Restored: "the copy goes on under the original's identifier",
+	rules.Withheld: "the copy is kept from the broker, with no ack",
+}
+
+func remedy(f *rules.Finding) string {
+	name, _ := f.Details["repair"].(string)
+	if text, known := remedies[rules.Remedy(name)]; known {
+		return ": " + text
+	}
+	return ""
 }

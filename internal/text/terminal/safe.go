@@ -1,4 +1,4 @@
-// Package terminal writes findings for people to read.
+// Package terminal writes findings and activity for people to read.
 package terminal
 
 import (

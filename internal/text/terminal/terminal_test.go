@@ -107,7 +107,7 @@ func TestFindingSaysWhoAndWhatWasDone(t *testing.T) {
 		"who         the broker, towards device dev1":                   func(f *rules.Finding) { f.Sender = rules.Broker },
 		"count       4,900 such faults since 2026-03-01 09:59:02.114Z,": func(f *rules.Finding) { f.Count, f.FirstTime = 4900, f.Time.Add(-time.Minute) },
 		"evidence    PUBLISH id 0,":                                     func(f *rules.Finding) { f.PacketID = 0 },
-		"changed: client-id + will":                                     func(f *rules.Finding) { f.Details["changed"] = []string{"client-id", "will"} },
+		"changed: client-id and will":                                   func(f *rules.Finding) { f.Details["changed"] = []string{"client-id", "will"} },
 	} {
 		f := resend()
 		change(f)

@@ -27,7 +27,7 @@ func (s Style) trail(packets []rules.Summary) []string {
 		if packet.From == rules.Broker {
 			sender = "broker <"
 		}
-		lines = append(lines, s.Dim(when)+" "+sender+" "+describe(packet)+s.role(packet.Role))
+		lines = append(lines, s.Dim(when)+" "+sender+" "+Packet(packet)+s.role(packet.Role))
 	}
 	return lines
 }
@@ -40,12 +40,15 @@ func (s Style) role(role rules.Role) string {
 		return s.Alarm("  <- the fault")
 	case rules.LostAck:
 		return s.Bold("  <- never arrived")
+	case rules.ProxyAck:
+		return s.Bold("  <- made by the repair")
 	default:
 		return ""
 	}
 }
 
-func describe(p *rules.Summary) string {
+// Packet describes one in a few words, which a terminal can only display.
+func Packet(p *rules.Summary) string {
 	if p.Unreadable {
 		return fmt.Sprintf("%s, unreadable (%d B)", p.Type, p.Size)
 	}

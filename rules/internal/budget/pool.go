@@ -97,6 +97,12 @@ func (p *Pool) largest() User {
 	return a.User
 }
 
+// Limit is how much the pool may hold.
+func (p *Pool) Limit() int { return int(p.limit) }
+
+// Take counts memory that cannot shrink, or with a negative number gives it back. Accounts make room for it.
+func (p *Pool) Take(bytes int) { p.used.Add(int64(bytes)) }
+
 func (p *Pool) overdrawn() bool { return p.used.Load() > p.limit }
 
 // Allows reports whether a table may grow by more, to size bytes: if it fits, or a larger user can shrink.

@@ -16,6 +16,7 @@ const (
 	HeldPart
 	CountsPart
 	NamesPart
+	OriginalsPart
 	Parts
 )
 
@@ -25,7 +26,7 @@ type Usage [Parts]int
 // Total adds the parts up. It runs at the end of each call, where a loop would cost twice as much.
 func (u *Usage) Total() int {
 	return u[HistoryPart] + u[ExchangesPart] + u[SubscriptionsPart] + u[AliasesPart] +
-		u[PacketPart] + u[HeldPart] + u[CountsPart] + u[NamesPart]
+		u[PacketPart] + u[HeldPart] + u[CountsPart] + u[NamesPart] + u[OriginalsPart]
 }
 
 // Largest returns the part to free first.

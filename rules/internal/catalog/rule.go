@@ -31,12 +31,28 @@ const (
 	Payloads
 )
 
+// Kind has the values of rules.Kind.
+type Kind uint8
+
+// The kinds.
+const (
+	Standard Kind = iota
+	Health
+	Custom
+)
+
 // Rule declares one kind of fault. It takes effect once it is in a Set.
 type Rule struct {
 	ID       string
+	Kind     Kind
 	Severity Severity
-	// Kills makes kill the default action, in place of flag.
-	Kills bool
+	// Kills makes kill the default action, and Off makes it off, in place of flag.
+	Kills, Off bool
+	// OnlyFlags says that its action cannot be kill.
+	OnlyFlags bool
+	// Count and Within are the default threshold, as in rules.Rule.
+	Count  int
+	Within time.Duration
 	// After is the default wait, or 0 if the rule does not wait.
 	After    time.Duration
 	Settings Setting

@@ -203,7 +203,7 @@ func (t *Tracker) release(l *ledger.SenderLog, ev *packet.Event) {
 		l.Conn.NoteIDRepeated(ev.ID)
 	}
 	m.Released(ev.At.Clock)
-	t.Arm(m.Clock + t.Policy.Wait(answerMissing))
+	t.Arm(m.Clock + t.Policy.Wait(AnswerMissing))
 }
 
 // releaseAgain judges a PUBREL that releases nothing: a re-send, or one that answers nothing.
@@ -237,7 +237,7 @@ func (t *Tracker) releaseAgain(l *ledger.SenderLog, m *ledger.Message, ev *packe
 	if awaitsPubcomp && m.Has(ledger.FromEarlierConn) {
 		m.ReleasedAgain(ev.At.Clock)
 		c.NoteIDRepeated(ev.ID)
-		t.Arm(m.Clock + t.Policy.Wait(answerMissing))
+		t.Arm(m.Clock + t.Policy.Wait(AnswerMissing))
 		return
 	}
 	c.ExpectRepeated(ev.ID, decode.Pubcomp)

@@ -42,7 +42,7 @@ type takenID struct {
 }
 
 func (t *Tracker) copiesDue(sender packet.Side) time.Duration {
-	return max(t.waiting.copies[sender].lastResend, t.ConnackAt) + t.resendWait()
+	return max(t.waiting.copies[sender].lastResend, t.ConnackAt) + t.ResendWait()
 }
 
 // noteResend takes a PUBLISH with DUP set, or a PUBREL that may be left from an earlier connection.
@@ -63,7 +63,7 @@ func (t *Tracker) noteFullQuota(l *ledger.SenderLog, sender packet.Side) {
 
 // awaitOriginal starts the wait for a copy that is proved unless its original comes back.
 func (t *Tracker) awaitOriginal(l *ledger.SenderLog, o *original, holder *ledger.Message, ev *packet.Event) {
-	if t.resendWait() == 0 {
+	if t.ResendWait() == 0 {
 		t.reportCertainCopy(l, o, ev)
 		return
 	}
@@ -113,7 +113,7 @@ func (t *Tracker) resendsOver(sender packet.Side) (over, finished bool) {
 	case t.Ended() || t.Disconnected() || t.Is(state.Closed):
 		return true, false
 	case !t.DueOrArm(t.copiesDue(sender)):
-		return t.DueOrArm(max(w.first, t.ConnackAt) + t.resendWait() + longestResending), false
+		return t.DueOrArm(max(w.first, t.ConnackAt) + t.ResendWait() + longestResending), false
 	}
 	// The original may be the packet that is under way, or stuck on a link that has failed.
 	return true, s.Decoder.AtBoundary() && !t.Undelivered(sender)
@@ -149,8 +149,12 @@ func (t *Tracker) stopProving(sender packet.Side) {
 		return
 	}
 	for _, s := range t.waiting.copies[sender].list {
-		if !s.dropped {
-			s.proof, s.since = nil, t.Now.Clock
+		if s.dropped {
+			continue
+		}
+		if s.proof, s.since = nil, t.Now.Clock; s.copy.Unique {
+			t.clearUnlessFirm(s)
+		} else {
 			t.queue(s)
 		}
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules/internal/grade"
 	"github.com/mqttwarden/mqttwarden/rules/internal/ledger"
 	"github.com/mqttwarden/mqttwarden/rules/internal/packet"
+	"github.com/mqttwarden/mqttwarden/rules/internal/policy"
 	"github.com/mqttwarden/mqttwarden/rules/internal/state"
-	"github.com/mqttwarden/mqttwarden/rules/internal/work"
 )
 
 // A possible copy is a PUBLISH with the content of a remembered message, the original, under another
@@ -27,7 +27,8 @@ var (
 	}
 )
 
-var resendNewID = &catalog.Rule{
+// ResendNewID is the rule whose settings say what becomes of a copy.
+var ResendNewID = &catalog.Rule{
 	ID: "resend-new-id", Severity: catalog.High, Kills: true, After: time.Second, Settings: catalog.Payloads,
 	Summary: "A packet is re-sent under a new Packet Identifier.",
 	Why: "The receiver takes the copy for a new message, so even QoS 2 delivers it twice: " +
@@ -71,6 +72,10 @@ func (t *Tracker) judgeCopy(l *ledger.SenderLog, holder *ledger.Message, settled
 		t.noteResentContent(l, ev)
 		t.judgeStaleState(ev)
 	}
+	// On a unique topic the wait could only turn one kill into another.
+	if verdict == grade.CertainUnlessResent && ev.Unique && t.Policy.Outcome(ResendNewID, catalog.Suspected) == policy.Killed {
+		verdict = grade.Suspected
+	}
 	// A copy under an identifier that is in flight fits two rules.
 	if verdict == grade.NewMessage || holder != nil && ev.ID != 0 && t.Policy.Pick(candidateFor(verdict), t.inUse(holder)) != 0 {
 		return false
@@ -96,13 +101,13 @@ func candidateFor(verdict grade.Verdict) catalog.Candidate {
 	if verdict == grade.DupWithoutOriginal {
 		return catalog.Candidate{Rule: dupWithoutOriginal, Confidence: catalog.Certain}
 	}
-	return catalog.Candidate{Rule: resendNewID, Confidence: catalog.CertainIf(verdict != grade.Suspected)}
+	return catalog.Candidate{Rule: ResendNewID, Confidence: catalog.CertainIf(verdict != grade.Suspected)}
 }
 
 // evidence gathers what grade.Copy needs.
 func (t *Tracker) evidence(l *ledger.SenderLog, o *original, ev *packet.Event) (e grade.Evidence) {
 	t.describeOriginal(&e, &o.Entry)
-	e.ContentRepeats, e.Dup, e.FromClient, e.UniquePayloads = o.contentRepeats, ev.Dup(), ev.From == packet.Client, t.uniquePayloads(ev)
+	e.ContentRepeats, e.Dup, e.FromClient, e.UniquePayloads = o.contentRepeats, ev.Dup(), ev.From == packet.Client, ev.Unique
 	if e.Dup {
 		// After a restart an old message may hold the next identifier, until the time for replays is over.
 		counter := t.counterOf(l, ev.From)
@@ -146,14 +151,11 @@ func (t *Tracker) originalWithoutDup(l *ledger.SenderLog, holder *ledger.Message
 	if holder != nil || ev.Kind != decode.Publish || ev.Dup() {
 		return nil
 	}
-	if lost := t.findLostAck(l, ev); lost != nil || !t.uniquePayloads(ev) {
+	if lost := t.findLostAck(l, ev); lost != nil || !ev.Unique {
 		return lost
 	}
-	work.Count(min(l.History.Len(), ledger.Recent))
-	for place, s := range l.History.Latest(ledger.Recent) {
-		if s.Content == ev.Content {
-			return l.OriginalAt(place)
-		}
+	if place, found := l.History.RecentWithContent(ev.Content); found {
+		return l.OriginalAt(place)
 	}
 	return nil
 }
@@ -171,15 +173,10 @@ func (t *Tracker) originalWithDup(l *ledger.SenderLog, holder *ledger.Message, e
 	return l.OriginalAt(place)
 }
 
-// uniquePayloads reports whether the policy says that this packet's sender never publishes one content twice.
-func (t *Tracker) uniquePayloads(ev *packet.Event) bool {
-	return t.Policy.UniquePayloads() && ev.From == packet.Client && ev.Kind == decode.Publish
-}
-
 // certainIsReported reports whether another certain copy of an original would be no news.
 func (t *Tracker) certainIsReported(l *ledger.SenderLog, o *original) bool {
-	_, certain := l.Conn.Reported.Copy(o.Serial)
-	return certain && !t.Policy.Kills(resendNewID, catalog.Certain)
+	_, certain := l.Conn.CopyReported(o.Serial)
+	return certain && !t.Policy.Kills(ResendNewID, catalog.Certain) && t.Policy.Copies() == policy.Ignored
 }
 
 // reportCertainCopy reports a packet that the wire proves to be a copy.
@@ -199,10 +196,10 @@ func (t *Tracker) reportCertainCopy(l *ledger.SenderLog, o *original, ev *packet
 func (t *Tracker) reportCopy(l *ledger.SenderLog, ev *packet.Event, first *ledger.Entry, confidence catalog.Confidence) {
 	// A connection that has lost the session leaves the log to its new owner.
 	if t.Ledger != nil {
-		l.Conn.Reported.NoteCopy(first.Serial, confidence == catalog.Certain)
+		l.Conn.NoteCopyReported(first.Serial, confidence == catalog.Certain)
 	}
 	v := catalog.Violation{
-		Rule: resendNewID, Confidence: confidence, Cites: citeSameID[ev.From],
+		Rule: ResendNewID, Confidence: confidence, Cites: citeSameID[ev.From],
 		Details:  catalog.Details{"original_packet_id": int64(first.ID), "dup": ev.Dup(), "after_reconnect": first.Has(ledger.FromEarlierConn)},
 		Original: refTo(first, ev.From, ev.Kind), OriginalFrame: first.Frame,
 	}
@@ -222,7 +219,7 @@ func (t *Tracker) reportCopy(l *ledger.SenderLog, ev *packet.Event, first *ledge
 	case first.Has(ledger.AckLost):
 		v.Message += "; " + becauseNoAck(first)
 	case confidence == catalog.Certain:
-	case t.uniquePayloads(ev):
+	case ev.Unique:
 		v.Message += "; " + becauseUnique
 	case first.Has(ledger.Unacked):
 		v.Message += "; the original is still unfinished"
@@ -230,8 +227,8 @@ func (t *Tracker) reportCopy(l *ledger.SenderLog, ev *packet.Event, first *ledge
 	t.Report(ev, v)
 }
 
-// becauseUnique is the reason for a suspicion that rests on uniquePayloads.
-const becauseUnique = "this client's payloads are set to be unique"
+// becauseUnique is the reason for a suspicion that rests on a unique topic.
+const becauseUnique = "payloads on this topic are set to be unique"
 
 // becauseNoAck says why the sender of a settled message has had no ack.
 func becauseNoAck(e *ledger.Entry) string {

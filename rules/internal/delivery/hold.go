@@ -53,11 +53,11 @@ func (t *Tracker) HoldIfNeeded(ev *packet.Event) {
 func (t *Tracker) awaitsKillingVerdict(ev *packet.Event) bool {
 	if !t.Is(state.Deferring) {
 		copies := t.waiting.copies[packet.Client].list
-		return len(copies) > 0 && copies[len(copies)-1].copy.End == ev.End && t.Policy.Kills(resendNewID, catalog.Certain)
+		return len(copies) > 0 && copies[len(copies)-1].copy.End == ev.End && t.Policy.Kills(ResendNewID, catalog.Certain)
 	}
 	// The packet has not been graded yet, so this errs towards holding.
-	mayKill := ev.Dup() && t.Policy.Kills(resendNewID, catalog.Certain) ||
-		ev.Kind == decode.Publish && ev.HasID && t.Policy.Kills(resendNewID, catalog.Suspected)
+	mayKill := ev.Dup() && t.Policy.Kills(ResendNewID, catalog.Certain) ||
+		ev.Kind == decode.Publish && ev.HasID && t.Policy.Kills(ResendNewID, catalog.Suspected)
 	if !mayKill || t.Session == nil || t.Restarting() {
 		return false
 	}
@@ -71,13 +71,13 @@ func (t *Tracker) awaitsKillingVerdict(ev *packet.Event) bool {
 	if holder := l.InFlight.ByID(ev.ID); holder != nil && holder.Content == ev.Content {
 		return false
 	}
-	return l.InFlight.OldestUnacked(ev.Content) != nil || t.Policy.Kills(resendNewID, catalog.Suspected) && l.History.Holds(ev.Content)
+	return l.InFlight.OldestUnacked(ev.Content) != nil || t.Policy.Kills(ResendNewID, catalog.Suspected) && l.History.Holds(ev.Content)
 }
 
 // HoldEnds returns when the hold ends at the latest, on the clock Elapsed. Half a Keep Alive is what a
 // broker allows on top of one.
 func (t *Tracker) HoldEnds() time.Duration {
-	longest := t.resendWait() + holdSlack
+	longest := t.ResendWait() + holdSlack
 	if t.Phase() == state.AwaitingConnack {
 		longest = connackTimeout
 	}
@@ -110,7 +110,7 @@ func (t *Tracker) moveHold() bool {
 	for ; h.next < len(copies); h.next++ {
 		if s := copies[h.next]; !s.dropped && s.copy.Start() >= h.from {
 			h.from, h.packetEnd = s.copy.Start(), s.copy.End
-			return t.Policy.Kills(resendNewID, catalog.Certain)
+			return t.Policy.Kills(ResendNewID, catalog.Certain)
 		}
 	}
 	return false

@@ -49,7 +49,7 @@ func (t *Tracker) settleAndWatch(l *ledger.SenderLog, m *ledger.Message, ev *pac
 	}
 	if w.Confirmed == l.History.End() || waitStart < w.Since {
 		w.Since = waitStart
-		t.Arm(waitStart + max(t.resendWait(), firstPoll))
+		t.Arm(waitStart + max(t.ResendWait(), firstPoll))
 	}
 	l.Settle(t.Budget(), m, waitStart, t.ackEnd(ev))
 }
@@ -73,11 +73,11 @@ func (t *Tracker) PollAcks() {
 func (t *Tracker) pollAcks(sender packet.Side, l *ledger.SenderLog) {
 	w := &l.Conn.Acks
 	due := func() time.Duration {
-		first := w.Since + max(t.resendWait(), firstPoll)
-		if w.StuckAt < first {
-			return first
+		first := w.Since + max(t.ResendWait(), firstPoll)
+		if stuck := w.Stuck(); stuck.At >= first {
+			return stuck.LateUntil - lateAckMargin
 		}
-		return w.LateUntil - lateAckMargin
+		return first
 	}
 	if w.Confirmed == l.History.End() || !t.DueOrArm(due()) {
 		return
@@ -87,8 +87,8 @@ func (t *Tracker) pollAcks(sender packet.Side, l *ledger.SenderLog) {
 		return
 	}
 	if due() <= t.Now.Clock {
-		w.StuckFrom, w.StuckRead, w.StuckAt = w.Confirmed, read, t.Now.Clock
-		w.LateUntil = t.Now.Clock + pollInterval(t.Now.Clock-w.Since) + lateAckMargin
+		lateUntil := t.Now.Clock + pollInterval(t.Now.Clock-w.Since) + lateAckMargin
+		w.NoteStuck(ledger.StuckAck{Place: w.Confirmed, Read: read, At: t.Now.Clock, LateUntil: lateUntil})
 	}
 	t.Arm(due())
 }
@@ -123,9 +123,9 @@ func (t *Tracker) ReadUpTo(side packet.Side) uint64 {
 // firstDoubtfulAck returns the first place of this connection whose ack may be lost by now.
 func (t *Tracker) firstDoubtfulAck(l *ledger.SenderLog) uint64 {
 	switch h, w := &l.History, &l.Conn.Acks; {
-	case t.Now.Clock < w.LateUntil:
-		return max(w.StuckFrom, h.Oldest())
-	case t.Now.Clock-w.Since >= t.resendWait():
+	case t.Now.Clock < w.Stuck().LateUntil:
+		return max(w.Stuck().Place, h.Oldest())
+	case t.Now.Clock-w.Since >= t.ResendWait():
 		return max(w.Confirmed, h.Oldest())
 	default:
 		return h.End()
@@ -134,8 +134,8 @@ func (t *Tracker) firstDoubtfulAck(l *ledger.SenderLog) uint64 {
 
 // arrivedLate reports whether the ack at a place was overdue and still under way a moment ago.
 func (t *Tracker) arrivedLate(l *ledger.SenderLog, place uint64) bool {
-	w, s := &l.Conn.Acks, l.History.At(place)
-	return t.Now.Clock < w.LateUntil && place >= w.StuckFrom && s.AckEnd > w.StuckRead && s.Clock+t.resendWait() <= w.StuckAt
+	stuck, s := l.Conn.Acks.Stuck(), l.History.At(place)
+	return t.Now.Clock < stuck.LateUntil && place >= stuck.Place && s.AckEnd > stuck.Read && s.Clock+t.ResendWait() <= stuck.At
 }
 
 // findLostAck returns a settled message with the packet's content whose last ack was lost. It prefers one
@@ -161,7 +161,7 @@ func (t *Tracker) lacksAck(l *ledger.SenderLog, place uint64, ev *packet.Event) 
 	if place < l.Conn.Start {
 		return s.Has(ledger.AckLost)
 	}
-	overdue := place >= l.Conn.Acks.Confirmed && s.AckEnd != 0 && ev.At.Clock-s.Clock >= t.resendWait()
+	overdue := place >= l.Conn.Acks.Confirmed && s.AckEnd != 0 && ev.At.Clock-s.Clock >= t.ResendWait()
 	if t.arrivedLate(l, place) || overdue && s.AckEnd > t.confirmAcks(l, ev.From) {
 		s.MarkAckLost()
 		return true

@@ -13,7 +13,8 @@ import (
 
 // This file judges what a client brings from a session that has ended.
 
-var duplicateMessage = &catalog.Rule{
+// DuplicateMessage names a copy that breaks no statement.
+var DuplicateMessage = &catalog.Rule{
 	ID: "duplicate-message", Severity: catalog.Medium,
 	Summary: "A message that the broker completed comes again in a new session, because its last ack was lost.",
 	Why:     "A new session owes nothing, so no statement is broken. Subscribers still get the message twice, even at QoS 2.",
@@ -55,19 +56,26 @@ func (t *Tracker) judgeDuplicate(ev *packet.Event) {
 		t.LoseLeftovers()
 		return
 	}
-	i := slices.IndexFunc(left.Messages, func(m session.Leftover) bool { return m.Content == ev.Content && m.Completed() })
+	i := slices.IndexFunc(left.Messages, func(m session.Leftover) bool {
+		return m.Content == ev.Content && (m.Completed() || m.Finished && ev.Unique)
+	})
 	if i < 0 || !ev.Content.Known() {
 		return
 	}
 	first := &left.Messages[i].Entry
+	reason, details := becauseUnique, catalog.Details{"original_packet_id": int64(first.ID), "dup": ev.Dup()}
+	if !left.Messages[i].Finished {
+		reason, details["ack_lost"] = becauseNoAck(first), true
+	}
 	t.Report(ev, catalog.Violation{
-		Rule: duplicateMessage, Confidence: catalog.Suspected,
-		Message:  fmt.Sprintf("%s seems to have come again as %d in a new session; %s", ev.LabelAs(first.ID), ev.ID, becauseNoAck(first)),
-		Details:  catalog.Details{"original_packet_id": int64(first.ID), "dup": ev.Dup(), "ack_lost": true},
+		Rule: DuplicateMessage, Confidence: catalog.Suspected,
+		Message:  fmt.Sprintf("%s seems to have come again as %d in a new session; %s", ev.LabelAs(first.ID), ev.ID, reason),
+		Details:  details,
 		Original: refTo(first, packet.Client, decode.Publish), OriginalFrame: first.Frame,
 	})
 	if !t.Killed() {
 		first.ClearAckLost()
+		left.Messages[i].Finished = false
 	}
 }
 
@@ -75,7 +83,7 @@ func (t *Tracker) judgeDuplicate(ev *packet.Event) {
 func (t *Tracker) idLeftOver(ev *packet.Event) bool {
 	s := t.Session
 	return ev.From == packet.Client && s != nil && s.Leftovers != nil &&
-		slices.ContainsFunc(s.Leftovers.Messages, func(m session.Leftover) bool { return m.ID == ev.ID })
+		slices.ContainsFunc(s.Leftovers.Messages, func(m session.Leftover) bool { return m.ID == ev.ID && !m.Finished })
 }
 
 // judgeStaleState reports a re-send that nothing on this connection explains. It may have left

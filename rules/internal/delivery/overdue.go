@@ -14,6 +14,7 @@ import (
 
 var (
 	citeAnswerDue = map[decode.Type]catalog.Clause{
+		decode.Connack:  {V311: "MQTT-3.1.4-4", V5: "MQTT-3.1.4-5"},
 		decode.Puback:   {V311: "MQTT-3.3.4-1 MQTT-4.3.2-2", V5: "MQTT-3.3.4-1 MQTT-4.3.2-4"},
 		decode.Pubrec:   {V311: "MQTT-3.3.4-1 MQTT-4.3.3-2", V5: "MQTT-3.3.4-1 MQTT-4.3.3-8"},
 		decode.Pubrel:   {V311: "MQTT-4.3.3-1", V5: "MQTT-4.3.3-4"},
@@ -34,10 +35,11 @@ func citeAnswer(from packet.Side, answer decode.Type) catalog.Clause {
 	return citeAnswerDue[answer]
 }
 
-var answerMissing = &catalog.Rule{
-	ID: "answer-missing", Severity: catalog.Medium, After: 30 * time.Second,
-	Summary: "A packet that must be answered gets no answer while the connection stays open.",
-	Why:     "Its identifier and its slot stay taken, and once all slots are, nothing more is sent.",
+// AnswerMissing is exported for package health.
+var AnswerMissing = &catalog.Rule{
+	ID: "answer-missing", Severity: catalog.Medium, After: 30 * time.Second, Count: 5,
+	Summary: "A packet that must be answered gets no answer while the connection stays open, or a client keeps giving up on one.",
+	Why:     "Without CONNACK the device stays offline. Any other packet keeps its identifier and its slot, and once all slots are taken, nothing more is sent.",
 	Cause:   "The receiver is stuck or overloaded, or it skips the ack for a message that it drops.",
 	Fix:     "Answer every packet, also one that is refused or ignored, and keep slow handlers off the network thread.",
 	Cites:   append(catalog.InTypeOrder(citeAnswerDue), citeClientAck),
@@ -81,7 +83,7 @@ func (t *Tracker) Ping(ev *packet.Event) {
 	w := t.needWaiting()
 	if w.pings++; w.pings == 1 {
 		w.pinged = ev.At
-		t.Arm(ev.At.Clock + t.Policy.Wait(answerMissing))
+		t.Arm(ev.At.Clock + t.Policy.Wait(AnswerMissing))
 	}
 }
 
@@ -93,7 +95,7 @@ func (t *Tracker) ForgetPings() {
 }
 
 func (t *Tracker) checkPings() {
-	w, wait := t.waiting, t.Policy.Wait(answerMissing)
+	w, wait := t.waiting, t.Policy.Wait(AnswerMissing)
 	if w == nil || w.pings == 0 || !t.DueOrArm(max(w.pinged.Clock, t.ConnackAt)+wait) {
 		return
 	}
@@ -107,11 +109,11 @@ func (t *Tracker) checkPings() {
 }
 
 func (t *Tracker) checkAcks(sender packet.Side, l *ledger.SenderLog) {
-	if l.InFlight.Len() == 0 || !t.DueOrArm(l.Conn.NextScan) {
+	if l.InFlight.Len() == 0 || !t.DueOrArm(l.Conn.NextScan()) {
 		return
 	}
-	l.Conn.NextScan = t.Now.Clock + time.Duration(l.InFlight.ScanCost())*scanRest
-	wait := t.Policy.Wait(answerMissing)
+	l.Conn.SetNextScan(t.Now.Clock + time.Duration(l.InFlight.ScanCost())*scanRest)
+	wait := t.Policy.Wait(AnswerMissing)
 	late := newlyLate(l, func(m *ledger.Message) bool {
 		return !m.Has(ledger.FromEarlierConn) && t.DueOrArm(max(m.Clock, t.ConnackAt)+wait)
 	})
@@ -158,26 +160,27 @@ func (t *Tracker) markOverdue(late []*ledger.Message, silent packet.Side) linkSt
 
 // reportUnanswered takes an event that describes the unanswered packet, but is From the side that must answer.
 func (t *Tracker) reportUnanswered(ev *packet.Event, wanted decode.Type, count int) {
-	if t.Streams[ev.From].InGap() {
+	// A side that is stuck in a packet has had its finding.
+	if s := &t.Streams[ev.From]; s.InGap() || t.HasRare() && t.Rare().Incomplete[ev.From] && !s.Decoder.AtBoundary() {
 		return
 	}
 	ev.HasKind = true
 	t.Report(ev, catalog.Violation{
-		Rule: answerMissing, Confidence: catalog.Suspected, Cites: citeAnswer(ev.From, wanted),
-		Message: fmt.Sprintf("%s has had no %s for %s", ev.Label(), wanted, t.Policy.Wait(answerMissing)),
+		Rule: AnswerMissing, Confidence: catalog.Suspected, Cites: citeAnswer(ev.From, wanted),
+		Message: fmt.Sprintf("%s has had no %s for %s", ev.Label(), wanted, t.Policy.Wait(AnswerMissing)),
 		Details: catalog.Details{"awaiting": wanted.String(), "unanswered": int64(count)},
 	})
 }
 
 func (t *Tracker) checkResends(sender packet.Side, l *ledger.SenderLog) {
 	c, wait := &l.Conn, t.Policy.Wait(resendMissing)
-	if l.InFlight.Len() == 0 || c.ResendsChecked || !t.DueOrArm(max(t.ConnackAt+wait, c.ResendsDue)) {
+	if l.InFlight.Len() == 0 || c.ResendsChecked || !t.DueOrArm(max(t.ConnackAt+wait, c.ResendsDue())) {
 		return
 	}
 	// Receive Maximum may be what holds a re-send back.
 	if quota := int32(t.Streams[sender].ReceiveMaximum); quota > 0 && c.QuotaUsed >= quota {
-		c.ResendsDue = t.Now.Clock + max(wait, time.Second)
-		t.Arm(c.ResendsDue)
+		c.SetResendsDue(t.Now.Clock + max(wait, time.Second))
+		t.Arm(c.ResendsDue())
 		return
 	}
 	late := newlyLate(l, func(m *ledger.Message) bool {
@@ -188,8 +191,8 @@ func (t *Tracker) checkResends(sender packet.Side, l *ledger.SenderLog) {
 		link = t.markOverdue(late, sender)
 	}
 	if c.ResendsChecked = link != linkUndecided; link != linkUp {
-		c.ResendsDue = t.Now.Clock + TCPAckDelay
-		t.Arm(c.ResendsDue)
+		c.SetResendsDue(t.Now.Clock + TCPAckDelay)
+		t.Arm(c.ResendsDue())
 		return
 	}
 	oldest := late[0]

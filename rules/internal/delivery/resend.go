@@ -76,7 +76,7 @@ func (t *Tracker) resend(l *ledger.SenderLog, m *ledger.Message, ev *packet.Even
 		l.Conn.ExpectRepeated(ev.ID, ev.Ack())
 	}
 	m.SentAgain(ev)
-	t.Arm(m.Clock + t.Policy.Wait(answerMissing))
+	t.Arm(m.Clock + t.Policy.Wait(AnswerMissing))
 }
 
 func (t *Tracker) judgeResend(l *ledger.SenderLog, m *ledger.Message, ev *packet.Event) {

@@ -70,7 +70,7 @@ func (t *Tracker) send(l *ledger.SenderLog, ev *packet.Event) {
 		return
 	}
 	var earlier *ledger.Entry
-	if holder != nil || !t.plainlyNew(l, ev) || t.uniquePayloads(ev) {
+	if holder != nil || !t.plainlyNew(l, ev) || ev.Unique && l.History.MayHoldRecently(ev.Content) {
 		earlier = t.judgeNew(l, holder, ev)
 	}
 	// A sender that reuses an identifier takes its holder for finished, which also explains an excess over
@@ -190,7 +190,7 @@ func (t *Tracker) add(l *ledger.SenderLog, ev *packet.Event, earlier *ledger.Ent
 	if t.Streams[ev.From.Peer()].InEndlessGap() {
 		l.AssumeAnswered(t.Budget(), m, 0)
 	}
-	t.Arm(ev.At.Clock + t.Policy.Wait(answerMissing))
+	t.Arm(ev.At.Clock + t.Policy.Wait(AnswerMissing))
 }
 
 // counterOf returns a sender's counter. A client's outlasts its sessions, as an outbox can.

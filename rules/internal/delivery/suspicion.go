@@ -22,8 +22,7 @@ type suspicion struct {
 	since time.Duration
 	// fallback is a proved fault of the same packet, reported if the suspicion is cleared.
 	fallback *catalog.Violation
-	// firm says that the original's ack does not clear it: the time for re-sends was over, or the
-	// sender's payloads are unique.
+	// firm says that the original's ack does not clear it: the time for re-sends was over.
 	firm    bool
 	dropped bool
 	// proof is set while the copy can still become certain.
@@ -42,7 +41,7 @@ func (s *suspicion) due() time.Duration {
 	if s.proof != nil {
 		return s.tracker.copiesDue(s.copy.From)
 	}
-	return max(s.since, s.tracker.ConnackAt) + s.tracker.resendWait()
+	return max(s.since, s.tracker.ConnackAt) + s.tracker.ResendWait()
 }
 
 // Drop implements ledger.Suspicion.
@@ -53,14 +52,14 @@ func (s *suspicion) Drop() {
 
 // suspect starts the wait for a suspected copy, or reports it if that is over already.
 func (t *Tracker) suspect(l *ledger.SenderLog, o *original, holder *ledger.Message, ev *packet.Event) {
-	if reported, _ := l.Conn.Reported.Copy(o.Serial); reported || t.Phase() == state.Refused {
+	if reported, _ := l.Conn.CopyReported(o.Serial); reported && !ev.Unique || t.Phase() == state.Refused {
 		return
 	}
-	if s := suspicionAbout(l, o.Serial); s != nil && s.tracker == t {
+	if s := suspicionAbout(l, o.Serial); s != nil && s.tracker == t && !ev.Unique {
 		return
 	}
 	s := t.newSuspicion(l, o, holder, ev)
-	if t.Phase() != state.AwaitingConnack && s.due() <= t.Now.Clock {
+	if ev.Unique || t.Phase() != state.AwaitingConnack && s.due() <= t.Now.Clock {
 		t.reportCopy(l, ev, &o.Entry, catalog.Suspected)
 	} else if t.register(s) {
 		t.queue(s)
@@ -76,7 +75,6 @@ func (t *Tracker) newSuspicion(l *ledger.SenderLog, o *original, holder *ledger.
 		s.since = o.Clock
 		s.firm = ev.Dup() && !o.Has(ledger.FirstHadDup) && !t.Is(state.AnyGap) && t.pastResends(ev)
 	}
-	s.firm = s.firm || t.uniquePayloads(ev)
 	if holder != nil && t.holderConfidence(holder) == catalog.Certain && ev.ID != 0 {
 		s.fallback = new(t.inUseViolation(holder, ev))
 	}
@@ -124,8 +122,11 @@ func (t *Tracker) clearUnlessFirm(s *suspicion) {
 	if old := s.tracker; old != t && time.Duration(t.Now.Wall-old.Now.Wall) >= s.due()-old.Now.Clock {
 		return
 	}
-	s.Drop()
-	if s.fallback != nil && s.tracker == t {
+	switch s.Drop(); {
+	case s.tracker != t:
+	case s.copy.Unique: // only its proof has failed
+		t.reportCopy(s.log, &s.copy, &s.original, catalog.Suspected)
+	case s.fallback != nil:
 		t.Report(&s.copy, *s.fallback)
 	}
 }

@@ -51,10 +51,10 @@ type waiting struct {
 
 // Rules lists the rules of this package.
 var Rules = []*catalog.Rule{
-	resendNewID, dupWithoutOriginal, duplicateMessage, staleSessionState,
+	ResendNewID, dupWithoutOriginal, DuplicateMessage, staleSessionState,
 	resendWithoutDup, resendInConnection, publishAfterPubrel, resendOutOfOrder,
 	packetIDZero, packetIDInUse, receiveMaximum,
-	unexpectedAck, wrongAckType, codeCount, ackOutOfOrder, answerMissing, resendMissing,
+	unexpectedAck, wrongAckType, codeCount, ackOutOfOrder, AnswerMissing, resendMissing,
 }
 
 // needWaiting returns that part, which it makes on first use.
@@ -65,8 +65,8 @@ func (t *Tracker) needWaiting() *waiting {
 	return t.waiting
 }
 
-// resendWait is the setting "after" of resend-new-id.
-func (t *Tracker) resendWait() time.Duration { return t.Policy.Wait(resendNewID) }
+// ResendWait is the setting "after" of resend-new-id.
+func (t *Tracker) ResendWait() time.Duration { return t.Policy.Wait(ResendNewID) }
 
 // track judges a packet that has an identifier, and enters it in the ledger unless it is killed.
 func (t *Tracker) track(ev *packet.Event) {
@@ -113,10 +113,15 @@ func (t *Tracker) ResumeLedger() {
 	}
 }
 
+// waitsForNothing holds, ahead of CONNACK, for a connection that has seen nothing but its CONNECT.
+func (t *Tracker) waitsForNothing() bool {
+	return t.waiting == nil && t.Ledger.Find(packet.Client) == nil && !t.HasRare() && t.Findings == 0
+}
+
 // StartWaits is for a CONNACK that accepts the client: the waits that began ahead of it count from here.
 func (t *Tracker) StartWaits() {
-	if idle := t.waiting == nil && t.Ledger.Find(packet.Client) == nil && !t.HasRare() && t.Findings == 0; !idle {
-		t.Arm(t.Now.Clock + min(t.resendWait(), t.Policy.Wait(answerMissing)))
+	if !t.waitsForNothing() {
+		t.Arm(t.Now.Clock + min(t.ResendWait(), t.Policy.Wait(AnswerMissing)))
 		t.ReportDueSuspicions()
 	}
 }

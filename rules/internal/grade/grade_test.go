@@ -1,6 +1,7 @@
 package grade
 
 import (
+	"math/bits"
 	"reflect"
 	"testing"
 
@@ -72,8 +73,10 @@ func TestNoEvidenceIsProofWithoutDupOrWithACutHistory(t *testing.T) {
 	var e Evidence
 	all := flags(reflect.ValueOf(&e).Elem())
 	for set := range 1 << len(all) {
-		for i, flag := range all {
-			*flag = set>>i&1 != 0
+		// In the order of a Gray code, each set is one flag away from the last.
+		if set > 0 {
+			flag := all[bits.TrailingZeros(uint(set))]
+			*flag = !*flag
 		}
 		if Copy(&e) >= CertainUnlessResent && (!e.Dup || e.HistoryCut) {
 			t.Fatalf("%+v", e)

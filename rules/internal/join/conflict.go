@@ -27,7 +27,7 @@ var clientIDConflict = &catalog.Rule{
 // noteRival runs at CONNECT, since a broker may drop the old connection before it answers the new.
 func (m *Member) noteRival() {
 	old := ownerOf(m.Session)
-	if old == nil || old.Ended() || old.Disconnected() || old.linkDead(m.Now.Wall) {
+	if old == nil || old.Killed() || old.Ended() || old.Disconnected() || old.linkDead(m.Now.Wall) {
 		return
 	}
 	m.Rare().Rival = &state.Rival{Serial: old.Serial, Addr: old.ClientAddr, SameUser: old.Connect.Username == m.Connect.Username}

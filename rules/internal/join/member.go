@@ -29,6 +29,10 @@ type Host interface {
 	InheritTrail(*session.Trail)
 	// UpdateAccount tells the budget what the connection holds.
 	UpdateAccount()
+	// Subject is that of the client's certificate.
+	Subject() string
+	// Leaving runs first in Leave.
+	Leaving()
 	// FinishClose does the rest of a Close that has waited for the store. It takes the locks.
 	FinishClose()
 }
@@ -58,7 +62,9 @@ func (m *Member) Attach() {
 	}
 	h := m.host()
 	s, first := h.Sessions().Attach(m.Endpoints().BrokerName, m.Connect.ClientID)
-	s.Lock()
+	if !m.Env.OneCaller {
+		s.Lock()
+	}
 	m.Session = s
 	s.Unanswered++
 	m.AttachSession(first)
@@ -133,10 +139,17 @@ func (m *Member) takeOver(s *session.Session) {
 	if old := ownerOf(s); old != nil {
 		old.handOver()
 	}
-	if !m.Connect.Flags.Clean() {
+	switch {
+	case !m.Connect.Flags.Clean():
 		m.applyStore()
-	} else if m.claim != nil {
+	case m.claim == nil:
+	case m.followsOriginals():
+		m.claim.forOriginals = true
+	default:
 		m.claim.take()
+	}
+	if !m.followsOriginals() {
+		s.Originals.Forget()
 	}
 	m.followClient()
 	h, user := m.host(), m.UserHash()
@@ -154,6 +167,7 @@ func (m *Member) takeOver(s *session.Session) {
 	m.OwnSession()
 	s.Owner, s.OwnerSerial, s.Ledger = m, m.Serial, m.Ledger
 	s.NoteAccepted(user, m.Connect.Expiry, m.Is(state.AnyGap))
+	s.UniqueTopics = m.Policy.HasUniqueTopics()
 	h.Sessions().Owned(s)
 	if s.Roaming != nil {
 		s.Roaming.Opened = m.OpenedAt.UnixNano()
@@ -187,6 +201,7 @@ func (m *Member) suspend() {
 
 // Leave lets go of the session, and unlocks it.
 func (m *Member) Leave() {
+	m.host().Leaving()
 	s := m.Session
 	if s == nil {
 		m.DropLedger()
@@ -206,7 +221,9 @@ func (m *Member) Leave() {
 	m.releaseToStore(owned, inDoubt)
 	m.Session = nil
 	m.host().Sessions().Detach(s)
-	s.Unlock()
+	if !m.Env.OneCaller {
+		s.Unlock()
+	}
 }
 
 // RecordBytes is the size of a record from the store that waits for CONNACK.

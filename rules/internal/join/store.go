@@ -25,6 +25,8 @@ type claim struct {
 	release func(record []byte)
 	// size is that of record.
 	size atomic.Int64
+	// forOriginals says that a clean CONNECT has joined its session, and still needs the originals in the record.
+	forOriginals bool
 
 	mu                sync.Mutex
 	waker             Waker
@@ -103,6 +105,10 @@ func (m *Member) CheckStore() {
 func (m *Member) joinLate() {
 	m.JoinWhenReady()
 	if m.Streams[packet.Broker].Ended() {
+		// The record leaves before a repair has entered this connection's messages, or its CONNACK.
+		if m.Owns() && (m.Streams[packet.Client].Packets > 1 || !m.Is(state.Resumed)) {
+			m.Session.Originals.Forget()
+		}
 		m.ReportAllSuspicions()
 		m.YieldToStore()
 	}
@@ -126,13 +132,14 @@ func (m *Member) applyStore() bool {
 	if !current || err != nil {
 		s.Doubt()
 	}
+	m.applyOriginals(record, current)
 	return current
 }
 
 // YieldToStore gives up the session once the broker has closed this connection or accepted a later
 // one. That one waits for the record, and a client whose link is dead may never close.
 func (m *Member) YieldToStore() {
-	if m.claim != nil && m.Owns() {
+	if m.Owns() && (m.claim != nil || m.host().Sessions().Exporting()) {
 		m.suspend()
 		m.releaseToStore(true, false)
 		m.host().Sessions().Disowned(m.Session)
@@ -152,10 +159,16 @@ func (m *Member) releaseToStore(owned, inDoubt bool) {
 			s.Doubt()
 		}
 	}
+	// What it has sent is in no table.
+	if m.claim.forOriginals || inDoubt && m.Streams[packet.Client].Packets > 1 {
+		s.Originals.Forget()
+	} else if inDoubt && !m.Connect.Flags.Clean() && s.Originals != nil {
+		s.Originals.ForgetAcks()
+	}
 	m.claim.take()
 	var record []byte
 	if current {
-		record = s.Export(m.Seed)
+		record = s.Export(m.Seed, m.Now.Wall)
 	}
 	m.claim.release(record)
 	m.claim = nil

@@ -13,19 +13,7 @@ type ConnScope struct {
 	// Start is the first place in the history that this connection filled.
 	Start uint64
 	Acks  AckWatch
-	// extraAcks holds what each identifier may still get beside the ack of its holder.
-	extraAcks map[uint16]extraAcks
-	// resent holds the contents that were sent with DUP=1 and were no renumbered copy.
-	resent   map[packet.Digest]struct{}
-	Reported Reported
-	// NextScan is the earliest time to search for overdue answers again.
-	NextScan time.Duration
-	// ResendsDue puts off the search for missing re-sends, while something may hold them back.
-	ResendsDue time.Duration
-	// Counter follows the identifiers of a sender whose session does not.
-	Counter IDCounter
-	// sentNew says that a new packet has taken an identifier.
-	sentNew bool
+	rare  optional[rareScope]
 	// QuotaUsed counts the publishes that use up the peer's Receive Maximum.
 	QuotaUsed int32
 	// OpeningBurst counts the packets that may be re-sends, and the new messages ahead of a possible copy.
@@ -34,27 +22,52 @@ type ConnScope struct {
 	order        [decode.Pubrel - decode.Puback + 1]ackOrder
 	// LastResent is the serial of the newest message that has been re-sent.
 	LastResent uint32
+	// Counter follows the identifiers of a sender whose session does not.
+	Counter IDCounter
+	// sentNew says that a new packet has taken an identifier.
+	sentNew  bool
+	Reported Reported
 	// HadDupWithoutOriginal says that the sender has replayed a message of an ended session.
 	HadDupWithoutOriginal bool
 	// ResendsChecked says that the search for missing re-sends is over.
 	ResendsChecked bool
 }
 
-// Reported keeps a sender's standing faults to one finding each. It is never evidence.
-type Reported struct {
+// rareScope is the part of a ConnScope that only faults, re-sends and timers fill.
+type rareScope struct {
+	// extraAcks holds what each identifier may still get beside the ack of its holder.
+	extraAcks map[uint16]extraAcks
+	// resent holds the contents that were sent with DUP=1 and were no renumbered copy.
+	resent map[packet.Digest]struct{}
 	// copies holds the originals whose copy has had a finding, by serial, and whether that was certain.
-	copies                           map[uint32]bool
-	AckOrder, ResendOrder, OverQuota bool
+	copies               map[uint32]bool
+	nextScan, resendsDue time.Duration
 }
 
-// Copy reports whether a copy of the message with this serial has had a finding, and a certain one.
-func (r *Reported) Copy(serial uint32) (reported, certain bool) {
-	certain, reported = r.copies[serial]
+// NextScan is the earliest time to search for overdue answers again.
+func (c *ConnScope) NextScan() time.Duration { return c.rare.get().nextScan }
+
+// SetNextScan changes it.
+func (c *ConnScope) SetNextScan(at time.Duration) { c.rare.need().nextScan = at }
+
+// ResendsDue puts off the search for missing re-sends, while something may hold them back.
+func (c *ConnScope) ResendsDue() time.Duration { return c.rare.get().resendsDue }
+
+// SetResendsDue changes it.
+func (c *ConnScope) SetResendsDue(at time.Duration) { c.rare.need().resendsDue = at }
+
+// Reported keeps a sender's standing faults to one finding each. It is never evidence.
+type Reported struct{ AckOrder, ResendOrder, OverQuota bool }
+
+// CopyReported reports whether a copy of the message with this serial has had a finding, and a certain one.
+func (c *ConnScope) CopyReported(serial uint32) (reported, certain bool) {
+	certain, reported = c.rare.get().copies[serial]
 	return reported, certain
 }
 
-// NoteCopy notes such a finding.
-func (r *Reported) NoteCopy(serial uint32, certain bool) {
+// NoteCopyReported notes such a finding.
+func (c *ConnScope) NoteCopyReported(serial uint32, certain bool) {
+	r := c.rare.need()
 	if r.copies == nil || len(r.copies) >= MaxAckAge {
 		r.copies = map[uint32]bool{} // a full one starts afresh, which at worst repeats a finding
 	}
@@ -67,16 +80,26 @@ type AckWatch struct {
 	Confirmed uint64
 	// Since is when the sender began its longest wait for one of the rest.
 	Since time.Duration
-	// At StuckAt the ack at the place StuckFrom was overdue and had not arrived, with StuckRead bytes
-	// delivered. The acks that were overdue with it count as lost until LateUntil, even if they arrive
-	// meanwhile: a sender that had given up on them has its copy queued in TCP.
-	StuckFrom, StuckRead uint64
-	StuckAt, LateUntil   time.Duration
+	stuck optional[StuckAck]
 }
+
+// StuckAck says that at a time the ack at a place was overdue and had not arrived, with Read bytes delivered. The
+// acks that were overdue with it count as lost until LateUntil, even if they arrive meanwhile: a sender that had
+// given up on them has its copy queued in TCP.
+type StuckAck struct {
+	Place, Read   uint64
+	At, LateUntil time.Duration
+}
+
+// Stuck returns the latest, or the zero value.
+func (w *AckWatch) Stuck() StuckAck { return w.stuck.get() }
+
+// NoteStuck replaces it.
+func (w *AckWatch) NoteStuck(s StuckAck) { *w.stuck.need() = s }
 
 // WasResent reports whether NoteResent has had this content.
 func (c *ConnScope) WasResent(content packet.Digest) bool {
-	_, found := c.resent[content]
+	_, found := c.rare.get().resent[content]
 	return found
 }
 
@@ -89,10 +112,11 @@ func (c *ConnScope) FirstNew() bool {
 
 // NoteResent notes a content that was sent with DUP=1 and was no renumbered copy.
 func (c *ConnScope) NoteResent(content packet.Digest) {
-	if c.resent == nil || len(c.resent) >= MaxAckAge {
-		c.resent = map[packet.Digest]struct{}{} // a full one starts afresh, which at worst allows a suspicion
+	r := c.rare.need()
+	if r.resent == nil || len(r.resent) >= MaxAckAge {
+		r.resent = map[packet.Digest]struct{}{} // a full one starts afresh, which at worst allows a suspicion
 	}
-	c.resent[content] = struct{}{}
+	r.resent[content] = struct{}{}
 }
 
 // CountOpening adds a packet to OpeningBurst.
@@ -129,7 +153,8 @@ type extraAcks struct {
 
 // IDRepeated reports whether the identifier has carried a re-send or an unexpected ack.
 func (c *ConnScope) IDRepeated(id uint16) bool {
-	return len(c.extraAcks) > 0 && c.extraAcks[id].repeated
+	extra := c.rare.get().extraAcks
+	return len(extra) > 0 && extra[id].repeated
 }
 
 // NoteIDRepeated notes that it has.
@@ -142,23 +167,24 @@ func (c *ConnScope) ExpectExtra(id uint16, ack decode.Type) { c.expect(id, ack, 
 func (c *ConnScope) ExpectRepeated(id uint16, ack decode.Type) { c.expect(id, ack, true) }
 
 func (c *ConnScope) expect(id uint16, ack decode.Type, repeated bool) {
-	if c.extraAcks == nil {
-		c.extraAcks = map[uint16]extraAcks{}
+	r := c.rare.need()
+	if r.extraAcks == nil {
+		r.extraAcks = map[uint16]extraAcks{}
 	}
-	extra := c.extraAcks[id]
+	extra := r.extraAcks[id]
 	extra.repeated = extra.repeated || repeated
 	if ack != decode.Reserved && extra.byType[ack-decode.Puback] < math.MaxUint16 {
 		extra.byType[ack-decode.Puback]++
 	}
-	c.extraAcks[id] = extra
+	r.extraAcks[id] = extra
 }
 
 // HasExtra reports whether any ack under the identifier may be for another packet than its holder.
-func (c *ConnScope) HasExtra(id uint16) bool { return c.extraAcks[id] != extraAcks{} }
+func (c *ConnScope) HasExtra(id uint16) bool { return c.rare.get().extraAcks[id] != extraAcks{} }
 
 // TakeExtra reports whether such an ack was expected. After a count has overflowed, all are.
 func (c *ConnScope) TakeExtra(id uint16, ack decode.Type) bool {
-	extra := c.extraAcks[id]
+	extra := c.rare.get().extraAcks[id]
 	count := &extra.byType[ack-decode.Puback]
 	if *count == 0 {
 		return false
@@ -166,6 +192,6 @@ func (c *ConnScope) TakeExtra(id uint16, ack decode.Type) bool {
 	if *count < math.MaxUint16 {
 		*count--
 	}
-	c.extraAcks[id] = extra
+	c.rare.need().extraAcks[id] = extra
 	return true
 }

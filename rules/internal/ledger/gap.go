@@ -13,11 +13,11 @@ import (
 // GapInSends is for a gap in what the sender sent, which may hold first copies, re-sends and PUBRELs.
 // The answers to all three will still be seen. received is the offset of the receiver's stream.
 func (l *SenderLog) GapInSends(b *budget.Budget, received uint64) {
-	h := &l.History
-	l.markedBeforeGap = max(l.markedBeforeGap, h.Oldest())
-	work.Count(int(h.total - l.markedBeforeGap))
-	for ; l.markedBeforeGap < h.total; l.markedBeforeGap++ {
-		h.At(l.markedBeforeGap).gapFollows()
+	h, d := &l.History, l.doubts.need()
+	d.markedBeforeGap = max(d.markedBeforeGap, h.Oldest())
+	work.Count(int(h.total - d.markedBeforeGap))
+	for ; d.markedBeforeGap < h.total; d.markedBeforeGap++ {
+		h.At(d.markedBeforeGap).gapFollows()
 	}
 	for _, m := range l.InFlight.All() {
 		m.Doubt()
@@ -43,13 +43,15 @@ func (l *SenderLog) GapInAcks(b *budget.Budget, start uint64) {
 			l.AssumeAnswered(b, m, start+1)
 		}
 	}
-	l.Conn.QuotaUsed, l.Conn.Acks.LateUntil = 0, 0
+	if l.Conn.QuotaUsed = 0; l.Conn.Acks.Stuck().LateUntil != 0 {
+		l.Conn.Acks.stuck.need().LateUntil = 0
+	}
 }
 
 // AssumeAnswered ends a message's exchange with no ack seen. That ends no earlier than ackEnd, or 0 if
 // nothing is known of it.
 func (l *SenderLog) AssumeAnswered(b *budget.Budget, m *Message, ackEnd uint64) {
-	if s := l.suspicions[m.Serial]; s != nil && !m.Has(FromEarlierConn) {
+	if s := l.Suspicion(m.Serial); s != nil && !m.Has(FromEarlierConn) {
 		s.Drop()
 	}
 	if m.Has(Unacked) {
@@ -68,13 +70,13 @@ func (l *SenderLog) AssumeResent(b *budget.Budget) {
 			l.AssumeAnswered(b, m, 0)
 		}
 	}
-	work.Count(len(l.lost))
-	for _, place := range l.lost {
+	work.Count(len(l.Lost()))
+	for _, place := range l.Lost() {
 		if place >= l.History.Oldest() {
 			l.History.At(place).CameBack()
 		}
 	}
-	l.lost = nil
+	l.setLost(nil)
 }
 
 // Reopen undoes AssumeAnswered for a message whose real ack has come. It returns nil if there is no room.

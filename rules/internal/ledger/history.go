@@ -22,7 +22,7 @@ type History struct {
 	// The ring has size slots: first, and then pages, each made at its first use. So a long history
 	// is never copied, and takes no memory that it does not fill.
 	first []Settled
-	pages *[]*[pageSize]Settled
+	long  optional[longHistory]
 	size  int32
 	// next is where the next one goes, and count how many the ring holds.
 	next, count int32
@@ -30,9 +30,18 @@ type History struct {
 	cut bool
 	// scans counts the searches with no index since the ring last came round.
 	scans uint8
-	index *historyIndex
 	// total counts all that ever settled, and so gives each a lasting place.
 	total uint64
+}
+
+// longHistory is what a history of a few messages does without.
+type longHistory struct {
+	// pages are slices, since the check of an array's pointer would read new memory, and the write behind it
+	// would then fault a second time.
+	pages [][]Settled
+	index *historyIndex
+	// recent is made by the first MayHoldRecently that needs it.
+	recent *recentFilter
 }
 
 // Oldest is the place of the oldest message held.
@@ -60,16 +69,13 @@ func (h *History) slot(i int32) *Settled {
 	if i < pageSize {
 		return &h.first[i]
 	}
-	return &(*h.pages)[i/pageSize-1][i%pageSize]
+	return &h.long.value.pages[i/pageSize-1][i%pageSize]
 }
 
 // extend makes the page that starts at next, on the first lap.
 func (h *History) extend() {
-	if h.pages == nil {
-		h.pages = new([]*[pageSize]Settled)
-	}
-	if len(*h.pages) < int(h.next/pageSize) {
-		*h.pages = append(*h.pages, new([pageSize]Settled))
+	if long := h.long.need(); len(long.pages) < int(h.next/pageSize) {
+		long.pages = append(long.pages, make([]Settled, pageSize))
 	}
 }
 
@@ -96,6 +102,9 @@ func (h *History) NoteIfFull(b *budget.Budget) bool {
 	}
 	return true
 }
+
+// HasRoom reports whether one more message takes no more memory.
+func (h *History) HasRoom() bool { return h.next%pageSize != 0 }
 
 // push returns the slot for one more message, or nil if there is no room at all.
 func (h *History) push(b *budget.Budget) *Settled {
@@ -170,12 +179,13 @@ func (h *History) entryOf(m *Message, from uint64) *Settled {
 }
 
 func (h *History) memory() int {
-	size := cap(h.first) * settledBytes
-	if h.pages != nil {
-		size += len(*h.pages) * (pageSize*settledBytes + 16)
+	long := h.long.get()
+	size := cap(h.first)*settledBytes + h.long.memory() + len(long.pages)*(pageSize*settledBytes+48)
+	if long.recent != nil {
+		size += 16 * len(long.recent)
 	}
-	if h.index != nil {
-		size += 4 * len(h.index.slots)
+	if long.index != nil {
+		size += 4 * len(long.index.slots)
 	}
 	return size
 }

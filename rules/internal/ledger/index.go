@@ -74,7 +74,7 @@ func (h *History) ContentRepeats(t *Entry) bool {
 			return true
 		}
 	}
-	if !h.indexed() {
+	if h.index() == nil {
 		_, other := h.scan(func(s *Settled) bool { return s.Content == t.Content && s.Serial != t.Serial })
 		return other != nil
 	}
@@ -84,10 +84,11 @@ func (h *History) ContentRepeats(t *Entry) bool {
 }
 
 func (h *History) find(key historyKey) (uint64, *Settled) {
-	if !h.indexed() {
+	index := h.index()
+	if index == nil {
 		return h.scan(key.matches)
 	}
-	return h.index.at(h, *h.index.slot(h, &key))
+	return index.at(h, *index.slot(h, &key))
 }
 
 func (h *History) scan(matches func(*Settled) bool) (uint64, *Settled) {
@@ -101,26 +102,29 @@ func (h *History) scan(matches func(*Settled) bool) (uint64, *Settled) {
 	return 0, nil
 }
 
-// indexed reports whether the next search uses the index, and if so brings it up to date.
-func (h *History) indexed() bool {
+// index returns the index, up to date, or nil if the next search goes without.
+func (h *History) index() *historyIndex {
+	index := h.long.get().index
 	switch {
-	case h.index != nil:
+	case index != nil:
 	case h.count <= shortScan:
-		return false
+		return nil
 	case h.scans < scansPerLap:
 		h.scans++
-		return false
+		return nil
 	default:
-		h.index = new(historyIndex)
+		index = new(historyIndex)
+		h.long.need().index = index
 	}
-	h.index.update(h)
-	return true
+	index.update(h)
+	return index
 }
 
 // endLap drops an index that no search has used for a whole lap.
 func (h *History) endLap() {
-	if h.scans = 0; h.index != nil && h.index.next < h.Oldest() {
-		h.index = nil
+	h.scans = 0
+	if index := h.long.get().index; index != nil && index.next < h.Oldest() {
+		h.long.need().index = nil
 	}
 }
 

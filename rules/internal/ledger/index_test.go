@@ -29,7 +29,7 @@ func TestTheIndexFindsWhatAScanDoes(t *testing.T) {
 		}
 		_, other := h.scan(func(s *Settled) bool { return s.Content == wanted.Content && s.Serial != wanted.Serial })
 		require.Equal(t, other != nil, h.ContentRepeats(&wanted))
-		if h.index != nil {
+		if h.long.get().index != nil {
 			indexed++
 		}
 	}
@@ -44,5 +44,5 @@ func TestASenderOfEqualPayloadsGetsNoIndex(t *testing.T) {
 		require.Equal(t, serial >= 3, h.ContentRepeats(&e))
 		*h.push(b) = Settled{Entry: e}
 	}
-	require.Nil(t, h.index)
+	require.Nil(t, h.long.get().index)
 }

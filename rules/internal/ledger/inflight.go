@@ -15,7 +15,7 @@ import (
 type InFlight struct {
 	buckets []bucket
 	// withoutID holds the unacknowledged messages that have lost their identifier, oldest first.
-	withoutID []*Message
+	withoutID optional[[]*Message]
 	free      *Message
 	// count is the messages held, and room that plus the free ones.
 	count, room int32
@@ -87,15 +87,23 @@ func (t *InFlight) take(b *budget.Budget) *Message {
 
 const sparseness = 4
 
+// crowded keeps a busy table sparse, since each step along a chain is a cache miss.
+func (t *InFlight) crowded() bool {
+	count := int(t.count)
+	return count >= len(t.buckets) || count >= budget.AssuredMessages && count*sparseness > len(t.buckets)
+}
+
+// HasRoom reports whether one more message takes no more memory.
+func (t *InFlight) HasRoom() bool { return t.free != nil && !t.crowded() }
+
 func (t *InFlight) add(m *Message) {
-	// A busy table is kept sparse, since each step along a chain is a cache miss.
-	if count := int(t.count); count >= len(t.buckets) || count >= budget.AssuredMessages && count*sparseness > len(t.buckets) {
+	if t.crowded() {
 		t.rehash(max(1, 2*len(t.buckets)))
 	}
 	t.count++
 	t.link(m)
 	if m.Has(IDTaken) {
-		t.withoutID = append(t.withoutID, m)
+		t.listWithoutID(m)
 	}
 }
 
@@ -164,11 +172,14 @@ func (t *InFlight) Remove(m *Message) {
 	m.sameBucket, t.free = t.free, m
 }
 
+func (t *InFlight) listWithoutID(m *Message) { *t.withoutID.need() = append(t.withoutID.get(), m) }
+
 func (t *InFlight) unlinkWithoutID(m *Message) {
-	if i := slices.Index(t.withoutID, m); i == 0 {
-		t.withoutID = t.withoutID[1:]
+	list := t.withoutID.need()
+	if i := slices.Index(*list, m); i == 0 {
+		*list = (*list)[1:]
 	} else {
-		t.withoutID = slices.Delete(t.withoutID, i, i+1)
+		*list = slices.Delete(*list, i, i+1)
 	}
 }
 
@@ -196,21 +207,21 @@ func (t *InFlight) takeID(m *Message, limit int) bool {
 	}
 	t.unlinkID(m)
 	m.loseID()
-	if t.withoutID = append(t.withoutID, m); len(t.withoutID) <= limit {
+	if t.listWithoutID(m); len(t.withoutID.get()) <= limit {
 		return true
 	}
-	t.Remove(t.withoutID[0])
+	t.Remove(t.withoutID.get()[0])
 	return false
 }
 
 // FindWithoutID returns the message with this content that has lost this identifier.
 func (t *InFlight) FindWithoutID(id uint16, content packet.Digest) *Message {
 	// The index by content spares most packets the search.
-	if len(t.withoutID) == 0 || t.OldestUnacked(content) == nil {
+	if len(t.withoutID.get()) == 0 || t.OldestUnacked(content) == nil {
 		return nil
 	}
-	work.Count(len(t.withoutID))
-	for _, m := range t.withoutID {
+	work.Count(len(t.withoutID.get()))
+	for _, m := range t.withoutID.get() {
 		if m.ID == id && m.Content == content {
 			return m
 		}
@@ -243,7 +254,7 @@ func (t *InFlight) unordered() []*Message {
 	if t.count == 0 {
 		return nil
 	}
-	all := slices.AppendSeq(append(make([]*Message, 0, t.count), t.withoutID...), t.WithID)
+	all := slices.AppendSeq(append(make([]*Message, 0, t.count), t.withoutID.get()...), t.WithID)
 	if len(t.buckets) > 4*sparseness*max(int(t.count), budget.AssuredMessages) {
 		t.relink(all, 1<<bits.Len32(uint32(t.count*sparseness)))
 	}
@@ -259,7 +270,7 @@ func (t *InFlight) shrink() int {
 		size /= 2
 	}
 	if t.count == 0 {
-		t.buckets, t.withoutID = nil, nil
+		t.buckets, t.withoutID.value = nil, nil
 	} else if size < len(t.buckets) {
 		t.rehash(size)
 	}

@@ -54,7 +54,7 @@ func (g *Ledger) InFlight() (count int) {
 // ResendDue reports whether a sender lacks an ack.
 func (g *Ledger) ResendDue() bool {
 	for _, l := range g.Logs {
-		if l.InFlight.count > 0 || len(l.lost) > 0 {
+		if l.InFlight.count > 0 || len(l.Lost()) > 0 {
 			return true
 		}
 	}

@@ -11,7 +11,13 @@ import (
 // This file keeps the list of settled messages whose last ack never arrived on an earlier connection.
 
 // Lost returns their places, the oldest first. Some may have left the history, or have come back since.
-func (l *SenderLog) Lost() []uint64 { return l.lost }
+func (l *SenderLog) Lost() []uint64 { return l.doubts.get().lost }
+
+func (l *SenderLog) setLost(places []uint64) {
+	if places != nil || l.Lost() != nil {
+		l.doubts.need().lost = places
+	}
+}
 
 func (l *SenderLog) stillLost(place uint64) bool {
 	return place >= l.History.Oldest() && l.History.At(place).Has(AckLost)
@@ -19,7 +25,7 @@ func (l *SenderLog) stillLost(place uint64) bool {
 
 // PruneLost drops the places that no longer matter.
 func (l *SenderLog) PruneLost() {
-	l.lost = slices.DeleteFunc(l.lost, func(place uint64) bool { return !l.stillLost(place) })
+	l.setLost(slices.DeleteFunc(l.Lost(), func(place uint64) bool { return !l.stillLost(place) }))
 }
 
 // AddLost notes that the connection has ended with the last ack at a place not delivered.
@@ -27,26 +33,26 @@ func (l *SenderLog) AddLost(place uint64) {
 	s := l.History.At(place)
 	s.Entry = s.WithoutAck()
 	s.ackNeverArrived()
-	l.lost = append(l.lost, place)
+	l.setLost(append(l.Lost(), place))
 }
 
 // MayHaveLost reports whether a message with this content may lack its ack: one on the list, or one
 // from the place unconfirmed on. It spares the history a search while there are few of those.
 func (l *SenderLog) MayHaveLost(content packet.Digest, unconfirmed uint64) bool {
 	h := &l.History
-	for len(l.lost) > 0 && !l.stillLost(l.lost[0]) {
-		l.lost = l.lost[1:]
+	for len(l.Lost()) > 0 && !l.stillLost(l.Lost()[0]) {
+		l.setLost(l.Lost()[1:])
 	}
-	if uint64(len(l.lost))+h.total-unconfirmed > shortScan {
+	if uint64(len(l.Lost()))+h.total-unconfirmed > shortScan {
 		return true
 	}
-	work.Count(len(l.lost) + int(h.total-unconfirmed))
+	work.Count(len(l.Lost()) + int(h.total-unconfirmed))
 	for _, s := range h.Latest(int(h.total - unconfirmed)) {
 		if s.Content == content {
 			return true
 		}
 	}
-	return slices.ContainsFunc(l.lost, func(place uint64) bool { return place >= h.Oldest() && h.At(place).Content == content })
+	return slices.ContainsFunc(l.Lost(), func(place uint64) bool { return place >= h.Oldest() && h.At(place).Content == content })
 }
 
 // MaxUnfinished bounds what Unfinished returns.
@@ -55,7 +61,7 @@ const MaxUnfinished = 32
 // Unfinished returns the messages whose sender has had no last ack, once its connection's lost acks are
 // on the list. Settled ones whose content repeats are left out, since that will come again anyway.
 func (l *SenderLog) Unfinished() (left []Entry) {
-	for _, place := range l.lost[:min(len(l.lost), MaxUnfinished)] {
+	for _, place := range l.Lost()[:min(len(l.Lost()), MaxUnfinished)] {
 		if h := &l.History; l.stillLost(place) && !h.ContentRepeats(&h.At(place).Entry) {
 			left = append(left, h.At(place).Entry)
 		}

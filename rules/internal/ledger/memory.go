@@ -29,9 +29,10 @@ func (g *Ledger) Measure(u *budget.Usage) {
 
 // exchangeMemory is all of a log but its history.
 func (l *SenderLog) exchangeMemory() int {
-	t, c := &l.InFlight, &l.Conn
-	return logBytes + int(t.room)*messageBytes + len(t.buckets)*int(unsafe.Sizeof(bucket{})) + 8*(cap(t.withoutID)+cap(l.lost)) +
-		(len(c.extraAcks)+len(c.resent)+len(c.Reported.copies))*budget.MapEntryBytes
+	t, c := &l.InFlight, l.Conn.rare.get()
+	return logBytes + t.withoutID.memory() + l.doubts.memory() + l.Conn.rare.memory() + l.Conn.Acks.stuck.memory() +
+		int(t.room)*messageBytes + len(t.buckets)*int(unsafe.Sizeof(bucket{})) + 8*(cap(t.withoutID.get())+cap(l.Lost())) +
+		(len(c.extraAcks)+len(c.resent)+len(c.copies))*budget.MapEntryBytes
 }
 
 // Room is how many messages the ledger has reserved in the budget.
@@ -93,7 +94,7 @@ func (g *Ledger) HalveHistory(b *budget.Budget) {
 func (g *Ledger) DropHistory(b *budget.Budget) {
 	for _, l := range g.Logs {
 		l.History.keepNewest(b, 0)
-		l.lost = nil
+		l.setLost(nil)
 	}
 }
 

@@ -116,6 +116,16 @@ func (m *Message) MayEqual(ev *packet.Event) bool {
 	return m.Kind == ev.Kind && (m.Content == ev.Content || !m.Content.Known() || !ev.Content.Known())
 }
 
+// Publish returns as much as is known of a PUBLISH's packet.
+func (m *Message) Publish() packet.Event {
+	const qos1, qos2 = 0b010, 0b100
+	ev := packet.Event{Content: m.Content, ID: m.ID, Kind: m.Kind, Flags: qos1}
+	if m.Has(QoS2) {
+		ev.Flags = qos2
+	}
+	return ev
+}
+
 // Precedes compares two serials or turns that may have wrapped.
 func Precedes(a, b uint32) bool { return int32(a-b) < 0 }
 

@@ -46,6 +46,8 @@ type Record struct {
 	recordHeader
 	logs     [2]logHeader
 	messages [2][]byte
+	// Rest is what follows the session record.
+	Rest []byte
 }
 
 func seedCheck(seed uint64) uint64 { return xxh3.HashStringSeed("mqttwarden session record", seed) }
@@ -116,6 +118,7 @@ func ParseRecord(data []byte, seed uint64) (*Record, error) {
 		}
 		r.messages[from] = in.Next(int(size))
 	}
+	r.Rest = in.Bytes()
 	return r, nil
 }
 
@@ -151,7 +154,7 @@ func (l *SenderLog) restore(b *budget.Budget, header logHeader, data []byte) {
 func (l *SenderLog) restoreSettled(b *budget.Budget, e Entry) {
 	if slot := l.History.push(b); slot != nil {
 		if *slot = (Settled{Entry: e}); e.Has(AckLost) {
-			l.lost = append(l.lost, l.History.total-1)
+			l.setLost(append(l.Lost(), l.History.total-1))
 		}
 	}
 }

@@ -12,16 +12,21 @@ import (
 type SenderLog struct {
 	InFlight InFlight
 	History  History
+	doubts   optional[doubts]
+	serial   uint32
+	// ResentOutOfOrder says that the sender has been seen to re-send in another order than at first.
+	ResentOutOfOrder bool
+	Conn             ConnScope
+}
+
+// doubts is what only a lost ack, a possible copy or a gap gives a log.
+type doubts struct {
 	// lost lists the places in History whose last ack never arrived on an earlier connection.
 	lost []uint64
 	// suspicions are by the serial of their original.
 	suspicions map[uint32]Suspicion
 	// markedBeforeGap is the first place in History that no gap has marked.
 	markedBeforeGap uint64
-	serial          uint32
-	// ResentOutOfOrder says that the sender has been seen to re-send in another order than at first.
-	ResentOutOfOrder bool
-	Conn             ConnScope
 }
 
 // Add puts a packet in flight, or returns nil if the budget has no room. earlier is the message that it
@@ -50,7 +55,7 @@ func (l *SenderLog) Add(b *budget.Budget, ev *packet.Event, first FirstSend, ear
 // content is known. It holds no identifier and is in doubt, so a copy of it is suspected at most.
 func (l *SenderLog) AddFromOldConn(b *budget.Budget, ev *packet.Event) {
 	known := l.InFlight.OldestUnacked(ev.Content) != nil || l.History.Holds(ev.Content)
-	if known || len(l.InFlight.withoutID) >= maxWithoutID(b) {
+	if known || len(l.InFlight.withoutID.get()) >= maxWithoutID(b) {
 		return
 	}
 	if m := l.InFlight.take(b); m != nil {
@@ -92,6 +97,9 @@ func (l *SenderLog) Settle(b *budget.Budget, m *Message, waitStart time.Duration
 		slot.Entry, slot.AckEnd = m.Entry, ackEnd
 		slot.Clock = waitStart
 		m.Turn = uint32(l.History.total - 1)
+		if long := l.History.long.value; long != nil && long.recent != nil {
+			long.recent.add(l.History.total-1, m.Content)
+		}
 	}
 }
 
@@ -125,24 +133,26 @@ type Suspicion interface {
 }
 
 // Suspicion returns the one about the message with this serial, or nil.
-func (l *SenderLog) Suspicion(serial uint32) Suspicion { return l.suspicions[serial] }
+func (l *SenderLog) Suspicion(serial uint32) Suspicion { return l.doubts.get().suspicions[serial] }
 
 // Suspicions counts them.
-func (l *SenderLog) Suspicions() int { return len(l.suspicions) }
+func (l *SenderLog) Suspicions() int { return len(l.doubts.get().suspicions) }
 
 // AddSuspicion makes s the one about a message.
 func (l *SenderLog) AddSuspicion(serial uint32, s Suspicion) {
-	if l.suspicions == nil {
-		l.suspicions = map[uint32]Suspicion{}
+	d := l.doubts.need()
+	if d.suspicions == nil {
+		d.suspicions = map[uint32]Suspicion{}
 	}
-	l.suspicions[serial] = s
+	d.suspicions[serial] = s
 }
 
 // RemoveSuspicion does nothing if another has replaced s.
 func (l *SenderLog) RemoveSuspicion(serial uint32, s Suspicion) {
-	if l.suspicions[serial] == s {
-		if delete(l.suspicions, serial); len(l.suspicions) == 0 {
-			l.suspicions = nil // a map never shrinks
+	if l.Suspicion(serial) == s {
+		d := l.doubts.need()
+		if delete(d.suspicions, serial); len(d.suspicions) == 0 {
+			d.suspicions = nil // a map never shrinks
 		}
 	}
 }

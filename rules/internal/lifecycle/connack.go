@@ -100,7 +100,7 @@ func (c *Conn) connackPassed(p *packet.Current) {
 		c.assumeAccepted()
 		return
 	}
-	if c.Phase() != state.AwaitingConnack {
+	if c.EndConnackWait(); c.Phase() != state.AwaitingConnack {
 		second := c.nextLaterConnect()
 		if p.Code != 0 {
 			c.ExpectVersion(c.Version())

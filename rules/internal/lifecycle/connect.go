@@ -84,6 +84,7 @@ func (c *Conn) connectPassed() {
 	if len(c.LaterConnects()) > 0 {
 		c.StartDeferring()
 	} else {
+		c.AwaitConnack()
 		c.Attach()
 		c.NoteCleanStart()
 		if c.Session == nil || c.Connect.Flags.Clean() {

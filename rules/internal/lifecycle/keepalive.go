@@ -5,7 +5,9 @@ import (
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/rules/internal/catalog"
+	"github.com/mqttwarden/mqttwarden/rules/internal/health"
 	"github.com/mqttwarden/mqttwarden/rules/internal/packet"
+	"github.com/mqttwarden/mqttwarden/rules/internal/policy"
 	"github.com/mqttwarden/mqttwarden/rules/internal/state"
 )
 
@@ -38,9 +40,6 @@ func (c *Conn) mustKeepAlive() bool {
 	return c.Connect.KeepAlive != 0 && c.Phase() == state.Accepted && !c.Ended() && !c.Disconnected() && !c.Streams[packet.Client].InGap()
 }
 
-// allowedSilence is what the standard grants a client.
-func (c *Conn) allowedSilence() time.Duration { return c.KeepAlive() * 3 / 2 }
-
 // hearKeepAlive ends the client's silence.
 func (c *Conn) hearKeepAlive() {
 	if c.Connect.KeepAlive != 0 {
@@ -63,7 +62,7 @@ func (c *Conn) CheckKeepAlive() {
 		return
 	}
 	c.judgeSilence()
-	overrun := c.HeardAt + c.allowedSilence() + 1
+	overrun := c.HeardAt + c.AllowedSilence() + 1
 	if !c.Reported(state.OnceOverrun) {
 		c.Arm(overrun)
 	} else if !c.Reported(state.OnceNotDropped) {
@@ -75,10 +74,16 @@ func (c *Conn) CheckKeepAlive() {
 func (c *Conn) judgeDrop(code uint8) {
 	const coarseness = 2 * time.Second
 	silence, keepAlive := c.Now.Clock-c.HeardAt, c.KeepAlive()
-	timedOut := code == packet.ReasonKeepAliveTimeout || code == 0 && silence > min(keepAlive*7/5, c.allowedSilence()-coarseness)
+	timedOut := code == packet.ReasonKeepAliveTimeout || code == 0 && !c.mayBeTakenOver() && silence > min(keepAlive*7/5, c.AllowedSilence()-coarseness)
 	if timedOut && silence > keepAlive && c.mustKeepAlive() {
 		c.reportOverrun(c.Now, fmt.Sprintf("the broker dropped a client that was silent for %s", silence.Round(100*time.Millisecond)))
 	}
+}
+
+// mayBeTakenOver reports whether another connection of the client has been accepted since, or awaits its CONNACK.
+func (c *Conn) mayBeTakenOver() bool {
+	s := c.Session
+	return s != nil && (s.OwnerSerial > c.Serial || s.Unanswered > 1 || s.Unanswered == 1 && !c.Is(state.Unanswered))
 }
 
 func (c *Conn) keepAliveDetails() catalog.Details {
@@ -86,7 +91,7 @@ func (c *Conn) keepAliveDetails() catalog.Details {
 }
 
 func (c *Conn) reportOverrun(at packet.Instant, what string) {
-	if !c.FirstReport(state.OnceOverrun) {
+	if !c.FirstReport(state.OnceOverrun) || health.ExplainsSilence(&c.Tracker) && c.Policy.Outcome(keepAliveOverrun, catalog.Suspected) < policy.WouldKill {
 		return
 	}
 	cited := citeKeepAlive
@@ -100,13 +105,13 @@ func (c *Conn) reportOverrun(at packet.Instant, what string) {
 }
 
 func (c *Conn) judgeSilence() {
-	if c.Now.Clock-c.HeardAt > c.allowedSilence() && c.mustKeepAlive() {
+	if c.Now.Clock-c.HeardAt > c.AllowedSilence() && c.mustKeepAlive() {
 		c.reportSilence()
 	}
 }
 
 func (c *Conn) reportSilence() {
-	allowed := c.allowedSilence()
+	allowed := c.AllowedSilence()
 	c.reportOverrun(c.Backdated(c.HeardAt+allowed, c.Now.Frame), "the client was silent for more than "+allowed.String())
 	grace := allowed + c.Policy.Wait(keepAliveNotEnforced)
 	if c.Now.Clock-c.HeardAt > grace && c.FirstReport(state.OnceNotDropped) && !c.Streams[packet.Broker].InGap() && !c.Killed() {

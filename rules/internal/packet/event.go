@@ -63,6 +63,8 @@ type Event struct {
 	BeforeConnack  bool
 	// Expires says that it has a Message Expiry Interval.
 	Expires bool
+	// Unique says that it is a client's PUBLISH on a topic whose content is said never to repeat.
+	Unique bool
 }
 
 // Current is the packet being read. It is valid until the next one is.

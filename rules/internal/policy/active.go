@@ -33,6 +33,23 @@ func (s *Snapshot) For(subject *Subject) Active {
 	return Active{s.match(subject, false), claimed}
 }
 
+// Harshest returns the harshest outcome of a certain violation under a name that the broker has yet to accept, or
+// under any name if the subject has none.
+func (s *Snapshot) Harshest(subject *Subject, r *catalog.Rule) Outcome {
+	harshest := s.match(subject, subject.HasNames).outcome(r, catalog.Certain)
+	for i := 0; i < len(s.overrides) && !subject.HasNames; i++ {
+		if o := &s.overrides[i]; o.matchesOrigin(subject) {
+			if harshest = max(harshest, o.profile.outcome(r, catalog.Certain)); o.matchesNames(subject, false) {
+				break // it takes every name
+			}
+		}
+	}
+	return harshest
+}
+
+// Custom returns what Compile was given.
+func (s *Snapshot) Custom() any { return s.custom }
+
 func (s *Snapshot) match(subject *Subject, byName bool) *profile {
 	for i := range s.overrides {
 		if o := &s.overrides[i]; o.matchesOrigin(subject) && o.matchesNames(subject, byName) {
@@ -71,11 +88,6 @@ func (a *Active) Mode() Mode { return max(a.proved.mode, a.claimed.mode) }
 // Allow says which second CONNECTs are permitted.
 func (a *Active) Allow() Allow { return min(a.proved.allow, a.claimed.allow) }
 
-// UniquePayloads reports whether the client is said never to publish one content twice.
-func (a *Active) UniquePayloads() bool {
-	return a.proved.payloads == PayloadsUnique || a.claimed.payloads == PayloadsUnique
-}
-
 // Wait returns a rule's setting "after".
 func (a *Active) Wait(r *catalog.Rule) time.Duration {
 	wait := a.claimed.waits[r.Index()]
@@ -92,7 +104,10 @@ type Outcome uint8
 const (
 	Ignored Outcome = iota
 	Flagged
-	// WouldKill is in Monitor what Killed is in Enforce.
+	// WouldRepair and Repaired come only from Copies. WouldRepair is in Monitor what Repaired is elsewhere.
+	WouldRepair
+	Repaired
+	// WouldKill is in Monitor and RepairMode what Killed is in Enforce.
 	WouldKill
 	Killed
 )
@@ -102,13 +117,18 @@ func (a *Active) Outcome(r *catalog.Rule, confidence catalog.Confidence) Outcome
 	return max(a.proved.outcome(r, confidence), a.claimed.outcome(r, confidence))
 }
 
+// ClaimedOutcome is Outcome as it will be if the broker accepts the client.
+func (a *Active) ClaimedOutcome(r *catalog.Rule, confidence catalog.Confidence) Outcome {
+	return a.claimed.outcome(r, confidence)
+}
+
 func (p *profile) outcome(r *catalog.Rule, confidence catalog.Confidence) Outcome {
 	switch action := p.actions[r.Index()]; {
 	case action == Off:
 		return Ignored
-	case action == Flag || confidence != catalog.Certain && p.mode != Strict:
+	case action != Kill || confidence != catalog.Certain && p.mode != Strict:
 		return Flagged
-	case p.mode == Monitor:
+	case p.mode < Enforce:
 		return WouldKill
 	default:
 		return Killed

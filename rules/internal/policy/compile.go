@@ -14,7 +14,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules/internal/catalog"
 )
 
-// These have the values of their namesakes in rules. Zero inherits.
+// These have namesakes in rules. Zero inherits.
 type (
 	// Mode says which findings may kill.
 	Mode uint8
@@ -29,6 +29,7 @@ type (
 // The modes, from the most lenient.
 const (
 	Monitor Mode = iota + 1
+	RepairMode
 	Enforce
 	Strict
 )
@@ -37,6 +38,7 @@ const (
 const (
 	Off Action = iota + 1
 	Flag
+	Repair
 	Kill
 )
 
@@ -55,10 +57,13 @@ const (
 
 // Setting changes one rule. A zero field leaves that part as it is.
 type Setting struct {
-	Action   Action
-	After    *time.Duration
-	Allow    Allow
-	Payloads Payloads
+	Action       Action
+	After        *time.Duration
+	Count        int
+	Within       time.Duration
+	Allow        Allow
+	Payloads     Payloads
+	UniqueTopics *[]string
 }
 
 // Settings changes the mode and some rules, by their IDs.
@@ -81,6 +86,7 @@ type Snapshot struct {
 	base      *profile
 	overrides []override
 	dryRun    bool
+	custom    any
 }
 
 // profile is the policy for the connections that one override matches, or that none does.
@@ -88,10 +94,13 @@ type profile struct {
 	snapshot *Snapshot
 	mode     Mode
 	allow    Allow
-	payloads Payloads
-	// actions and waits are indexed by Rule.Index.
-	actions []Action
-	waits   []time.Duration
+	unique   topicFilters
+	// copies is what becomes of a copy that could be repaired: Repaired, WouldRepair, or Ignored for neither.
+	copies Outcome
+	// actions, waits and thresholds are indexed by Rule.Index.
+	actions    []Action
+	waits      []time.Duration
+	thresholds []Threshold
 	// noKills is the same profile with Flag for Kill.
 	noKills *profile
 }
@@ -103,13 +112,14 @@ type override struct {
 	profile              *profile
 }
 
-// Compile fails at the first unknown rule, or setting that its rule does not have.
-func Compile(rules catalog.Set, base Settings, overrides []Override, dryRun bool) (*Snapshot, error) {
-	s := &Snapshot{rules: rules, dryRun: dryRun}
-	defaults := &profile{snapshot: s, mode: Monitor, allow: AllowNone, payloads: PayloadsMayRepeat}
+// Compile fails at the first unknown rule, or setting that its rule does not have. custom is kept for the caller.
+func Compile(rules catalog.Set, custom any, base Settings, overrides []Override, dryRun bool) (*Snapshot, error) {
+	s := &Snapshot{rules: rules, custom: custom, dryRun: dryRun}
+	defaults := &profile{snapshot: s, mode: Monitor, allow: AllowNone}
 	for r := range rules.All() {
 		defaults.actions = append(defaults.actions, DefaultAction(r))
 		defaults.waits = append(defaults.waits, r.After)
+		defaults.thresholds = append(defaults.thresholds, Threshold{r.Count, r.Within})
 	}
 	var err error
 	if s.base, err = defaults.with(base.Mode, base.Rules); err != nil {
@@ -127,10 +137,14 @@ func Compile(rules catalog.Set, base Settings, overrides []Override, dryRun bool
 
 // DefaultAction is a rule's action where no setting changes it.
 func DefaultAction(r *catalog.Rule) Action {
-	if r.Kills {
+	switch {
+	case r.Kills:
 		return Kill
+	case r.Off:
+		return Off
+	default:
+		return Flag
 	}
-	return Flag
 }
 
 func compileOverride(o *Override, base *profile) (compiled override, err error) {
@@ -147,7 +161,7 @@ func compileOverride(o *Override, base *profile) (compiled override, err error) 
 
 func (p *profile) with(mode Mode, settings map[string]Setting) (*profile, error) {
 	next := new(*p)
-	next.actions, next.waits = slices.Clone(p.actions), slices.Clone(p.waits)
+	next.actions, next.waits, next.thresholds = slices.Clone(p.actions), slices.Clone(p.waits), slices.Clone(p.thresholds)
 	if mode > Strict {
 		return nil, fmt.Errorf("unknown mode %d", mode)
 	}
@@ -159,6 +173,7 @@ func (p *profile) with(mode Mode, settings map[string]Setting) (*profile, error)
 			return nil, err
 		}
 	}
+	next.deriveCopies()
 	next.deriveNoKills()
 	return next, nil
 }
@@ -167,7 +182,9 @@ func (p *profile) deriveNoKills() {
 	lenient := new(*p)
 	lenient.actions = slices.Clone(p.actions)
 	for i, action := range lenient.actions {
-		lenient.actions[i] = min(action, Flag)
+		if action == Kill {
+			lenient.actions[i] = Flag
+		}
 	}
 	p.noKills, lenient.noKills = lenient, lenient
 }
@@ -179,17 +196,20 @@ func (p *profile) set(id string, s Setting) error {
 		return fmt.Errorf("unknown rule %q", id)
 	case s.Action > Kill || s.Allow > AllowAny || s.Payloads > PayloadsUnique:
 		return fmt.Errorf("rule %q has an unknown action, allow or payloads", id)
+	case s.Action == Kill && r.OnlyFlags:
+		return fmt.Errorf(`rule %q cannot kill: its action is "flag" or "off"`, id)
 	case s.After != nil && r.After == 0:
 		return fmt.Errorf(`rule %q does not wait, so it has no "after"`, id)
 	case s.After != nil && (*s.After < 0 || *s.After > longestWait):
 		return fmt.Errorf(`rule %q: "after" must be between 0s and %s`, id, longestWait)
 	case s.Allow != 0 && r.Settings&catalog.Allow == 0:
 		return fmt.Errorf(`rule %q has no "allow"; only %q has`, id, p.snapshot.ruleWith(catalog.Allow))
-	case s.Payloads != 0 && r.Settings&catalog.Payloads == 0:
-		return fmt.Errorf(`rule %q has no "payloads"; only %q has`, id, p.snapshot.ruleWith(catalog.Payloads))
+	}
+	if err := cmp.Or(p.setCopies(r, s), p.setThreshold(r, s)); err != nil {
+		return err
 	}
 	p.actions[r.Index()] = cmp.Or(s.Action, p.actions[r.Index()])
-	p.allow, p.payloads = cmp.Or(s.Allow, p.allow), cmp.Or(s.Payloads, p.payloads)
+	p.allow = cmp.Or(s.Allow, p.allow)
 	if s.After != nil {
 		p.waits[r.Index()] = *s.After
 	}

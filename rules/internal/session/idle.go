@@ -8,6 +8,7 @@ import (
 
 	"github.com/mqttwarden/mqttwarden/rules/internal/budget"
 	"github.com/mqttwarden/mqttwarden/rules/internal/ledger"
+	"github.com/mqttwarden/mqttwarden/rules/internal/originals"
 )
 
 // This file counts a session that has no owner against the budget, and frees it when it expires.
@@ -30,6 +31,7 @@ type idleSession struct {
 
 func (s *Session) measure(u *budget.Usage) {
 	s.Ledger.Measure(u)
+	u[budget.OriginalsPart] += s.Originals.Memory()
 	if u[budget.ExchangesPart] += sessionBytes; s.Leftovers != nil {
 		u[budget.ExchangesPart] += budget.MapEntryBytes + cap(s.Leftovers.Messages)*int(unsafe.Sizeof(Leftover{}))
 	}
@@ -39,7 +41,7 @@ func (s *Session) measure(u *budget.Usage) {
 }
 
 func (t *Table) updateAccount(s *Session) {
-	if s.Ledger == nil && s.Leftovers == nil {
+	if s.Ledger == nil && s.Leftovers == nil && s.Originals == nil {
 		t.closeAccount(s) // the list of ended sessions has a small bound of its own
 		return
 	}
@@ -73,6 +75,7 @@ func (t *Table) Owned(s *Session) {
 func (t *Table) Disowned(s *Session) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.transfer.noteRelease(s.key)
 	t.updateAccount(s)
 }
 
@@ -93,12 +96,14 @@ func (s *Session) Shrink(b *budget.Budget) {
 		s.Ledger.HalveHistory(t.budget)
 	case part == budget.SubscriptionsPart:
 		s.Ledger.Subscriptions.Abandon()
+	case part == budget.OriginalsPart && s.Originals.Len() > 1 && s.connections == 0:
+		s.Originals.Halve()
 	case s.connections == 0:
 		t.evict(s)
 		return
 	default:
 		s.ClearLedger(t.budget)
-		s.Leftovers, s.AllSeen = nil, false
+		s.Leftovers, s.Originals, s.AllSeen = nil, nil, false
 	}
 	t.updateAccount(s)
 }
@@ -126,9 +131,16 @@ func (s *Session) filtersExpire() int64 {
 	return s.ledgerExpires() - int64(expiryGrace)
 }
 
+func (s *Session) originalsExpire() int64 {
+	if s.Originals == nil {
+		return math.MaxInt64
+	}
+	return s.Left + min(int64(originals.Life), math.MaxInt64-max(s.Left, 0))
+}
+
 func (t *Table) schedule(s *Session) {
 	t.unschedule(s)
-	due := min(s.filtersExpire(), s.ledgerExpires())
+	due := min(s.filtersExpire(), s.ledgerExpires(), s.originalsExpire())
 	if s.Leftovers != nil {
 		due = min(due, s.Leftovers.Messages[0].until) // the newest
 	}
@@ -145,7 +157,7 @@ func (t *Table) unschedule(s *Session) {
 	}
 }
 
-// Expire frees the filters, the ledgers and the leftovers whose time is over.
+// Expire frees the filters, ledgers, leftovers and originals whose time is over.
 func (t *Table) Expire(wall int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -158,7 +170,10 @@ func (t *Table) Expire(wall int64) {
 		} else if s.filtersExpire() <= wall {
 			s.Ledger.Subscriptions.Abandon()
 		}
-		if s.LeftoversAt(wall) == nil && s.Ledger == nil {
+		if s.originalsExpire() <= wall {
+			s.Originals = nil
+		}
+		if s.LeftoversAt(wall) == nil && s.Ledger == nil && s.Originals == nil {
 			s.Trail = nil
 		}
 		t.enlist(s)

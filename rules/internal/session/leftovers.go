@@ -11,6 +11,9 @@ import (
 // leftoverLife is how long a Leftover is kept.
 const leftoverLife = 15 * time.Minute
 
+// latestLeftovers is how many finished messages are kept of a client that has unique topics.
+const latestLeftovers = 8
+
 // Leftovers are the messages that a client had not finished when its MQTT session ended. Its program may
 // send them again.
 type Leftovers struct {
@@ -22,6 +25,8 @@ type Leftovers struct {
 // Leftover is one of them.
 type Leftover struct {
 	ledger.Entry
+	// Finished says that the client may well have had its ack.
+	Finished bool
 	// until is when it is forgotten, in Unix nanoseconds.
 	until int64
 }
@@ -38,6 +43,12 @@ func (s *Session) KeepLeftovers(wall int64) {
 	var left []Leftover
 	for _, e := range l.Unfinished() {
 		left = append(left, Leftover{Entry: e, until: wall + int64(leftoverLife)})
+	}
+	// On a unique topic the latest may come again too, whatever became of their acks.
+	for _, m := range l.History.Latest(min(latestLeftovers, ledger.MaxUnfinished-len(left))) {
+		if s.UniqueTopics && m.Content.Known() && !m.Has(ledger.AckLost|ledger.Rejected) {
+			left = append(left, Leftover{Entry: m.Entry, Finished: true, until: wall + int64(leftoverLife)})
+		}
 	}
 	if len(left) == 0 {
 		return

@@ -1,7 +1,5 @@
 package session
 
-import "hash/maphash"
-
 // Roaming links the sessions of one client at the addresses of a broker that has no name.
 type Roaming struct {
 	// client is the key of the identifier alone, and left says that the client has been to another address
@@ -17,7 +15,7 @@ func (t *Table) Moved(s *Session, clientID string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if s.Roaming == nil {
-		s.Roaming = &Roaming{client: maphash.String(t.keys[0], clientID)}
+		s.Roaming = &Roaming{client: keyOf("", clientID).Lo}
 	}
 	other := t.leaveOther(s)
 	moved := s.Roaming.left || other != nil

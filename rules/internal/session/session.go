@@ -9,6 +9,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/decode"
 	"github.com/mqttwarden/mqttwarden/rules/internal/budget"
 	"github.com/mqttwarden/mqttwarden/rules/internal/ledger"
+	"github.com/mqttwarden/mqttwarden/rules/internal/originals"
 	"github.com/mqttwarden/mqttwarden/rules/internal/packet"
 )
 
@@ -29,6 +30,7 @@ type Session struct {
 	Left int64
 	// Unanswered counts the CONNECTs on open connections that have had no answer.
 	Unanswered int32
+	Early      EarlyIDs
 	// Expiry and KeepAlive are the last owner's, in seconds.
 	Expiry    uint32
 	KeepAlive uint16
@@ -37,8 +39,12 @@ type Session struct {
 	Takeovers *Takeovers
 	Trail     *Trail
 	Leftovers *Leftovers
+	// Originals is set for a client whose copies are repaired, or have been killed.
+	Originals *originals.Table
 	// Roaming is set for a broker with no name.
 	Roaming *Roaming
+	// UniqueTopics says that the last owner's policy has some.
+	UniqueTopics bool
 	// AllSeen says that nothing has gone unseen since the last owner was accepted.
 	AllSeen bool
 	// EndSeen says that the broker knows of the last owner's end, so that the expiry runs from Left.
@@ -86,6 +92,9 @@ func (s *Session) ClearLedger(b *budget.Budget) {
 
 // Suspend keeps no more of a session whose owner has left than its next connection can need.
 func (s *Session) Suspend(b *budget.Budget, version decode.Version, wall int64) {
+	if s.Originals != nil && !s.Originals.Trim(wall, s.Expiry != 0) {
+		s.Originals = nil
+	}
 	// A session that ends with its connection may still be resumed, by a CONNECT that outruns the close.
 	switch inFlight := s.Ledger.InFlight(); {
 	case s.Expiry != 0:
@@ -97,7 +106,7 @@ func (s *Session) Suspend(b *budget.Budget, version decode.Version, wall int64) 
 		s.Ledger.Subscriptions.Abandon()
 	default:
 		s.KeepLeftovers(wall)
-		if s.ClearLedger(b); s.Leftovers == nil {
+		if s.ClearLedger(b); s.Leftovers == nil && s.Originals == nil {
 			s.Trail = nil
 		}
 		return
@@ -106,8 +115,8 @@ func (s *Session) Suspend(b *budget.Budget, version decode.Version, wall int64) 
 }
 
 // Export returns the record of a session that has no owner.
-func (s *Session) Export(seed uint64) []byte {
-	return s.Ledger.Export(ledger.Header{User: s.User, Left: s.Left, Expiry: s.Expiry}, seed)
+func (s *Session) Export(seed uint64, wall int64) []byte {
+	return s.Originals.AppendRecord(s.Ledger.Export(ledger.Header{User: s.User, Left: s.Left, Expiry: s.Expiry}, seed), wall)
 }
 
 // Restore replaces a session that has no owner with a record.

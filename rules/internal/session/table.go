@@ -1,7 +1,6 @@
 package session
 
 import (
-	"hash/maphash"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -14,7 +13,6 @@ import (
 // session's, never before; a session that no connection refers to needs no lock of its own.
 type Table struct {
 	budget *budget.Budget
-	keys   [2]maphash.Seed
 	// nextExpiry is the first time in expiries, in Unix nanoseconds.
 	nextExpiry atomic.Int64
 
@@ -23,11 +21,12 @@ type Table struct {
 	// byClient holds the session where each client was last accepted, at any broker with no name.
 	byClient map[uint64]*Session
 	// A session with no connection is on one list: idle with all its history, trimmed to its messages in
-	// flight, ended with leftovers, or ended and kept only to judge Session Present.
+	// flight, ended with leftovers or originals, or ended and kept only to judge Session Present.
 	idle, trimmed, leftovers, ended idleList
 	expiries                        expiryQueue
 	// forgotten is a Bloom filter of evicted keys, so that a client is never taken for a new one.
 	forgotten []uint64
+	transfer  transfer
 }
 
 const (
@@ -73,7 +72,6 @@ func (l *idleList) remove(s *Session) {
 func (t *Table) Init(b *budget.Budget) {
 	t.budget, t.byKey, t.byClient = b, map[packet.Digest]*Session{}, map[uint64]*Session{}
 	t.nextExpiry.Store(math.MaxInt64)
-	t.keys = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
 	b.Idle = t
 }
 
@@ -86,8 +84,7 @@ func (t *Table) Len() int {
 
 // Attach returns a client's session, and whether this is the first that we hear of the client.
 func (t *Table) Attach(broker, clientID string) (s *Session, first bool) {
-	name := [2]string{broker, clientID}
-	key := packet.Digest{Lo: maphash.Comparable(t.keys[0], name), Hi: maphash.Comparable(t.keys[1], name)}
+	key := keyOf(broker, clientID)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if s = t.byKey[key]; s == nil {
@@ -106,6 +103,7 @@ func (t *Table) Attach(broker, clientID string) (s *Session, first bool) {
 func (t *Table) Detach(s *Session) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.transfer.noteRelease(s.key)
 	if s.connections--; s.connections == 0 {
 		t.enlist(s)
 	} else if s.Owner == nil {
@@ -122,7 +120,7 @@ func (t *Table) enlist(s *Session) {
 	switch {
 	case s.Ledger != nil && (s.Expiry != 0 || s.Ledger.Room() > budget.AssuredMessages):
 		list = &t.idle
-	case s.Leftovers != nil:
+	case s.Leftovers != nil || s.Originals != nil:
 		list, limit = &t.leftovers, t.budget.Limits.Sessions
 	case s.Ledger == nil && s.OwnerSerial == 0:
 		t.evict(s) // it was never accepted, and must not push out those that were
@@ -166,7 +164,7 @@ func (t *Table) evict(s *Session) {
 		s.list.remove(s)
 	}
 	s.Ledger.Clear(t.budget)
-	s.Ledger, s.Leftovers = nil, nil
+	s.Ledger, s.Leftovers, s.Originals = nil, nil, nil
 	t.closeAccount(s)
 	delete(t.byKey, s.key)
 	if r := s.Roaming; r != nil && t.byClient[r.client] == s {

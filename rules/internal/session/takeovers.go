@@ -73,6 +73,11 @@ func (t *Takeovers) BrokerEnded(serial uint64, wall int64) (Conflict, netip.Addr
 	return NoConflict, netip.AddrPort{}
 }
 
+// InConflict reports whether one has been returned, and lasts. t may be nil.
+func (t *Takeovers) InConflict(wall int64) bool {
+	return t != nil && t.returned != NoConflict && len(t.recent) > 0 && time.Duration(wall-t.recent[len(t.recent)-1].Wall) <= conflictWindow
+}
+
 func (t *Takeovers) count(next Takeover) Conflict {
 	t.recent = slices.DeleteFunc(t.recent, func(past Takeover) bool { return time.Duration(next.Wall-past.Wall) > conflictWindow })
 	if len(t.recent) == 0 {

@@ -12,13 +12,22 @@ const Never = time.Duration(math.MaxInt64)
 
 // Advance tells the time.
 func (c *Conn) Advance(at time.Time, frame uint64) {
-	if elapsed := min(at.Sub(c.OpenedAt), Never/2); elapsed > c.Elapsed {
+	c.Now.Wall, c.Now.Frame = at.UnixNano(), frame
+	if elapsed := min(c.sinceOpening(at), Never/2); elapsed > c.Elapsed {
 		if !c.Paused() {
 			c.Now.Clock += elapsed - c.Elapsed
 		}
 		c.Elapsed = elapsed
 	}
-	c.Now.Wall, c.Now.Frame = at.UnixNano(), frame
+}
+
+// sinceOpening spares a capture's times, which have no monotonic reading, the costly check for an overflow.
+func (c *Conn) sinceOpening(at time.Time) time.Duration {
+	const safeSeconds = 1 << 33
+	if c.Env.Capture && uint64(at.Unix()|c.OpenedAt.Unix()) < safeSeconds {
+		return time.Duration(c.Now.Wall - c.OpenedAt.UnixNano())
+	}
+	return at.Sub(c.OpenedAt)
 }
 
 // Paused reports whether the clock stands still, because the caller does not read from a side.

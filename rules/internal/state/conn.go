@@ -28,6 +28,8 @@ type Env struct {
 	Opened atomic.Uint64
 	// Capture says that the traffic is a recording, where silence may be the recorder's.
 	Capture bool
+	// OneCaller says that no two calls overlap, so that a call locks neither its connection nor its session.
+	OneCaller bool
 }
 
 // KeyedHash adds fields to a hash under the Secret.
@@ -69,8 +71,8 @@ type Conn struct {
 	// Elapsed is the time since the opening. Unlike Now.Clock it never stands still.
 	Elapsed  time.Duration
 	deadline time.Duration
-	// These are on Now.Clock: when CONNACK passed, when the client last sent bytes, and when a
-	// DISCONNECT or a refusal made the close due.
+	// These are on Now.Clock: when CONNACK passed, or until then CONNECT; when the client last sent bytes; and
+	// when a DISCONNECT or a refusal made the close due.
 	ConnackAt, HeardAt, CloseDueAt time.Duration
 
 	Policy policy.Active
@@ -102,6 +104,18 @@ type Rare struct {
 	// Rival is the live connection that held the client identifier when this one's CONNECT passed.
 	Rival     *Rival
 	WebSocket []WebSocketFault
+	// WouldBeKilled is Conn.WouldBeKilled.
+	WouldBeKilled bool
+
+	// The rest is for package health. LastBytes is when each side last sent a part of a packet, and Incomplete says
+	// that it has stayed silent in one for too long.
+	Incomplete [2]bool
+	// ConnackOverdue says that the wait for it has run out, and EndJudged that a takeover has counted as the end.
+	ConnackOverdue, EndJudged bool
+	LastBytes                 [2]packet.Instant
+	// brokerPacketsAtFault is one more than the broker had sent at the client's last certain fault, or 0.
+	brokerPacketsAtFault uint64
+	watch                *Watch
 }
 
 // Rival is a connection that looked alive when another asked for its client identifier.
@@ -171,6 +185,9 @@ func (c *Conn) Version() decode.Version { return c.Connect.Version }
 // KeepAlive is the one in force, or 0.
 func (c *Conn) KeepAlive() time.Duration { return time.Duration(c.Connect.KeepAlive) * time.Second }
 
+// AllowedSilence is what the standard grants a client, or 0 if that has no end.
+func (c *Conn) AllowedSilence() time.Duration { return c.KeepAlive() * 3 / 2 }
+
 // UserHash stands for the user name in a session.
 func (c *Conn) UserHash() uint64 { return xxh3.HashStringSeed(c.Connect.Username, c.Seed) }
 
@@ -188,15 +205,24 @@ func (c *Conn) Disconnected() bool {
 func (c *Conn) ApplyPolicy(snapshot *policy.Snapshot) {
 	var uniform bool
 	if c.Policy, uniform = snapshot.ForAll(); !uniform {
-		c.Policy = snapshot.For(&policy.Subject{
-			Addr: c.ClientAddr.Addr(), Listener: c.Endpoints().Listener, Accepted: c.phase == Accepted,
-			HasNames: c.Connect.Readable, HasUsername: c.Connect.Flags.Username(), ClientID: c.Connect.ClientID, Username: c.Connect.Username,
-		})
+		subject := c.Subject(&c.Connect)
+		c.Policy = snapshot.For(&subject)
 	}
 	if c.Is(NameLost) {
 		c.Policy = c.Policy.WithoutKills()
 	}
 }
+
+// Subject is what overrides match the connection by, under the names of a CONNECT.
+func (c *Conn) Subject(names *ConnectInfo) policy.Subject {
+	return policy.Subject{
+		Addr: c.ClientAddr.Addr(), Listener: c.Endpoints().Listener, Accepted: c.phase == Accepted,
+		HasNames: names.Readable, HasUsername: names.Flags.Username(), ClientID: names.ClientID, Username: names.Username,
+	}
+}
+
+// WouldBeKilled reports whether a finding has killed the connection, or would have in another mode.
+func (c *Conn) WouldBeKilled() bool { return c.rare != nil && c.rare.WouldBeKilled }
 
 // Delivered returns how much of the stream towards a side its TCP has acknowledged.
 func (c *Conn) Delivered(to packet.Side) (bytes uint64, known bool) {

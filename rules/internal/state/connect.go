@@ -19,7 +19,7 @@ type ConnectInfo struct {
 	receiveMaximum, aliasMax uint16
 	Flags                    decode.ConnectFlags
 	Version                  decode.Version
-	Readable                 bool
+	Readable, Oversize       bool
 	// assigned says that the broker chose the ClientID.
 	assigned bool
 }
@@ -36,7 +36,7 @@ func (c *Conn) ReadConnect(p *packet.Current) ConnectInfo {
 	d, f := &p.Decoded, &p.Decoded.Connect
 	info := ConnectInfo{
 		ClientID: string(f.ClientID), Username: string(f.Username), Frame: p.At.Frame,
-		KeepAlive: f.KeepAlive, Flags: f.Flags, Version: d.Version, Readable: d.Readable(),
+		KeepAlive: f.KeepAlive, Flags: f.Flags, Version: d.Version, Readable: d.Readable(), Oversize: d.Oversize,
 		Expiry:         d.Properties.Number(decode.SessionExpiry, 0),
 		receiveMaximum: uint16(d.Properties.Number(decode.ReceiveMaximum, 0)),
 		aliasMax:       uint16(d.Properties.Number(decode.TopicAliasMaximum, 0)),
@@ -56,6 +56,9 @@ func (c *Conn) ReadConnect(p *packet.Current) ConnectInfo {
 	info.Options = c.Env.KeyedHash(fixed+packet.HashProperties(d.Properties, c.Seed, authProperties), f.ProtocolName)
 	return info
 }
+
+// Named reports whether the client has given an identifier, by which it can be known again.
+func (info *ConnectInfo) Named() bool { return info.Readable && info.ClientID != "" && !info.assigned }
 
 // SameClient reports whether a second CONNECT keeps the client identifier.
 func (info *ConnectInfo) SameClient(second *ConnectInfo) bool {

@@ -60,5 +60,6 @@ func (c *Conn) describePublish(p *packet.Current, s *Stream) {
 	}
 	if known {
 		p.HashPublish(payload, c.Seed)
+		p.Unique = c.Policy.HasUniqueTopics() && p.From == packet.Client && c.Policy.IsUnique(p.Topic)
 	}
 }

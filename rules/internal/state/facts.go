@@ -62,6 +62,10 @@ const (
 	HasLeftovers
 	// ClientAtFault: the client has made a violation, whatever the policy did about it.
 	ClientAtFault
+	// TLS: the client's side of the connection has it.
+	TLS
+	// Watched: it has a Watch, which needs to see each packet.
+	Watched
 	// KillReturned: the caller has been told of the kill.
 	KillReturned
 	Closed
@@ -78,6 +82,13 @@ func (c *Conn) Is(f Facts) bool { return c.facts&f != 0 }
 
 // Phase returns how far the handshake has come.
 func (c *Conn) Phase() Phase { return c.phase }
+
+// Steady reports whether the client is accepted, and nothing is under way that bears on a side's next message or ack.
+func (c *Conn) Steady(from packet.Side) bool {
+	const unsteady = Deferring | Holding | AwaitingOriginal | HasLeftovers | Watched
+	s := &c.Streams[from]
+	return c.phase == Accepted && !c.Is(unsteady) && s.flags&(disconnected|framingLost) == 0 && s.packetsUntilTrusted|s.faults == 0
+}
 
 // UsesStore reports whether it has asked a store for its session, and has not yet given that back.
 func (c *Conn) UsesStore() bool { return c.usesStore }

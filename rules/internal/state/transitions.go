@@ -11,6 +11,9 @@ import (
 
 // The handshake.
 
+// NoteTLS notes that the client's side of the connection has it.
+func (c *Conn) NoteTLS() { c.facts |= TLS }
+
 // OpenWithoutConnect notes that the client's first bytes start no CONNECT.
 func (c *Conn) OpenWithoutConnect() { c.phase = NoConnect }
 
@@ -107,7 +110,7 @@ func (c *Conn) Restart(second *ConnectInfo) {
 	}
 	c.adoptConnect(second)
 	c.Serial, c.Rare().Rival = c.Env.Opened.Load(), nil
-	c.facts = c.facts&(AnyGap|ClientAtFault|Holding|GuessedBytes|NameLost|AwaitingOriginal) | Restarted | Deferring
+	c.facts = c.facts&(AnyGap|ClientAtFault|Holding|GuessedBytes|NameLost|AwaitingOriginal|TLS) | Restarted | Deferring
 	c.ForgetReported(oncePerConnack)
 	c.Streams[packet.Broker].resetAliases()
 }
@@ -139,7 +142,7 @@ func (c *Conn) Free() {
 	for i := range c.Streams {
 		c.Streams[i].Interrupt()
 	}
-	c.deadline, c.rare = Never, nil
+	c.deadline, c.rare, c.facts = Never, nil, c.facts&^Watched
 }
 
 // What CONNECT, CONNACK and AUTH negotiate.
@@ -328,6 +331,21 @@ func (c *Conn) StartAwaitingOriginal() { c.facts |= AwaitingOriginal }
 
 // EndAwaitingOriginal notes that none does.
 func (c *Conn) EndAwaitingOriginal() { c.facts &^= AwaitingOriginal }
+
+// Watch returns that part, which it makes on first use.
+func (c *Conn) Watch() *Watch {
+	if !c.Is(Watched) {
+		c.facts, c.Rare().watch = c.facts|Watched, new(Watch)
+	}
+	return c.rare.watch
+}
+
+// EndWatchIfIdle drops a Watch that looks for nothing more.
+func (c *Conn) EndWatchIfIdle() {
+	if c.Is(Watched) && c.rare.watch.idle() {
+		c.facts, c.rare.watch = c.facts&^Watched, nil
+	}
+}
 
 // NoteClientFault notes a violation by the client.
 func (c *Conn) NoteClientFault() { c.facts |= ClientAtFault }

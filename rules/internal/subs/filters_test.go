@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/mqttwarden/mqttwarden/internal/dev/race"
 	"github.com/mqttwarden/mqttwarden/rules/internal/work"
 )
 
@@ -89,7 +90,7 @@ func TestFilterTableForgetsOnlyWhatHasDrained(t *testing.T) {
 
 // Each new filter finds the table nearly full, and one old filter that has drained.
 func TestFilterTableSweepsSeldom(t *testing.T) {
-	for _, size := range []int{400, 4000} {
+	for _, size := range race.Rounds([]int{400, 4000}, []int{400}) {
 		for _, room := range []int{size + 2, size + size/4, 4 * size} {
 			var table filterTable
 			now, added := time.Unix(1_700_000_000, 0), 0

@@ -6,6 +6,9 @@ import (
 	"time"
 )
 
+// Epoch is the date of simulated time 0.
+var Epoch = time.Date(2026, time.March, 1, 10, 0, 0, 0, time.UTC)
+
 // Agenda runs actions in the order of simulated time, and those of one time in the order of their arrival.
 type Agenda struct {
 	Now     time.Duration
@@ -34,6 +37,9 @@ func (e *entries) Pop() any {
 	*e = (*e)[:len(*e)-1]
 	return last
 }
+
+// Time returns Now as a date.
+func (a *Agenda) Time() time.Time { return Epoch.Add(a.Now) }
 
 // At plans an action, unless its time is Never.
 func (a *Agenda) At(at time.Duration, do func()) {

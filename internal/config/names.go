@@ -1,0 +1,132 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/mqttwarden/mqttwarden/internal/config/condition"
+	"github.com/mqttwarden/mqttwarden/internal/text/hint"
+	"github.com/mqttwarden/mqttwarden/internal/text/terminal"
+	"github.com/mqttwarden/mqttwarden/rules"
+)
+
+// ListName is what a condition calls a list, behind "lists.".
+type ListName string
+
+// UnmarshalText refuses a name that a condition could not spell.
+func (n *ListName) UnmarshalText(text []byte) error {
+	*n = ListName(text)
+	return condition.ValidateListName(string(text))
+}
+
+// NameList is a set of names for conditions to look up. It has either a File or Names.
+type NameList struct {
+	File  string
+	Names []string
+
+	// content is nil until the file has been read.
+	content *condition.List
+	// emptyFile says that the file held nothing at all.
+	emptyFile bool
+}
+
+func (c *Config) listNames() []ListName { return slices.Sorted(maps.Keys(c.Lists)) }
+
+func (n ListName) key() string { return subkey("lists", string(n)) }
+
+func (c *Config) checkLists() error {
+	for _, name := range c.listNames() {
+		switch list := c.Lists[name]; {
+		case (list.File == "") == (list.Names == nil):
+			return hint.With(c.errorf(name.key(), "the list %s needs either a file or names", name),
+				"write it like {file: known-ids.txt} or {names: [a, b]}")
+		case list.File == "":
+			list.content = condition.NewList(list.Names)
+			c.Lists[name] = list
+		}
+	}
+	return nil
+}
+
+// readLists reads the files of the lists, and binds the conditions to them.
+func (c *Config) readLists() error {
+	if len(c.Lists) == 0 {
+		return nil
+	}
+	for _, name := range c.listNames() {
+		list := c.Lists[name]
+		if list.File == "" {
+			continue
+		}
+		var err error
+		if list.content, err = condition.ReadList(list.File); err != nil {
+			return c.errorf(subkey(name.key(), "file"), "%w", err)
+		}
+		info, err := os.Stat(list.File)
+		list.emptyFile = list.content.Len() == 0 && (err != nil || info.Size() == 0)
+		c.Lists[name] = list
+	}
+	// A list grows when a condition needs it in another form.
+	if err := c.compileConditions(); err != nil {
+		return err
+	}
+	return c.CheckListsFit(c.Limits.EngineLimits)
+}
+
+func (c *Config) listBytes() (total int) {
+	for _, list := range c.Lists {
+		if list.content != nil {
+			total += list.content.Bytes()
+		}
+	}
+	return total
+}
+
+// CheckListsFit makes the check that an engine with these limits would, so that a reload is refused before it has changed anything.
+func (c *Config) CheckListsFit(limits rules.Limits) error {
+	if err := limits.Holds(c.listBytes()); err != nil {
+		return hint.With(c.errorf("lists", "%w", err), "raise limits.memory, which takes a restart")
+	}
+	return nil
+}
+
+// checkListsRemain refuses a file that has become empty, as an unfinished write leaves it. A rule against
+// strangers would then fire for the whole fleet.
+func (c *Config) checkListsRemain(next *Config) error {
+	for _, name := range next.listNames() {
+		if old, list := c.Lists[name], next.Lists[name]; list.emptyFile && old.content != nil && old.content.Len() > 0 {
+			return hint.With(next.errorf(name.key(), "%s is now empty", list.File), `if it is to hold no name, write a comment in it: "# none"`)
+		}
+	}
+	return nil
+}
+
+// DescribeLists returns a line for each list, such as "known: 3 names from ids.txt".
+func (c *Config) DescribeLists() (lines []string) {
+	for _, name := range c.listNames() {
+		list := c.Lists[name]
+		size, source := "the names", ""
+		if list.content != nil {
+			size = terminal.Count(list.content.Len(), "name")
+		}
+		if list.File != "" {
+			source = " in " + list.File
+		}
+		lines = append(lines, fmt.Sprintf("%s: %s%s", name, size, source))
+	}
+	return lines
+}
+
+func (c *Config) listWarnings() (warnings []string) {
+	for _, name := range c.listNames() {
+		if !slices.ContainsFunc(c.custom, func(r rules.CustomRule) bool { return strings.Contains(r.Expression, string(name)) }) {
+			warnings = append(warnings, fmt.Sprintf("no custom rule uses %s (%s), so it has no effect", name.key(), c.origins.nearest(name.key()).place))
+		} else if list := c.Lists[name]; list.emptyFile {
+			warnings = append(warnings, fmt.Sprintf("%s is empty, so %s holds no name", list.File, name.key()))
+		}
+	}
+	return warnings
+}

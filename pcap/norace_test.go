@@ -1,5 +1,0 @@
-//go:build !race
-
-package pcap
-
-const raceEnabled = false
