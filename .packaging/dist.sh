@@ -21,6 +21,15 @@ gzip -9n "$STAGE/mqttwarden.1"
 for shell in bash zsh fish; do
 	bin/mqttwarden completion $shell >"$STAGE/completion.$shell"
 done
+gzip -9n <docs/changelog.md >"$STAGE/changelog.gz"
+# nFPM writes the hyphen of a pre-release as a tilde. The project has no mail address.
+gzip -9n >"$STAGE/changelog.Debian.gz" <<END
+mqttwarden ($(echo "$VERSION" | sed 's/-/~/')) unstable; urgency=medium
+
+  * Build of this version. changelog.gz lists what has changed.
+
+ -- The mqttwarden project <>  $(git log -1 --format=%cD 2>/dev/null || date -R)
+END
 
 for target; do
 	os=${target%/*} arch=${target#*/}
@@ -29,6 +38,7 @@ for target; do
 	echo "building $binary"
 	CGO_ENABLED=0 GOOS=$os GOARCH=${arch%v7} GOARM=7 go build -trimpath -buildvcs=false -tags "$GO_TAGS" -ldflags "$GO_LDFLAGS" -o "$binary" ./cmd/mqttwarden
 	[ "$os" = linux ] || continue
+	CGO_ENABLED=0 GOOS=$os GOARCH=${arch%v7} sh .packaging/deb/copyright.sh >"$STAGE/copyright"
 	(
 		export BINARY="$binary" ARCH="$(echo "$arch" | sed s/armv7/arm7/)"
 		nfpm package --config .packaging/deb/nfpm.yaml --packager deb --target "$out"

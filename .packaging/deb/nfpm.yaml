@@ -20,6 +20,9 @@ contents:
   - {src: "${STAGE}/completion.bash", dst: /usr/share/bash-completion/completions/mqttwarden, expand: true}
   - {src: "${STAGE}/completion.zsh", dst: /usr/share/zsh/vendor-completions/_mqttwarden, expand: true}
   - {src: "${STAGE}/completion.fish", dst: /usr/share/fish/vendor_completions.d/mqttwarden.fish, expand: true}
+  - {src: "${STAGE}/copyright", dst: /usr/share/doc/mqttwarden/copyright, expand: true}
+  - {src: "${STAGE}/changelog.gz", dst: /usr/share/doc/mqttwarden/changelog.gz, expand: true}
+  - {src: "${STAGE}/changelog.Debian.gz", dst: /usr/share/doc/mqttwarden/changelog.Debian.gz, expand: true}
   - {src: README.md, dst: /usr/share/doc/mqttwarden/README.md}
   - {src: docs, dst: /usr/share/doc/mqttwarden/docs, type: tree}
 scripts:

@@ -9,10 +9,10 @@ RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /src/bin/mqttwarden /usr/bin/mqttwarden
-# For the spool, and for the temporary file of a report.
+# For the spool and the database, and for the temporary file of a report.
 COPY --from=build --chown=65532:65532 /state /var/lib/mqttwarden
 COPY --from=build --chown=65532:65532 /state /tmp
-# The spool outlives the container only in a volume.
+# The spool and the database outlive the container only in a volume.
 ENV XDG_STATE_HOME=/var/lib
 VOLUME /var/lib/mqttwarden
 USER 65532:65532

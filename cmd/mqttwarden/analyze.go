@@ -22,7 +22,8 @@ func analyzeCommand() *cli.Command {
 		Usage:     "judge the MQTT connections in packet captures, or on a mirror port",
 		UsageText: "mqttwarden analyze [flags] CAPTURE...\nmqttwarden analyze [flags] --interface NAME",
 		Description: "A CAPTURE is a pcap or pcapng file (plain, gzip, zstd or bzip2), a folder of them, or - for standard input. " +
-			"Several are read as one capture, in order of time. With --mode enforce or strict, findings say what would be killed. " +
+			"Several are read as one capture, in order of time. With --mode enforce or strict, findings say what would be killed, " +
+			"and with --mode repair and --unique, which duplicates would be stopped. " +
 			"The exit status is 0 for no findings, 1 for findings, and 2 if the job could not be done or there was no MQTT.",
 		Flags: append(settingFlags(judgeSettings, sinkSettings, logSettings),
 			&cli.StringFlag{Name: "interface", Aliases: []string{"i"}, Usage: "watch the network interface `NAME`, or any, until Ctrl-C (Linux)"},

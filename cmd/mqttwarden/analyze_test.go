@@ -163,3 +163,14 @@ func TestAnalyzeTakesTheBrokersNameFromAFlagOrTheConfig(t *testing.T) {
 		assert.Equal(t, c.certain, strings.Contains(stdout, "resend-new-id  certain"), "%v: %s", c.args, stdout)
 	}
 }
+
+func TestAnalyzeWritesActivityOnlyIfAskedAndCountsItAsNoFinding(t *testing.T) {
+	clean := testbed.WriteFile(t, "clean.pcapng", captureOf(t, analyzedConnect))
+	assert.Empty(t, outputOf(t, "analyze", "--format", "json", clean))
+	assert.Empty(t, outputOf(t, "analyze", "--format", "json", "--events", "subscribe", clean))
+	assert.Contains(t, outputOf(t, "analyze", "--format", "json", "--events", "subscribe, connect", clean), `"event":"connect"`)
+	assert.Contains(t, outputOf(t, "analyze", "-c", testbed.WriteFile(t, "w.yaml", "events: all"), clean), "No findings")
+	_, _, stderr := invoke(t, "analyze", "--events", "conect", clean)
+	assert.Contains(t, stderr, `--events: unknown event "conect"`)
+	assert.Contains(t, stderr, `closest name is "connect"`)
+}

@@ -10,6 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/mqttwarden/mqttwarden/internal/config"
+	"github.com/mqttwarden/mqttwarden/internal/results/devices"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -75,7 +76,7 @@ func completionOf(command commandPath) completion {
 		for _, rule := range rules.All() {
 			c.Words = append(c.Words, rule.ID)
 		}
-	case "analyze", "config check":
+	case "analyze", "devices", "trace", "config check":
 		c.Files = true
 	}
 	for _, flag := range flagsOf(command.Command) {
@@ -92,8 +93,14 @@ func flagChoices(command, flag string) []string {
 	switch {
 	case flag == "fail-on":
 		return config.Choices("sinks.min_severity")
-	case flag == "format" && command == "rules":
+	case flag == "events":
+		return []string{"connect", "subscribe", "close", "all"}
+	case flag == "format" && command != "proxy" && command != "analyze":
 		return rulesFormats
+	case flag == "state":
+		return devices.States()
+	case flag == "sort":
+		return devices.Sorts()
 	}
 	for _, s := range allSettings() {
 		if s.flag == flag {

@@ -5,6 +5,7 @@ import (
 	"io"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -21,7 +22,7 @@ func configCommand() *cli.Command {
 		Action: chooseCommand,
 		Subcommands: []*cli.Command{{
 			Name:      "check",
-			Usage:     "validate a config file, and the certificates and secrets that it names",
+			Usage:     "validate a config file, and the lists, certificates and secrets that it names",
 			ArgsUsage: "FILE",
 			Description: "Prints what the file sets and exits 0, or names the line at fault and exits 2. " +
 				"It opens no port and contacts nothing, so it is safe beside a running proxy. " +
@@ -42,7 +43,7 @@ func checkConfig(c *cli.Context) error {
 		return hint.With(errors.New("no file to check"), `run "mqttwarden config check FILE"`)
 	}
 	for _, path := range paths {
-		cfg, err := config.Load(path, assignments(c)...)
+		cfg, err := config.LoadWithoutLists(path, assignments(c)...)
 		if err != nil {
 			return err
 		}
@@ -67,7 +68,13 @@ func describeConfig(path string, cfg *config.Config, warnings []string) string {
 	row := func(label, value string) { page.Row(label, terminal.Safe(value)) }
 	row("mode", cfg.Mode.String())
 	if cfg.DryRun {
-		row("dry run", "nothing is killed, under any override")
+		row("dry run", "nothing is killed or repaired, under any override")
+	}
+	for _, line := range cfg.DescribeLists() {
+		row("list", line)
+	}
+	for _, line := range cfg.DescribeCustomRules() {
+		row("custom rule", line)
 	}
 	for _, line := range cfg.Rules.Describe() {
 		row("rule", line)
@@ -78,6 +85,7 @@ func describeConfig(path string, cfg *config.Config, warnings []string) string {
 	for _, listener := range cfg.Listeners {
 		row("listener", listener.String())
 	}
+	row("events", strings.Join(cfg.Events, ", "))
 	if len(cfg.Sinks) > 0 {
 		row("sinks", strconv.Itoa(len(cfg.Sinks))+`; "mqttwarden test-sink" tries them`)
 	}
@@ -87,6 +95,9 @@ func describeConfig(path string, cfg *config.Config, warnings []string) string {
 	}
 	row("evidence", cfg.Evidence.Dir)
 	row("admin", cfg.Admin.Listen)
+	if path, _ := cfg.DatabasePath(); cfg.Admin.Listen != "" {
+		row("database", path)
+	}
 	for _, warning := range warnings {
 		row("warning", warning)
 	}

@@ -59,7 +59,9 @@ func newApp() *cli.App {
 		Usage:   "find the MQTT devices and brokers that break the protocol",
 		Version: buildVersion(),
 		UsageText: "mqttwarden proxy --listen 127.0.0.1:1884 --upstream broker:1883 [--mode enforce]\n" +
+			"mqttwarden proxy --upstream broker:1883 --mode repair --unique 'meters/+/kwh'\n" +
 			"mqttwarden analyze CAPTURE...\n" +
+			"mqttwarden devices CAPTURE...\n" +
 			"mqttwarden rules [RULE]",
 		Description: "Run \"mqttwarden COMMAND --help\" for a command's flags. A flag that sets a key of the config has a variable too: " +
 			"--tls-cert is MQTTWARDEN_TLS_CERT. A flag beats its variable, which beats the file.",
@@ -69,7 +71,7 @@ func newApp() *cli.App {
 		ExitErrHandler:            func(*cli.Context, error) {}, // run decides the status
 		DisableSliceFlagSeparator: true,                         // a sink's URL may hold commas
 		Commands: []*cli.Command{
-			proxyCommand(), analyzeCommand(), rulesCommand(), configCommand(), testSinkCommand(),
+			proxyCommand(), analyzeCommand(), devicesCommand(), traceCommand(), rulesCommand(), configCommand(), testSinkCommand(),
 			completionCommand(), manCommand(), versionCommand(),
 		},
 	}
@@ -80,7 +82,10 @@ func newApp() *cli.App {
 func printError(w io.Writer, err error) {
 	var text strings.Builder
 	for line := range strings.SplitSeq(err.Error(), "\n") {
-		fmt.Fprintf(&text, "%s: %s\n", programName, terminal.Safe(line))
+		if !strings.HasPrefix(line, " ") { // an indented line quotes the input
+			text.WriteString(programName + ": ")
+		}
+		text.WriteString(terminal.Safe(line) + "\n")
 	}
 	for _, next := range hint.Of(err) {
 		fmt.Fprintf(&text, "  hint: %s\n", terminal.Safe(next))

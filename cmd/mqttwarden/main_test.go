@@ -196,6 +196,7 @@ func TestBashCompletes(t *testing.T) {
 	script := testbed.WriteFile(t, "completions", outputOf(t, "completion", "bash"))
 	for line, want := range map[string]string{
 		"pro": "proxy", "config ch": "check", "proxy --dra": "--drain", "proxy --mode e": "enforce", "rules -c x resend-new": "resend-new-id",
+		"proxy --mode r": "repair", "analyze --events s": "subscribe", "devices --state on": "online", "trace --format j": "json",
 	} {
 		got := testbed.Run(t, "bash", "-c", `source "$0"; COMP_WORDS=(mqttwarden $1); COMP_CWORD=$((${#COMP_WORDS[@]}-1)); _mqttwarden; echo "${COMPREPLY[*]}"`, script, line)
 		assert.Equal(t, want, strings.TrimSpace(got), line)

@@ -30,7 +30,7 @@ func rulesCommand() *cli.Command {
 		ArgsUsage: "[RULE | STATEMENT]",
 		Description: "RULE is an ID such as second-connect. STATEMENT is one of the standard's, such as MQTT-3.1.0-2, " +
 			"or a section number as a finding cites it. The action shown is the one under --config and --mode.",
-		Flags:  settingFlags(settingGroup{settings: []setting{configFile, modeFlag, dryRunFlag, rulesFormat}}),
+		Flags:  settingFlags(settingGroup{settings: []setting{configFile, modeFlag, uniqueFlag, dryRunFlag, rulesFormat}}),
 		Action: showRules,
 	}
 }
@@ -39,7 +39,7 @@ func showRules(c *cli.Context) error {
 	if c.NArg() > 1 {
 		return hint.With(errors.New("name one rule or statement at a time"), helpHint(c))
 	}
-	cfg, err := loadConfig(c)
+	cfg, err := loadConfigWithoutLists(c)
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/mqttwarden/mqttwarden/internal/dev/race"
 	"github.com/mqttwarden/mqttwarden/internal/dev/testbed"
 )
 
@@ -25,7 +26,7 @@ func TestNoArgumentShowsItsSecret(t *testing.T) {
 	t.Chdir(t.TempDir())
 	require.NoError(t, os.WriteFile("w.yaml", []byte("listen: mqtts://127.0.0.1:0\nupstream: mqtts://127.0.0.1:1"), 0o600))
 	for i, url := range testbed.SecretURLs {
-		if raceEnabled && i%5 != 0 {
+		if race.Enabled && i%5 != 0 {
 			continue // the detector is slow, and make test-real tries them all
 		}
 		for j, s := range allSettings() {

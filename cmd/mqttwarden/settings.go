@@ -33,6 +33,8 @@ const (
 	commaList
 	// urlList may be repeated. Its values may hold commas, so its variable is split at spaces.
 	urlList
+	// filterList may be repeated. Only its variable is split, since a topic may hold commas and spaces.
+	filterList
 )
 
 // settingGroup is a heading of the help.
@@ -44,14 +46,17 @@ type settingGroup struct {
 
 var (
 	configFile = setting{flag: "config", alias: "c", usage: "read settings from the YAML `FILE`"}
-	modeFlag   = setting{flag: "mode", key: "mode", usage: "what to kill: `MODE` is monitor (nothing, unless an override says so; the default), enforce or strict"}
-	dryRunFlag = setting{flag: "dry-run", key: "dry_run", shape: onOff, usage: "kill nothing, under any override, and mark what the mode would kill"}
+	modeFlag   = setting{flag: "mode", key: "mode", usage: "what to do about faults: `MODE` is monitor (flag them; the default), repair (stop duplicates, and kill nobody), enforce or strict (kill)"}
+	uniqueFlag = setting{flag: "unique", key: config.UniqueKey, shape: filterList, usage: "on the topics of `FILTER`, such as meters/+/kwh, equal payloads from one device are always the same message"}
+	dryRunFlag = setting{flag: "dry-run", key: "dry_run", shape: onOff, usage: "kill and repair nothing, under any override, and mark what the mode would do"}
 
 	judgeSettings = settingGroup{settings: []setting{
 		configFile,
 		modeFlag,
+		uniqueFlag,
 		dryRunFlag,
 		{flag: "format", key: "format", usage: "write findings as `FORMAT`: text, json, cef, leef, ecs or ocsf"},
+		{flag: "events", key: "events", shape: commaList, usage: "write ordinary activity too: `LIST` has some of connect, subscribe and close, or is all"},
 		{flag: "verbose", alias: "v", key: "verbose", shape: onOff, usage: "show the packets that led to each finding, in text"},
 		{flag: "color", key: "color", usage: "`WHEN` to use colour: auto, always or never"},
 		{flag: "sensor", key: "sensor", usage: "the `NAME` of this node in findings (a proxy's default: the host name)"},
@@ -75,6 +80,9 @@ var (
 		{flag: "tls-key", key: "tls.key", usage: "the private key of --tls-cert, a PEM `FILE`"},
 		{flag: "tls-client-ca", key: "tls.client_ca", usage: "demand client certificates signed by an authority in `FILE`"},
 		{flag: "tls-client-auth", key: "tls.client_auth", usage: "whether a device must show a certificate: `POLICY` is require (the default) or optional"},
+		{flag: "tls-crl", key: "tls.crl", usage: "refuse the client certificates that the lists in `FILE` revoke"},
+		{flag: "tls-ciphers", key: "tls.ciphers", shape: commaList, usage: "the cipher suites up to TLS 1.2: `LIST` has their names, default, or legacy for old devices"},
+		{flag: "tls-min-version", key: "tls.min_version", usage: "the oldest TLS `VERSION` to accept: 1.0, 1.1, 1.2 (the default) or 1.3"},
 		{flag: "tls-alpn", key: "tls.alpn", shape: commaList, usage: "accept only this ALPN `PROTOCOL`"},
 		{flag: "accept-proxy", key: "accept_proxy", shape: commaList, usage: "expect a PROXY protocol header from peers in `NETWORK`"},
 		{flag: "intercept", key: "intercept", usage: "serve connections that nftables diverts by `METHOD`: redirect or tproxy (Linux)"},
@@ -86,15 +94,18 @@ var (
 		{flag: "upstream-server-name", key: "upstream.tls.server_name", usage: "expect `NAME` in the broker's certificate"},
 		{flag: "upstream-cert", key: "upstream.tls.cert", usage: "show the broker the client certificate in `FILE`"},
 		{flag: "upstream-key", key: "upstream.tls.key", usage: "the private key of --upstream-cert, a PEM `FILE`"},
+		{flag: "upstream-issuer-cert", key: "upstream.tls.issuer.cert", usage: "show the broker each device's own identity, signed by the authority in `FILE`"},
+		{flag: "upstream-issuer-key", key: "upstream.tls.issuer.key", usage: "the private key of --upstream-issuer-cert, a PEM `FILE`"},
 		{flag: "upstream-source", key: "upstream.source", shape: commaList, usage: "dial from the local `ADDRESS`; each one adds a range of ports"},
+		{flag: "pass-header", key: "upstream.pass_headers", shape: commaList, usage: "also pass the header `NAME` of a device's WebSocket request to the broker"},
 		{flag: "send-proxy", key: "upstream.send_proxy", usage: "send a PROXY protocol header of `VERSION` v1 or v2"},
 	}}
 	serviceSettings = settingGroup{title: "Operation", settings: []setting{
-		{flag: "admin", key: "admin.listen", usage: "serve metrics, health and JSON at `ADDRESS`, such as 127.0.0.1:9883"},
+		{flag: "admin", key: "admin.listen", usage: "serve the dashboard, metrics, health and JSON at `ADDRESS`, such as 127.0.0.1:9883"},
 		{flag: "admin-token-file", key: "admin.token_file", usage: "demand the bearer token in `FILE` for the JSON"},
 		{flag: "store", key: "store.url", usage: "share sessions with other nodes through the Redis or Valkey at `URL`"},
-		{flag: "data", key: "data", usage: "keep the spool of network sinks under `DIR`, or off (default: the state folder of systemd or the user)"},
-		{flag: "drain", key: "drain", usage: "on SIGTERM, go unready and give connections `DURATION` to end"},
+		{flag: "data", key: "data", usage: "keep the spool of network sinks, and the database of --admin, under `DIR`, or off (default: the state folder of systemd or the user)"},
+		{flag: "drain", key: "drain", usage: "on SIGTERM, go unready and close the connections gradually over `DURATION`"},
 	}}
 	proxySettings = []settingGroup{routeSettings, judgeSettings, deviceSettings, brokerSettings, sinkSettings, serviceSettings, logSettings}
 
@@ -141,9 +152,12 @@ func (s setting) assignment(c *cli.Context) config.Assignment {
 	switch variable := strings.TrimSpace(os.Getenv(s.variable())); {
 	case !c.IsSet(s.flag):
 		a.Source = s.variable()
-		if s.shape == urlList {
+		switch {
+		case s.shape == urlList:
 			a.Values = strings.Fields(variable)
-		} else if variable != "" {
+		case s.shape == filterList:
+			a.Values = strings.Fields(strings.ReplaceAll(variable, ",", " "))
+		case variable != "":
 			a.Values = []string{variable}
 		}
 	case s.shape == onOff:
@@ -185,8 +199,15 @@ func readConfig(c *cli.Context) (*config.Config, error) {
 }
 
 // loadConfig is readConfig that also warns of mistyped variables.
-func loadConfig(c *cli.Context) (*config.Config, error) {
-	cfg, err := readConfig(c)
+func loadConfig(c *cli.Context) (*config.Config, error) { return loadWith(c, config.Load) }
+
+// loadConfigWithoutLists is for a command that judges no traffic.
+func loadConfigWithoutLists(c *cli.Context) (*config.Config, error) {
+	return loadWith(c, config.LoadWithoutLists)
+}
+
+func loadWith(c *cli.Context, load func(string, ...config.Assignment) (*config.Config, error)) (*config.Config, error) {
+	cfg, err := load(configPath(c), assignments(c)...)
 	if err == nil {
 		warnOfStrayVariables(newLogger(c, cfg), cfg)
 	}

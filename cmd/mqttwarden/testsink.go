@@ -31,7 +31,7 @@ func testSinks(c *cli.Context) error {
 	if c.Args().Present() {
 		return hint.With(errors.New("test-sink takes no arguments"), "give a URL as --sink URL, or a file as --config FILE")
 	}
-	cfg, err := loadConfig(c)
+	cfg, err := loadConfigWithoutLists(c)
 	if err != nil {
 		return err
 	}

@@ -37,10 +37,10 @@ func warnOfStrayVariables(log zerolog.Logger, cfg *config.Config) {
 
 // proxyLoader warns ahead of the proxy's own log, since a start that fails for want of the mistyped
 // variable never gets one. It warns only once, so that a reload never waits for standard error.
-func proxyLoader(c *cli.Context) func() (*config.Config, error) {
+func proxyLoader(c *cli.Context, read func() (*config.Config, error)) func() (*config.Config, error) {
 	var first sync.Once
 	return func() (*config.Config, error) {
-		cfg, err := readConfig(c)
+		cfg, err := read()
 		if err != nil {
 			return nil, err
 		}

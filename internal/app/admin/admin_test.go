@@ -3,6 +3,7 @@ package admin
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
@@ -17,11 +18,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/app/fleet"
 	"github.com/mqttwarden/mqttwarden/internal/app/history"
 	"github.com/mqttwarden/mqttwarden/internal/app/output"
 	"github.com/mqttwarden/mqttwarden/internal/cluster/store"
+	"github.com/mqttwarden/mqttwarden/internal/dev/scripted"
 	"github.com/mqttwarden/mqttwarden/internal/results/evidence"
 	"github.com/mqttwarden/mqttwarden/internal/siem/sink"
+	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
 	"github.com/mqttwarden/mqttwarden/proxy"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -33,10 +37,15 @@ type busyNode struct {
 	token    string
 	draining bool
 	history  *history.History
+	fleet    *fleet.Fleet
+	engine   *scripted.Engine
 }
 
 func newBusyNode() *busyNode {
-	n := &busyNode{history: history.New(10)}
+	n := &busyNode{history: history.New(), fleet: fleet.New(fleet.Options{RecentFindings: 10, Trail: 16})}
+	n.engine = scripted.New(rules.Options{}, n.fleet.Attach)
+	n.engine.Connect(fromTheWire).Send(encode.Packet{Type: decode.Connect, Connect: encode.Connect{ClientID: fromTheWire, Clean: true}}).HangUp(rules.Broker)
+	n.engine.Connect("other").Publish("plant/Flow", "1").Send(scripted.Message(0, "t", "x"))
 	for range history.RepeatKills {
 		n.history.Add(&rules.Finding{Time: time.Now(), Rule: "second-connect", Severity: rules.High, Action: rules.Kill, ClientID: fromTheWire, Topic: fromTheWire})
 	}
@@ -46,6 +55,7 @@ func newBusyNode() *busyNode {
 
 func (n *busyNode) Ready() bool               { return !n.draining }
 func (n *busyNode) History() *history.History { return n.history }
+func (n *busyNode) Fleet() *fleet.Fleet       { return n.fleet }
 func (n *busyNode) Token() string             { return n.token }
 
 func (n *busyNode) Status() Status {
@@ -60,6 +70,8 @@ func (n *busyNode) Status() Status {
 		CertificateExpiry: map[string]time.Time{"plant": time.Unix(2000, 0)},
 	}
 	status.Engine.Packets[rules.Broker][decode.Puback] = 7
+	status.Engine.Repairs, status.Engine.RuleErrors = someRepairs, map[string]uint64{"mine": 1}
+	status.Rules = append(rules.All(), rules.Rule{ID: "own-tree"})
 	return status
 }
 
@@ -113,8 +125,10 @@ func TestWhoMaySeeTheJSON(t *testing.T) {
 		node := newBusyNode()
 		node.token = c.token
 		handler := newHandler(node, c.loopback)
-		for path := range views {
-			assert.Equal(t, c.want, request(handler, http.MethodGet, "http://"+c.host+path, c.shown).Code, "%s %+v", path, c)
+		ids := map[string]string{"/devices/{id}": firstID(t, node, "/devices"), "/findings/{id}": firstID(t, node, "/findings")}
+		for pattern := range routes {
+			path := strings.Replace(strings.Replace(pattern, "{id}", ids[pattern], 1), "/trace", "/trace?name=other", 1)
+			assert.Equal(t, c.want, request(handler, http.MethodHead, "http://"+c.host+path, c.shown).Code, "%s %+v", path, c)
 			assert.Equal(t, http.StatusMethodNotAllowed, request(handler, http.MethodPost, "http://"+c.host+path, c.shown).Code)
 		}
 		assert.Equal(t, http.StatusOK, request(handler, http.MethodGet, "http://"+c.host+"/healthz", "").Code)
@@ -132,13 +146,23 @@ func TestReadiness(t *testing.T) {
 
 func TestLists(t *testing.T) {
 	for path, want := range map[string][]string{
-		"/connections":                          {fromTheWire, "other"},
-		"/connections?limit=1&client_id=other":  {"other"},
-		"/findings?limit=2":                     {"other", fromTheWire},
-		"/findings?limit=1&rule=second-connect": {fromTheWire},
-		"/findings?client_id=nobody":            {},
-		"/killed":                               {fromTheWire},
-		"/killed?rule=resend-new-id":            {},
+		"/connections":                                             {fromTheWire, "other"},
+		"/connections?limit=1&client_id=other":                     {"other"},
+		"/findings?limit=2":                                        {"other", fromTheWire},
+		"/findings?limit=1&rule=second-connect":                    {fromTheWire},
+		"/findings?client_id=nobody":                               {},
+		"/findings?offset=1":                                       {fromTheWire},
+		"/findings?severity=high&confidence=certain&sender=client": {fromTheWire},
+		"/findings?q=IDENTIFIER+other":                             {"other"},
+		"/findings?sender=broker":                                  {},
+		"/findings?rule=own-tree":                                  {},
+		"/devices":                                                 {fromTheWire, "other"},
+		"/devices?sort=-name&limit=1":                              {"other"},
+		"/devices?q=flow&state=online":                             {"other"},
+		"/devices?rule=second-connect&q=":                          {fromTheWire},
+		"/devices?group=packet-id-zero":                            {"other"},
+		"/killed":                                                  {fromTheWire},
+		"/killed?rule=resend-new-id":                               {},
 	} {
 		body, got := get(t, path), []string{}
 		var items []map[string]any
@@ -150,7 +174,6 @@ func TestLists(t *testing.T) {
 		assert.Equal(t, want, got, path)
 		assert.False(t, strings.ContainsAny(body, "<\u202e"), body)
 	}
-	assert.Equal(t, http.StatusBadRequest, request(newHandler(newBusyNode(), true), http.MethodGet, "http://localhost/findings?limit=0", "").Code)
 }
 
 func TestViews(t *testing.T) {
@@ -158,7 +181,7 @@ func TestViews(t *testing.T) {
 		"opened":"1970-01-01T00:00:00Z","accepted":true,"mode":"strict","findings":0,
 		"from_client":{"bytes":30,"packets":3,"in_flight":1},"from_broker":{"bytes":40,"packets":4,"in_flight":0}}]`, get(t, "/connections?client_id=other"))
 	assert.JSONEq(t, `{"version":"1.2.3","mode":"enforce","ready":true,"connections":2,"config_loaded":"0001-01-01T00:00:00Z",
-		"reload_error":"w.yaml:1: bad","need_restart":["listen"],"dry_run":false}`, get(t, "/status"))
+		"reload_error":"w.yaml:1: bad","need_restart":["listen"],"dry_run":false,"pid":`+fmt.Sprint(os.Getpid())+`}`, get(t, "/status"))
 }
 
 func TestMetrics(t *testing.T) {

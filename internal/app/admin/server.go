@@ -1,4 +1,4 @@
-// Package admin serves a proxy's metrics, its health, and read-only JSON about its devices.
+// Package admin serves a proxy's metrics, its health, read-only JSON about its devices, and the dashboard.
 package admin
 
 import (
@@ -10,16 +10,23 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"os"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/rs/zerolog"
 	"golang.org/x/net/netutil"
 
+	"github.com/mqttwarden/mqttwarden/internal/app/dashboard"
+	"github.com/mqttwarden/mqttwarden/internal/app/fleet"
 	"github.com/mqttwarden/mqttwarden/internal/app/history"
 	"github.com/mqttwarden/mqttwarden/internal/app/output"
+	"github.com/mqttwarden/mqttwarden/internal/app/upgrade"
 	"github.com/mqttwarden/mqttwarden/internal/cluster/store"
 	"github.com/mqttwarden/mqttwarden/internal/config"
+	"github.com/mqttwarden/mqttwarden/internal/wire/sharing"
 	"github.com/mqttwarden/mqttwarden/proxy"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -34,6 +41,7 @@ type Node interface {
 	// ConnectionsOf is Connections for one whole client identifier.
 	ConnectionsOf(clientID string, limit int) []proxy.Connection
 	History() *history.History
+	Fleet() *fleet.Fleet
 	// Token is what a request for JSON must show. It is empty if there is none.
 	Token() string
 }
@@ -41,10 +49,13 @@ type Node interface {
 // Status is a snapshot of a Node.
 type Status struct {
 	Version string
+	Sensor  string
 	Mode    rules.Mode
 	DryRun  bool
 	Review  config.Review
-	Engine  rules.Stats
+	// Rules lists those in force, built in and custom.
+	Rules  []rules.Rule
+	Engine rules.Stats
 	// MemoryLimit is the budget of which Engine.Memory is in use.
 	MemoryLimit int
 	Proxy       proxy.Stats
@@ -55,6 +66,16 @@ type Status struct {
 	Config     ConfigStatus
 	// CertificateExpiry is by listener.
 	CertificateExpiry map[string]time.Time
+	Upgrade           UpgradeStatus
+}
+
+// UpgradeStatus tells how the last upgrade went.
+type UpgradeStatus struct {
+	// Err is why this process is still the one that serves.
+	Err      error
+	Failures uint64
+	// Old lists the processes from before, the newest first.
+	Old []upgrade.Process
 }
 
 // ConfigStatus tells how the last reload went.
@@ -76,11 +97,23 @@ type Server struct {
 	listener net.Listener
 	http     http.Server
 	log      zerolog.Logger
+	// open counts the connections, and the goroutine that accepts, since it may hold one that is not counted yet.
+	open atomic.Int64
 }
 
 // Listen binds the address. Requests wait until Serve.
 func Listen(address string, log zerolog.Logger) (*Server, error) {
 	listener, err := net.Listen("tcp", address)
+	return newServer(listener, err, log)
+}
+
+// Inherit is Listen on what Socket has returned in another process. The caller still owns the file.
+func Inherit(socket *os.File, log zerolog.Logger) (*Server, error) {
+	listener, err := net.FileListener(socket)
+	return newServer(listener, err, log)
+}
+
+func newServer(listener net.Listener, err error, log zerolog.Logger) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("admin server: %w", err)
 	}
@@ -102,11 +135,33 @@ func (s *Server) Serve(node Node) {
 	if !loopback && node.Token() == "" {
 		s.log.Warn().Msg("the admin server is not on loopback and has no token, so it refuses requests for JSON; see --admin-token-file")
 	}
+	s.http.ConnState = func(_ net.Conn, state http.ConnState) {
+		s.open.Add(map[http.ConnState]int64{http.StateNew: 1, http.StateClosed: -1, http.StateHijacked: -1}[state])
+	}
+	s.open.Add(1)
 	go func() {
-		if err := s.http.Serve(netutil.LimitListener(s.listener, maxConnections)); !errors.Is(err, http.ErrServerClosed) {
+		defer s.open.Add(-1)
+		err := s.http.Serve(netutil.LimitListener(s.listener, maxConnections))
+		if !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
 			s.log.Error().Err(err).Msg("the admin server has stopped")
 		}
 	}()
+}
+
+// Socket returns a copy of the listening socket, for another process.
+func (s *Server) Socket() (*os.File, error) { return sharing.File(s.listener.(syscall.Conn)) }
+
+// Leave is Close for a server whose socket another process serves. It first answers the requests that it has
+// accepted, for a second at most. http.Server.Shutdown would drop those that it has not read yet.
+func (s *Server) Leave() {
+	_ = s.listener.Close()
+	s.http.SetKeepAlivesEnabled(false)
+	for end := time.Now().Add(time.Second); time.Now().Before(end); {
+		if time.Sleep(10 * time.Millisecond); s.open.Load() == 0 {
+			break
+		}
+	}
+	s.Close()
 }
 
 // Close ends the server and its connections.
@@ -116,20 +171,11 @@ func (s *Server) Close() {
 	_ = s.listener.Close()
 }
 
-const index = `mqttwarden
-
-/metrics      Prometheus metrics
-/healthz      200 while the process runs
-/readyz       200 while it accepts devices
-/status       the version, the mode, what can kill, and the last reload
-/connections  open connections
-/findings     recent findings
-/killed       devices that are killed again and again
-`
-
 func newHandler(node Node, loopback bool) http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) { writeText(w, index) })
+	page := dashboard.Handler()
+	mux.Handle("GET /{$}", page)
+	mux.Handle("GET /assets/", page)
 	mux.Handle("GET /metrics", metricsHandler(node))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, "ok\n") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
@@ -139,11 +185,20 @@ func newHandler(node Node, loopback bool) http.Handler {
 		}
 		writeText(w, "ready\n")
 	})
-	for path, view := range views {
+	traces := make(chan struct{}, maxTraces)
+	for path, route := range routes {
 		mux.HandleFunc("GET "+path, func(w http.ResponseWriter, r *http.Request) {
-			if admit(w, r, node.Token(), loopback) {
-				serveView(w, r, node, view)
+			token := node.Token()
+			if !admit(w, r, token, loopback) {
+				return
 			}
+			q, err := parseQuery(node, r.URL.RawQuery, route.parameters)
+			if err != nil {
+				http.Error(w, err.Error(), http.StatusBadRequest)
+				return
+			}
+			q.id = r.PathValue("id")
+			route.serve(w, r, &call{query: q, node: node, traces: traces, stillAdmitted: func() bool { return node.Token() == token }})
 		})
 	}
 	return mux

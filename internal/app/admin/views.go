@@ -1,81 +1,56 @@
 package admin
 
 import (
-	"encoding/json"
-	"fmt"
-	"net/http"
+	"context"
 	"net/netip"
-	"strconv"
+	"os"
+	"slices"
 	"strings"
 	"time"
 
-	"github.com/mqttwarden/mqttwarden/internal/siem/format"
-	"github.com/mqttwarden/mqttwarden/internal/text/terminal"
+	"github.com/mqttwarden/mqttwarden/internal/app/history"
+	"github.com/mqttwarden/mqttwarden/internal/app/upgrade"
+	"github.com/mqttwarden/mqttwarden/internal/results/devices"
 	"github.com/mqttwarden/mqttwarden/proxy"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-const defaultLimit, maxLimit = 1000, 10_000
-
-// query narrows a list. An empty field matches all.
-type query struct {
-	limit          int
-	clientID, rule string
-}
-
-type view func(Node, query) any
-
-var views = map[string]view{"/status": status, "/connections": connections, "/findings": findings, "/killed": killed}
-
-func serveView(w http.ResponseWriter, r *http.Request, node Node, show view) {
-	values := r.URL.Query()
-	q := query{limit: defaultLimit, clientID: values.Get("client_id"), rule: values.Get("rule")}
-	if text := values.Get("limit"); text != "" {
-		var err error
-		if q.limit, err = strconv.Atoi(text); err != nil || q.limit < 1 || q.limit > maxLimit {
-			http.Error(w, fmt.Sprintf("limit must be a number from 1 to %d", maxLimit), http.StatusBadRequest)
-			return
-		}
-	}
-	body, err := json.Marshal(show(node, q))
-	if err != nil {
-		http.Error(w, err.Error(), http.StatusInternalServerError)
-		return
-	}
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.Header().Set("Cache-Control", "no-store")
-	_, _ = w.Write(append(terminal.SafeJSON(body), '\n')) // the client has gone
-}
+// This file has the views of what the proxy is doing now.
 
 func matches(wanted, value string) bool { return wanted == "" || wanted == value }
 
 // names reports whether the query asks for a client. Either name may have been cut.
-func (q query) names(clientID string) bool {
-	return matches(q.clientID, clientID) || q.clientID == rules.CutText(clientID) || rules.CutText(q.clientID) == clientID
+func (q *query) names(clientID string) bool {
+	return matches(q.ClientID, clientID) || q.ClientID == rules.CutText(clientID) || rules.CutText(q.ClientID) == clientID
 }
 
-func status(node Node, _ query) any {
-	s := node.Status()
-	reloadError := ""
-	if s.Config.Err != nil {
-		reloadError = s.Config.Err.Error()
-	}
+func status(_ context.Context, r *call) any {
+	node, s := r.node, r.node.Status()
 	return struct {
-		Version      string    `json:"version"`
-		Mode         string    `json:"mode"`
-		Ready        bool      `json:"ready"`
-		Connections  int       `json:"connections"`
-		ConfigLoaded time.Time `json:"config_loaded"`
-		ReloadError  string    `json:"reload_error,omitempty"`
-		NeedRestart  []string  `json:"need_restart,omitempty"`
-		DryRun       bool      `json:"dry_run"`
-		Killers      []string  `json:"overrides_can_kill,omitempty"`
-		Warnings     []string  `json:"warnings,omitempty"`
+		Version      string            `json:"version"`
+		Mode         string            `json:"mode"`
+		Ready        bool              `json:"ready"`
+		Connections  int               `json:"connections"`
+		ConfigLoaded time.Time         `json:"config_loaded"`
+		ReloadError  string            `json:"reload_error,omitempty"`
+		NeedRestart  []string          `json:"need_restart,omitempty"`
+		DryRun       bool              `json:"dry_run"`
+		Killers      []string          `json:"overrides_can_kill,omitempty"`
+		Warnings     []string          `json:"warnings,omitempty"`
+		PID          int               `json:"pid"`
+		UpgradeError string            `json:"upgrade_error,omitempty"`
+		Old          []upgrade.Process `json:"old_processes,omitempty"`
 	}{
-		s.Version, s.Mode.String(), node.Ready(), openConnections(s.Proxy), s.Config.Loaded.UTC(), reloadError, s.Config.NeedRestart,
-		s.DryRun, s.Review.Killers, s.Review.Warnings,
+		s.Version, s.Mode.String(), node.Ready(), openConnections(s.Proxy), s.Config.Loaded.UTC(), textOf(s.Config.Err), s.Config.NeedRestart,
+		s.DryRun, s.Review.Killers, s.Review.Warnings, os.Getpid(), textOf(s.Upgrade.Err), s.Upgrade.Old,
 	}
+}
+
+func textOf(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
 }
 
 func openConnections(stats proxy.Stats) (open int) {
@@ -110,21 +85,21 @@ type traffic struct {
 }
 
 // candidates lists every connection only to find a name that was cut.
-func candidates(node Node, q query) []proxy.Connection {
+func candidates(node Node, q *query) []proxy.Connection {
 	switch {
-	case q.clientID == "":
-		return node.Connections(q.limit)
-	case strings.HasSuffix(q.clientID, "…"):
+	case q.ClientID == "":
+		return node.Connections(q.Limit)
+	case strings.HasSuffix(q.ClientID, "…"):
 		return node.Connections(0)
 	default:
-		return node.ConnectionsOf(q.clientID, q.limit)
+		return node.ConnectionsOf(q.ClientID, q.Limit)
 	}
 }
 
-func connections(node Node, q query) any {
-	list, dryRun := []connection{}, node.Status().DryRun
-	for _, c := range candidates(node, q) {
-		if !q.names(c.ClientID) || len(list) == q.limit {
+func connections(_ context.Context, r *call) (list []connection, total int) {
+	q, dryRun := r.query, r.node.Status().DryRun
+	for _, c := range candidates(r.node, q) {
+		if !q.names(c.ClientID) || len(list) == q.Limit {
 			continue
 		}
 		from := func(side rules.Side) traffic { return traffic{c.Bytes[side], c.Packets[side], c.InFlight[side]} }
@@ -135,26 +110,12 @@ func connections(node Node, q query) any {
 			FromClient: from(rules.Client), FromBroker: from(rules.Broker),
 		})
 	}
-	return list
+	return list, uncounted
 }
 
-func findings(node Node, q query) any {
-	list := []json.RawMessage{}
-	for _, event := range node.History().Recent() {
-		if q.names(event.ClientID) && matches(q.rule, event.Rule) && len(list) < q.limit {
-			list = append(list, format.Encoder{}.Append(nil, event))
-		}
-	}
-	return list
-}
-
-func killed(node Node, q query) any {
-	devices := node.History().RepeatedlyKilled(time.Now())
-	list := devices[:0]
-	for _, device := range devices {
-		if q.names(device.ClientID) && matches(q.rule, device.Rule) && len(list) < q.limit {
-			list = append(list, device)
-		}
-	}
-	return list
+func killed(_ context.Context, r *call) ([]history.KilledDevice, int) {
+	all := slices.DeleteFunc(r.node.History().RepeatedlyKilled(time.Now()), func(device history.KilledDevice) bool {
+		return !r.names(device.ClientID) || !matches(r.Rule, device.Rule)
+	})
+	return devices.Page(all, 0, r.Limit), len(all)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/mqttwarden/mqttwarden/internal/app/logging"
 	"github.com/mqttwarden/mqttwarden/internal/app/output"
 	"github.com/mqttwarden/mqttwarden/internal/config"
 	"github.com/mqttwarden/mqttwarden/internal/results/summary"
@@ -81,6 +82,9 @@ func Run(ctx context.Context, options Options) (failed bool, err error) {
 		return false, err
 	}
 	defer a.results.close()
+	for _, warning := range a.Config.RuleWarnings() {
+		a.Log.Warn().Msg(warning)
+	}
 	if err := a.run(ctx, reading); err != nil {
 		return false, err
 	}
@@ -126,13 +130,23 @@ func (a *analysis) run(ctx context.Context, options pcap.Options) error {
 		a.results.add(finding)
 		out.Report(finding)
 	}
-	a.results.askForTrails(&options.Rules, a.Config.Limits.Trail)
+	logFailure := logging.RuleFailures(a.Log)
+	options.Rules.RuleFailed = func(ruleID, connID string, err error) {
+		a.bar.clear()
+		a.summary.AddRuleError(ruleID)
+		logFailure(ruleID, connID, err)
+	}
+	a.results.attach(&options.Rules, &a.Config.Limits)
 	analyzer, err := pcap.New(options)
 	if err != nil {
 		return errors.Join(err, deliver(ctx, out))
 	}
 	problem := a.read(ctx, analyzer)
-	a.summary.Summary = analyzer.Close()
+	a.summary.Finish(analyzer.Close())
+	a.summary.UniqueTopics = a.Config.UniqueTopics()
+	if a.Config.Repairs() {
+		a.summary.Repair = summary.NewRepair(a.summary.Repairs)
+	}
 	a.bar.clear()
 	if problem == nil && a.summary.Packets == 0 && a.summary.Findings == 0 {
 		problem = a.summary.NoMQTT()
@@ -185,8 +199,12 @@ func (a *analysis) printSummary() {
 	w, s := a.Stdout, a.summary
 	if a.Config.Format != "" && a.Config.Format != "text" {
 		if w = a.Stderr; a.Config.Log.Format == "json" {
-			a.Log.Info().Uint64("frames", s.Frames).Uint64("connections", s.Connections).Uint64("packets", s.Packets).
-				Uint64("findings", s.Findings).Strs("not_inspected", s.Omissions()).Msg("summary")
+			line := a.Log.Info().Uint64("frames", s.Frames).Uint64("connections", s.Connections).Uint64("packets", s.Packets).
+				Uint64("findings", s.Findings).Strs("not_inspected", s.Omissions())
+			if s.Repair != nil {
+				line.Interface("repair", s.Repair)
+			}
+			line.Msg("summary")
 			return
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"slices"
 
 	"github.com/mqttwarden/mqttwarden/internal/capture"
+	"github.com/mqttwarden/mqttwarden/internal/config"
+	"github.com/mqttwarden/mqttwarden/internal/results/devices"
 	"github.com/mqttwarden/mqttwarden/internal/results/junit"
 	"github.com/mqttwarden/mqttwarden/internal/results/report"
 	"github.com/mqttwarden/mqttwarden/internal/results/summary"
@@ -22,9 +24,10 @@ import (
 type results struct {
 	options *Options
 	// files is keyed by flag. Standard output is nil.
-	files map[string]*os.File
-	page  *report.Report
-	suite *junit.Suite
+	files   map[string]*os.File
+	page    *report.Report
+	devices *devices.Table
+	suite   *junit.Suite
 }
 
 var resultFlags = []string{"summary", "report", "junit"}
@@ -64,6 +67,11 @@ func (r *results) open(flag, path string) error {
 		if looksLikeCapture(path) {
 			return hint.With(fmt.Errorf("--%s would overwrite the capture %s", flag, path), "--"+flag+" takes the name of a file to write")
 		}
+		for name, list := range r.options.Config.Lists {
+			if isFile(info, list.File) {
+				return fmt.Errorf("--%s would overwrite the list %s", flag, name)
+			}
+		}
 		if other := r.flagNaming(info); other != "" {
 			return fmt.Errorf("--%s and --%s name the same file", other, flag)
 		}
@@ -79,11 +87,16 @@ func (r *results) open(flag, path string) error {
 // flagNaming returns the flag under which a file is already read or written, if there is one.
 func (r *results) flagNaming(file os.FileInfo) string {
 	for _, flag := range slices.AppendSeq([]string{"config", "keylog"}, maps.Keys(r.files)) {
-		if info, err := os.Stat(r.options.path(flag)); err == nil && os.SameFile(file, info) {
+		if isFile(file, r.options.path(flag)) {
 			return flag
 		}
 	}
 	return ""
+}
+
+func isFile(file os.FileInfo, path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && os.SameFile(file, info)
 }
 
 // looksLikeCapture catches "--summary a.pcap b.pcap", where the flag was taken for a switch.
@@ -96,9 +109,12 @@ func looksLikeCapture(path string) bool {
 	return capture.Recognize(file)
 }
 
-func (r *results) askForTrails(options *rules.Options, trail int) {
+// attach asks the engine for what only the report shows.
+func (r *results) attach(options *rules.Options, limits *config.Limits) {
 	if r.page != nil {
-		options.Trail, options.Sequel = max(options.Trail, trail), r.page.Sequel
+		options.Trail, options.Sequel = max(options.Trail, limits.Trail), r.page.Sequel
+		r.devices = devices.New(devices.Options{Memory: limits.DeviceMemory})
+		r.devices.Attach(options)
 	}
 }
 
@@ -113,23 +129,20 @@ func (r *results) add(finding rules.Finding) {
 
 func (r *results) write(s *summary.Run) error {
 	policy := r.options.Config.Policy()
-	var off []string
-	for id, setting := range policy.Rules {
-		if setting.Action == rules.Off {
-			off = append(off, id)
-		}
-	}
-	slices.Sort(off)
 	return errors.Join(
 		r.writeFile("summary", s.WriteJSON),
 		r.writeFile("report", func(w io.Writer) error {
 			return r.page.Write(w, report.Run{
-				Version: r.options.Version, Sources: s.Files, Live: r.options.Live, Mode: policy.Mode, First: s.First, Last: s.Last,
+				Version: r.options.Version, Sources: s.Files, Live: r.options.Live, Policy: policy, First: s.First, Last: s.Last,
 				Frames: s.Frames, Connections: s.Connections, Packets: s.Packets, NotInspected: s.Omissions(), Problem: s.Problem,
+				Remarks: s.Remarks(), Repairs: s.Repair.Sentences(), Devices: r.devices.All(), ForgottenDevices: r.devices.Forgotten(),
 			})
 		}),
 		r.writeFile("junit", func(w io.Writer) error {
-			return r.suite.Write(w, junit.Run{Sources: s.Files, Off: off, NotInspected: s.Omissions(), Problem: s.Problem})
+			return r.suite.Write(w, junit.Run{
+				Sources: s.Files, Rules: policy.All(), Off: r.options.Config.RulesOff(),
+				Repairs: s.Repair.Sentences(), NotInspected: s.Omissions(), Problem: s.Problem,
+			})
 		}),
 	)
 }

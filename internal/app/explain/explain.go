@@ -22,24 +22,37 @@ type Page interface {
 // Rule is a rule with the settings in force.
 type Rule struct {
 	ID       string `json:"id"`
+	Kind     string `json:"kind"`
 	Severity string `json:"severity"`
-	// Action is as the config leaves it. WouldKill marks a kill that monitor mode or a dry run does not carry out.
-	Action        string     `json:"action"`
-	WouldKill     bool       `json:"would_kill,omitempty"`
-	DefaultAction string     `json:"default_action"`
-	Mode          string     `json:"mode"`
-	DryRun        bool       `json:"dry_run,omitempty"`
-	After         string     `json:"after,omitempty"`
-	Allow         string     `json:"allow,omitempty"`
-	Payloads      string     `json:"payloads,omitempty"`
-	Overrides     []string   `json:"overrides,omitempty"`
-	Summary       string     `json:"summary"`
-	Why           string     `json:"why"`
-	Cause         string     `json:"cause"`
-	Fix           string     `json:"fix"`
-	Statements    []Citation `json:"statements"`
+	// Action is as the config leaves it. WouldKill and WouldRepair mark what the mode or a dry run does not carry out.
+	Action        string   `json:"action"`
+	WouldKill     bool     `json:"would_kill,omitempty"`
+	WouldRepair   bool     `json:"would_repair,omitempty"`
+	DefaultAction string   `json:"default_action"`
+	Mode          string   `json:"mode"`
+	DryRun        bool     `json:"dry_run,omitempty"`
+	After         string   `json:"after,omitempty"`
+	Count         int      `json:"count,omitempty"`
+	Within        string   `json:"within,omitempty"`
+	Allow         string   `json:"allow,omitempty"`
+	Payloads      string   `json:"payloads,omitempty"`
+	UniqueTopics  []string `json:"unique_topics,omitempty"`
+	// Packets, From, When and Per are those of a custom rule.
+	Packets    []string   `json:"packets,omitempty"`
+	From       string     `json:"from,omitempty"`
+	When       string     `json:"when,omitempty"`
+	Per        string     `json:"per,omitempty"`
+	Overrides  []string   `json:"overrides,omitempty"`
+	Summary    string     `json:"summary"`
+	Why        string     `json:"why"`
+	Cause      string     `json:"cause"`
+	Fix        string     `json:"fix"`
+	Statements []Citation `json:"statements"`
 
+	kind     rules.Kind
 	severity rules.Severity
+	// byMode says that the mode repair has changed the action.
+	byMode bool
 }
 
 // Citation is a statement of one version of the standard.
@@ -63,7 +76,7 @@ func (l *List) MarshalJSON() ([]byte, error) { return json.Marshal(l.rules) }
 // Rules returns every rule as cfg leaves it.
 func Rules(cfg *config.Config) *List {
 	list := &List{mode: cfg.Mode, dryRun: cfg.DryRun, overrides: len(cfg.Overrides)}
-	for _, rule := range rules.All() {
+	for _, rule := range cfg.AllRules() {
 		list.rules = append(list.rules, inForce(rule, cfg))
 	}
 	return list
@@ -73,12 +86,30 @@ func inForce(rule rules.Rule, cfg *config.Config) Rule {
 	id := config.RuleID(rule.ID)
 	setting := cfg.Rules[id]
 	action := cmp.Or(setting.Action, rule.Action)
-	r := Rule{
-		ID: rule.ID, Severity: rule.Severity.String(), severity: rule.Severity, Mode: cfg.Mode.String(), DryRun: cfg.DryRun,
-		Action: action.String(), DefaultAction: rule.Action.String(),
-		Summary: rule.Summary, Why: rule.Why, Cause: rule.Cause, Fix: rule.Fix, Statements: []Citation{},
+	byMode := cfg.Mode == rules.RepairMode && action == rules.Kill && takes(rule.ID, rules.Setting{Action: rules.Repair})
+	if byMode {
+		action = rules.Repair
 	}
-	r.WouldKill = action == rules.Kill && (cfg.Mode == rules.Monitor || cfg.DryRun)
+	r := Rule{
+		ID: rule.ID, Kind: rule.Kind.String(), Severity: rule.Severity.String(), Mode: cfg.Mode.String(), DryRun: cfg.DryRun,
+		Action: action.String(), DefaultAction: rule.Action.String(), Count: cmp.Or(setting.Count, rule.Count),
+		When: rule.Expression, Per: rule.Per.String(),
+		Summary: rule.Summary, Why: rule.Why, Cause: rule.Cause, Fix: rule.Fix, Statements: []Citation{},
+		kind: rule.Kind, severity: rule.Severity, byMode: byMode,
+	}
+	r.WouldKill = action == rules.Kill && (cfg.Mode == rules.Monitor || cfg.Mode == rules.RepairMode || cfg.DryRun)
+	r.WouldRepair = action == rules.Repair && (cfg.Mode == rules.Monitor || cfg.DryRun)
+	for _, t := range rule.Packets {
+		r.Packets, r.From = append(r.Packets, t.String()), rule.From.String()
+	}
+	if rule.Within != 0 {
+		r.Within = cmp.Or(setting.Within, rule.Within).String()
+	}
+	if setting.UniqueTopics != nil {
+		for _, filter := range *setting.UniqueTopics {
+			r.UniqueTopics = append(r.UniqueTopics, string(filter))
+		}
+	}
 	if rule.After != 0 {
 		r.After = cmp.Or(setting.After, &rule.After).String()
 	}
@@ -90,7 +121,7 @@ func inForce(rule rules.Rule, cfg *config.Config) Rule {
 	}
 	for _, override := range cfg.Overrides {
 		own, changed := override.Rules[id]
-		if override.Rules = (config.RuleSettings{id: own}); changed || override.Mode != 0 && action == rules.Kill {
+		if override.Rules = (config.RuleSettings{id: own}); changed || override.Mode != 0 && (action == rules.Kill || action == rules.Repair) {
 			r.Overrides = append(r.Overrides, override.String())
 		}
 	}
@@ -100,6 +131,7 @@ func inForce(rule rules.Rule, cfg *config.Config) Rule {
 	return r
 }
 
+// takes reports whether a built-in rule has a setting.
 func takes(id string, setting rules.Setting) bool {
 	policy := rules.Policy{Rules: map[string]rules.Setting{id: setting}}
 	return policy.Validate() == nil

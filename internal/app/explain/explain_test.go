@@ -80,3 +80,29 @@ func TestTheListIsAJSONArrayOfEveryRule(t *testing.T) {
 	require.NoError(t, json.Unmarshal(document, &listed))
 	assert.Len(t, listed, len(rules.All()))
 }
+
+func TestRepairIsShownWhereItIsCarriedOut(t *testing.T) {
+	for yaml, want := range map[string][2]string{
+		"mode: repair":                                 {`resend-new-id \w+ repair .* second-connect \w+ would kill .* The mode is repair`, "repair in repair mode; kill in enforce"},
+		"rules: {resend-new-id: repair}":               {`resend-new-id \w+ would repair`, "flag in monitor mode; repair in any other"},
+		"{mode: repair, dry_run: true}":                {`resend-new-id \w+ would repair`, "would repair, but this is a dry run"},
+		"{mode: repair, rules: {resend-new-id: flag}}": {`resend-new-id \w+ flag`, "action flag"},
+		"{mode: enforce, rules: {resend-new-id: {action: repair, unique_topics: [a/#]}}}": {`resend-new-id \w+ repair .* second-connect \w+ kill`, "unique a/#"},
+	} {
+		list := listFor(t, yaml)
+		assert.Regexp(t, want[0], words(list), yaml)
+		assert.Contains(t, words(list.Rule("resend-new-id")), want[1], yaml)
+	}
+}
+
+func TestASitesOwnRulesStandApart(t *testing.T) {
+	list := listFor(t, `
+custom_rules:
+  - {id: chatty, packet: PUBLISH, when: retain, rate: {count: 100, within: 10s}, action: kill, message: "talks \e[2J a lot"}
+rules: {chatty: {count: 7}}`)
+	assert.Regexp(t, `BREACH OF THE STANDARD .* second-connect .* THIS SITE'S OWN RULE chatty medium would kill talks`, words(list))
+	text := words(list.Rule("chatty"))
+	assert.Contains(t, text, "packet PUBLISH from the client when retain action flag in monitor mode; kill in enforce and strict count 7 within 10s, for each client")
+	assert.NotContains(t, text+words(list), "\x1b")
+	assert.NotContains(t, text, "cause")
+}

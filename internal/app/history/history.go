@@ -1,4 +1,4 @@
-// Package history remembers what a running proxy has found, for its metrics and admin pages.
+// Package history counts what a running proxy has found and whom it has killed, for its metrics and admin pages.
 package history
 
 import (
@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/mqttwarden/mqttwarden/internal/siem/format"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -46,20 +45,18 @@ type KilledDevice struct {
 
 type deviceKey struct{ clientID, username, address string }
 
-// History counts findings, and remembers the latest ones and the devices that were killed. It is
+// History counts findings, and remembers the devices that were killed. It is
 // bounded, and safe for concurrent use.
 type History struct {
 	mu      sync.Mutex
 	tallies map[Class]Tally
-	recent  []*format.Event
-	size    int
 	// When killed is full it becomes killedBefore, so a device that keeps returning is never forgotten.
 	killed, killedBefore map[deviceKey]*KilledDevice
 }
 
-// New returns a History that remembers size findings.
-func New(size int) *History {
-	h := &History{tallies: map[Class]Tally{}, size: size, killed: map[deviceKey]*KilledDevice{}}
+// New returns an empty History.
+func New() *History {
+	h := &History{tallies: map[Class]Tally{}, killed: map[deviceKey]*KilledDevice{}}
 	// A count that is absent until its first finding would hide that finding from a rate.
 	for _, rule := range rules.All() {
 		h.tallies[Class{rule.ID, rule.Severity, rules.Certain}] = Tally{}
@@ -70,8 +67,7 @@ func New(size int) *History {
 
 // Add records a finding, whose texts the engine has cut.
 func (h *History) Add(finding *rules.Finding) {
-	event, faults := format.NewEvent(finding), uint64(finding.Faults())
-	event.Trail = nil
+	faults := uint64(finding.Faults())
 	class := Class{finding.Rule, finding.Severity, finding.Confidence}
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -82,14 +78,9 @@ func (h *History) Add(finding *rules.Finding) {
 	}
 	if finding.Killed() {
 		tally.Kills += faults
-		h.addKill(&event.Finding)
+		h.addKill(finding)
 	}
 	h.tallies[class] = tally
-	h.recent = append(h.recent, event)
-	if len(h.recent) > h.size {
-		h.recent[0] = nil
-		h.recent = h.recent[1:]
-	}
 }
 
 func (h *History) addKill(f *rules.Finding) {
@@ -116,15 +107,6 @@ func (h *History) Tallies() map[Class]Tally {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return maps.Clone(h.tallies)
-}
-
-// Recent returns the findings that it remembers, the newest first. The caller must not change them.
-func (h *History) Recent() []*format.Event {
-	h.mu.Lock()
-	recent := slices.Clone(h.recent)
-	h.mu.Unlock()
-	slices.Reverse(recent)
-	return recent
 }
 
 // RepeatedlyKilled returns the devices that are being killed again and again, the worst first.

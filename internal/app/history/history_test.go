@@ -9,26 +9,21 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/mqttwarden/mqttwarden/internal/siem/format"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-func TestHistoryCountsAllAndKeepsTheLatest(t *testing.T) {
-	h := New(2)
+func TestHistoryCountsAll(t *testing.T) {
+	h := New()
 	spared := finding("b")
 	spared.WouldKill, spared.Count = true, 40
 	h.Add(new(finding("a")))
 	h.Add(&spared)
 	h.Add(new(finding("c")))
 	assert.Equal(t, Tally{Findings: 42, Kills: 2, WouldKill: 40}, h.Tallies()[Class{"second-connect", rules.High, rules.Certain}])
-	recent := h.Recent()
-	require.Len(t, recent, 2)
-	assert.Equal(t, "c", recent[0].ClientID)
-	assert.Equal(t, []any{"b", format.Folded, int64(40)}, []any{recent[1].ClientID, recent[1].Kind, recent[1].Count})
 }
 
 func TestRepeatedlyKilled(t *testing.T) {
-	h, start := New(1), time.Now()
+	h, start := New(), time.Now()
 	kill := func(clientID string, times int, apart time.Duration) {
 		for i := range times {
 			f := finding(clientID)
@@ -49,7 +44,7 @@ func TestRepeatedlyKilled(t *testing.T) {
 }
 
 func TestManyNamesNeitherGrowTheTableNorHideALoop(t *testing.T) {
-	h := New(1)
+	h := New()
 	for i := range 3 * killGeneration {
 		h.addKill(new(finding(fmt.Sprint(i))))
 		if i%(killGeneration/2) == 0 {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,9 +14,11 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/mqttwarden/mqttwarden/internal/app/admin"
+	"github.com/mqttwarden/mqttwarden/internal/app/fleet"
 	"github.com/mqttwarden/mqttwarden/internal/app/history"
 	"github.com/mqttwarden/mqttwarden/internal/app/logging"
 	"github.com/mqttwarden/mqttwarden/internal/app/output"
+	"github.com/mqttwarden/mqttwarden/internal/app/upgrade"
 	"github.com/mqttwarden/mqttwarden/internal/cluster/store"
 	"github.com/mqttwarden/mqttwarden/internal/config"
 	"github.com/mqttwarden/mqttwarden/internal/text/terminal"
@@ -38,6 +41,14 @@ type Options struct {
 	Load           func() (*config.Config, error)
 	Version        string
 	Stdout, Stderr io.Writer
+
+	// Command starts the new process of an Upgrade, which has UpgradePatience to get ready: by default 30s.
+	Command         upgrade.Command
+	UpgradePatience time.Duration
+	// ConfigFile, if set, describes what Load has read.
+	ConfigFile func() upgrade.ConfigFile
+	// Predecessor is the process to take over from, or nil.
+	Predecessor *upgrade.Predecessor
 }
 
 // Node is a running proxy.
@@ -46,6 +57,8 @@ type Node struct {
 	// initial holds the settings that only a restart changes, and current all others.
 	initial *settings
 	current atomic.Pointer[settings]
+	// reloading is held while current is replaced.
+	reloading sync.Mutex
 
 	log      zerolog.Logger
 	logQueue *output.Queue
@@ -53,14 +66,32 @@ type Node struct {
 	history  *history.History
 	engine   *rules.Engine
 	server   *proxy.Server
-	// store and admin are nil if they are off.
-	store *store.Store
-	admin *admin.Server
+	// store and admin are nil if they are off, and fleet goes with admin.
+	store        *store.Store
+	admin        *admin.Server
+	fleet        *fleet.Fleet
+	databasePath string
+
+	upgrades upgrades
+	// predecessor is nil unless the Node began with an upgrade.
+	predecessor *predecessor
+	// finished ends when an upgraded Node should stop, stopping when Stop begins, and hurried to cut a drain short.
+	finished, stopping, hurried context.Context
+	finish, beginStop, hurry    context.CancelFunc
+	// orderedDrain is that of the new process, once it has been told to stop.
+	orderedDrain atomic.Pointer[time.Duration]
+	served       bool
 }
 
 // Start loads the settings and serves devices until Stop. On an error nothing stays running.
 func Start(options Options) (*Node, error) {
 	n := &Node{options: options}
+	n.finished, n.finish = context.WithCancel(context.Background())
+	n.stopping, n.beginStop = context.WithCancel(context.Background())
+	n.hurried, n.hurry = context.WithCancel(context.Background())
+	if options.Predecessor != nil {
+		defer options.Predecessor.CloseSockets()
+	}
 	var err error
 	if n.initial, err = n.load(); err != nil {
 		return nil, err
@@ -68,17 +99,26 @@ func Start(options Options) (*Node, error) {
 	n.initial.review = n.initial.Review()
 	n.current.Store(n.initial)
 	n.startLog()
-	for _, step := range []func() error{n.bindAdmin, n.openOutput, n.startEngine, n.startServer} {
+	for _, step := range []func() error{n.bindAdmin, n.openFleet, n.openOutput, n.startEngine, n.bindServer, n.takeOver} {
 		if err := step(); err != nil {
+			if n.server != nil {
+				n.server.Close()
+			}
 			n.release(signOffPatience)
 			return nil, err
 		}
 	}
+	n.served = true
+	if n.server.Serve(); n.predecessor != nil {
+		n.predecessor.start()
+	} else {
+		n.noteNotify(upgrade.NotifyReady(options.Version))
+	}
 	if n.admin != nil {
+		n.fleet.Measure(n.engine.Stats, n.server.Stats)
 		n.admin.Serve(n)
 	}
-	n.log.Info().Str("version", options.Version).Stringer("mode", n.initial.Mode).Bool("dry_run", n.initial.DryRun).
-		Str("sensor", n.initial.Sensor).Msg("started")
+	n.log.Info().Str("version", options.Version).Func(n.initial.logPolicy).Str("sensor", n.initial.Sensor).Int("pid", os.Getpid()).Msg("started")
 	n.warnOfRisks(n.initial)
 	return n, nil
 }
@@ -97,12 +137,23 @@ func (n *Node) startLog() {
 		n.log.Warn().Uint64("dropped", dropped).Msg("standard error has caught up; it missed some lines of this log")
 	})
 	settings := config.Log{Level: cfg.Log.Level, Format: cmp.Or(cfg.Log.Format, formatFor(stderr))}
-	n.log = logging.New(n.logQueue, settings, output.StyleFor(cfg, stderr))
+	n.log = logging.New(n.logQueue, settings, output.StyleFor(cfg, stderr)).Hook(zerolog.HookFunc(func(line *zerolog.Event, _ zerolog.Level, _ string) {
+		// The processes of an upgrade share one log.
+		if n.upgrades.successor.Load() != nil {
+			line.Int("old_process", os.Getpid())
+		}
+	}))
 }
 
 func (n *Node) bindAdmin() (err error) {
-	if address := n.initial.Admin.Listen; address != "" {
-		n.history = history.New(n.initial.Limits.RecentFindings)
+	address := n.initial.Admin.Listen
+	if address == "" {
+		return nil
+	}
+	n.history = history.New()
+	if p := n.options.Predecessor; p != nil && p.Admin == address {
+		n.admin, err = admin.Inherit(p.AdminSocket, n.log)
+	} else {
 		n.admin, err = admin.Listen(address, n.log)
 	}
 	return err
@@ -111,13 +162,17 @@ func (n *Node) bindAdmin() (err error) {
 func (n *Node) openOutput() (err error) {
 	n.output, err = output.Open(output.Options{
 		Config: n.initial.Config, Stdout: n.options.Stdout, Log: n.log, Version: n.options.Version, History: n.history,
-		DefaultSpool: true,
+		DefaultSpool: true, Inherits: n.options.Predecessor != nil,
 	})
 	return err
 }
 
 func (n *Node) startEngine() (err error) {
 	options := n.output.EngineOptions()
+	options.Edits, options.RuleFailed = true, logging.RuleFailures(n.log)
+	if n.fleet != nil {
+		n.fleet.Attach(&options)
+	}
 	if n.initial.Store.URL == "" {
 		n.engine, err = rules.New(options)
 		return err
@@ -140,64 +195,14 @@ func (n *Node) startEngine() (err error) {
 	return nil
 }
 
-func (n *Node) startServer() (err error) {
-	n.server, err = proxy.Start(proxy.Config{
+func (n *Node) bindServer() (err error) {
+	var inherited []proxy.Socket
+	if p := n.options.Predecessor; p != nil {
+		inherited = p.Sockets
+	}
+	n.server, err = proxy.Bind(proxy.Config{
 		Engine: n.engine, Log: n.log, Listeners: n.initial.listeners,
 		Limits: n.initial.Limits.ProxyLimits, Portable: n.initial.Portable,
-	})
+	}, inherited)
 	return err
-}
-
-// Stop drains for as long as the settings and ctx allow, ends every connection, and then writes
-// what is left within the shutdown timeout.
-func (n *Node) Stop(ctx context.Context) {
-	cfg := n.current.Load()
-	if cfg.Drain > 0 {
-		n.log.Info().Stringer("up_to", cfg.Drain).Msg("draining: no new devices are accepted; a second signal ends the wait")
-		ctx, cancel := context.WithTimeout(ctx, cfg.Drain)
-		defer cancel()
-		if err := n.server.Drain(ctx); err != nil {
-			n.log.Info().Msg("closing the connections that remain")
-		}
-	}
-	deadline := time.Now().Add(cfg.ShutdownTimeout)
-	n.server.Close()
-	n.release(time.Until(deadline))
-}
-
-// release closes whichever parts were started, other than the server.
-func (n *Node) release(timeout time.Duration) {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
-	if n.store != nil {
-		// Its answers bring the last findings, and the output needs time to write them.
-		firstHalf, cancel := context.WithTimeout(ctx, timeout/2)
-		defer cancel()
-		n.store.AwaitAnswers(firstHalf)
-	}
-	var closing sync.WaitGroup
-	closeWithin := func(closePart func(context.Context) error, failure string) {
-		closing.Go(func() {
-			// If the server never started, nothing was lost, and the cause is the error to show.
-			if err := closePart(ctx); err != nil && n.server != nil {
-				n.log.Error().Err(err).Msg(failure)
-			}
-		})
-	}
-	if n.output != nil {
-		closeWithin(n.output.Close, "some findings were not delivered")
-	}
-	if n.store != nil {
-		closeWithin(n.store.Close, "some sessions were not stored")
-	}
-	closing.Wait()
-	if n.admin != nil {
-		n.admin.Close()
-	}
-	if n.server != nil {
-		n.log.Info().Msg("stopped")
-	}
-	lastWords, cancel := context.WithTimeout(context.Background(), logPatience)
-	defer cancel()
-	n.logQueue.Close(lastWords)
 }

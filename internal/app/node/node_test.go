@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"net"
@@ -31,6 +32,10 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	defer func() { _ = os.RemoveAll(state) }()
+	// The upgrade tests mostly wait, so more of them fit than there are cores. The command line still has its say.
+	if err := flag.Set("test.parallel", "4"); err != nil {
+		panic(err)
+	}
 	m.Run()
 }
 
@@ -81,7 +86,7 @@ type rig struct {
 	broker         net.Listener
 	settings       string
 	stdout, stderr recorder
-	stop           func()
+	stopped        sync.Once
 }
 
 func startRig(t *testing.T, settings string) *rig {
@@ -91,10 +96,13 @@ func startRig(t *testing.T, settings string) *rig {
 		return config.Parse("w.yaml", []byte(r.settings), config.Assignment{Key: "upstream", Values: []string{r.broker.Addr().String()}, Source: "test"})
 	}})
 	require.NoError(t, err)
-	r.stop = sync.OnceFunc(func() { r.Stop(context.Background()) })
 	t.Cleanup(r.stop)
 	return r
 }
+
+func (r *rig) stop() { r.stopWithin(context.Background()) }
+
+func (r *rig) stopWithin(ctx context.Context) { r.stopped.Do(func() { r.Stop(ctx) }) }
 
 const plain = "listen: 127.0.0.1:0\n"
 
@@ -245,13 +253,31 @@ func TestADrainGoesUnreadyAndKeepsForwarding(t *testing.T) {
 	stopping.Wait()
 }
 
+func TestADrainClosesTheFirstDeviceLongBeforeTheLast(t *testing.T) {
+	r := startRig(t, plain+"drain: 50s")
+	first, _ := r.join()
+	var last, lastBroker *testbed.Client
+	for i := range 99 {
+		last, lastBroker = r.joinAs(fmt.Sprint("other", i))
+	}
+	ctx, secondSignal := context.WithCancel(t.Context())
+	var stopping sync.WaitGroup
+	stopping.Go(func() { r.stopWithin(ctx) })
+	first.ExpectClose()
+	last.Send(ping)
+	lastBroker.Expect(decode.Pingreq)
+	secondSignal()
+	last.ExpectClose()
+	stopping.Wait()
+}
+
 func TestALimitOfTheEngineIsLoggedAndIsNoFinding(t *testing.T) {
 	r := startRig(t, plain+"mode: strict\nlimits: {header_bytes: 1KiB}")
 	device, broker := r.join()
 	device.Send(encode.Packet{Type: decode.Publish, Topic: strings.Repeat("t", 5000)}.Bytes())
 	broker.Expect(decode.Publish)
+	r.awaitLog("limits.header_bytes")
 	r.stop()
-	assert.Contains(t, r.stderr.String(), "limits.header_bytes")
 	assert.Empty(t, r.stdout.String())
 }
 

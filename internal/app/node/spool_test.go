@@ -89,6 +89,7 @@ func TestOnlyANamedDataFolderMustBeUsable(t *testing.T) {
 		r := startRig(t, sink)
 		r.reload(sink)
 		assert.NoError(t, r.Status().Config.Err)
+		r.awaitLog(`"message":"reloaded"`)
 		r.stop()
 		assert.Equal(t, 1, strings.Count(r.stderr.String(), warning))
 		assert.Contains(t, r.stderr.String(), cause)

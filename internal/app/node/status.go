@@ -14,10 +14,15 @@ import (
 func (n *Node) Status() admin.Status {
 	current := n.current.Load()
 	status := admin.Status{
-		Version: n.options.Version, Mode: current.Mode, DryRun: current.DryRun, Review: current.review, Config: current.status,
+		Version: n.options.Version, Sensor: n.initial.Sensor, Mode: current.Mode, DryRun: current.DryRun, Review: current.review, Config: current.status,
 		Engine: n.engine.Stats(), Proxy: n.server.Stats(), Output: n.output.Stats(),
 		MemoryLimit: cmp.Or(n.initial.Limits.Memory, rules.DefaultLimits().Memory),
 		LogDropped:  n.logQueue.Stats().Dropped, CertificateExpiry: map[string]time.Time{},
+	}
+	status.Rules = current.rules
+	status.Upgrade = admin.UpgradeStatus{Failures: n.upgrades.failures.Load(), Old: n.predecessor.processes()}
+	if failure := n.upgrades.failure.Load(); failure != nil {
+		status.Upgrade.Err = *failure
 	}
 	if n.store != nil {
 		status.Store = new(n.store.Stats())

@@ -55,10 +55,10 @@ func TestAFullDispatcherKeepsKillsAndCountsTheRest(t *testing.T) {
 		var delivered []rules.Finding
 		var announced uint64
 		resume, start := make(chan struct{}), time.Now()
-		d := startDispatcher(room*sizeOf(new(finding("flag-00"))), func(f *rules.Finding) {
+		d := startDispatcher(room*sizeOf(new(finding("flag-00"))), receivers{deliver: func(it item) {
 			<-resume
-			delivered = append(delivered, *f)
-		}, func(faults uint64) { announced += faults })
+			delivered = append(delivered, *it.finding)
+		}, overflowed: func(faults uint64) { announced += faults }})
 		d.offer(new(flagged("first")))
 		synctest.Wait()
 		for i := range 30 {
@@ -89,15 +89,15 @@ func TestAFloodThatGoesOnDoesNotHoldBackItsCount(t *testing.T) {
 	var d *dispatcher
 	var delivered []rules.Finding
 	offered, ended := 1, make(chan struct{})
-	d = startDispatcher(room*sizeOf(new(flagged("dev"))), func(f *rules.Finding) {
-		if delivered = append(delivered, *f); len(delivered) == flood {
+	d = startDispatcher(room*sizeOf(new(flagged("dev"))), receivers{deliver: func(it item) {
+		if delivered = append(delivered, *it.finding); len(delivered) == flood {
 			close(ended)
 		}
 		for i := 0; i < 3 && len(delivered) < flood; i++ {
 			d.offer(new(flagged("dev")))
 			offered++
 		}
-	}, func(uint64) {})
+	}, overflowed: func(uint64) {}})
 	d.offer(new(flagged("dev")))
 	<-ended
 	d.close()

@@ -1,4 +1,4 @@
-// Package output takes findings to wherever the config sends them: standard output, sinks and
+// Package output takes findings and activity to wherever the config sends them: standard output, sinks and
 // evidence files.
 package output
 
@@ -9,6 +9,7 @@ import (
 	"io"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -16,6 +17,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/app/history"
 	"github.com/mqttwarden/mqttwarden/internal/config"
 	"github.com/mqttwarden/mqttwarden/internal/results/evidence"
+	"github.com/mqttwarden/mqttwarden/internal/siem/format"
 	"github.com/mqttwarden/mqttwarden/internal/siem/sink"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -34,6 +36,8 @@ type Options struct {
 	Interrupted context.Context
 	// DefaultSpool gives network sinks a spool in the data folder, unless the config sets one.
 	DefaultSpool bool
+	// Inherits says that the process before an upgrade may still have the spool. Findings then wait for TakeSpool.
+	Inherits bool
 	// History, if not nil, is told of every finding.
 	History *history.History
 }
@@ -50,6 +54,12 @@ type Output struct {
 	lossLog  *zerolog.Logger
 	// limitLogs holds a rate-limited zerolog.Logger for each rules.Limit that was reached.
 	limitLogs sync.Map
+	// events is the format.EventSet that any destination wants.
+	events atomic.Uint32
+	// spoolTaken is closed by endWait, once nothing waits for the spool.
+	spoolTaken chan struct{}
+	endWait    func()
+	successor  atomic.Pointer[Successor]
 }
 
 // Stats describes each destination.
@@ -68,7 +78,10 @@ func Open(options Options) (*Output, error) {
 		options.Interrupted = context.Background()
 	}
 	o, cfg := &Output{options: options, lossLog: onceAMinute(options.Log)}, options.Config
-	var err error
+	events, err := format.ParseEvents(cfg.Events)
+	if err != nil {
+		return nil, err
+	}
 	if cfg.Evidence.Dir != "" {
 		o.evidence, err = evidence.Open(evidence.Options{
 			Dir: cfg.Evidence.Dir, Budget: int64(cfg.Evidence.Size), Version: options.Version, Log: options.Log,
@@ -80,12 +93,27 @@ func Open(options Options) (*Output, error) {
 	if o.sinks, err = openSinks(&o.options); err != nil {
 		return nil, errors.Join(err, o.closeEvidence(context.Background()))
 	}
-	o.printer = newPrinter(options)
+	o.spoolTaken = make(chan struct{})
+	if o.endWait = sync.OnceFunc(func() { close(o.spoolTaken) }); !o.sinks.spoolElsewhere {
+		o.endWait()
+	}
+	o.printer = newPrinter(options, events)
+	o.updateEvents()
 	if !options.Lossless {
-		log := onceAMinute(options.Log)
-		o.dispatcher = startDispatcher(dispatchBytes, o.offer, func(faults uint64) {
-			log.Error().Uint64("findings", faults).Msg("findings come faster than they can be written, so some are counted without their devices; this is logged once a minute")
+		log, activityLog := onceAMinute(options.Log), onceAMinute(options.Log)
+		o.dispatcher = startDispatcher(dispatchBytes, receivers{
+			deliver: o.route,
+			overflowed: func(faults uint64) {
+				log.Error().Uint64("findings", faults).Msg("findings come faster than they can be written, so some are counted without their devices; this is logged once a minute")
+			},
+			activityDropped: func(event rules.Event, count int) {
+				activityLog.Warn().Msg("activity events come faster than they can be written, so some are dropped; this is logged once a minute")
+				o.dropActivity(event, count)
+			},
 		})
+		if o.sinks.spoolElsewhere {
+			o.dispatcher.setBound(upgradeBytes)
+		}
 	}
 	return o, nil
 }
@@ -96,6 +124,10 @@ func (o *Output) EngineOptions() rules.Options {
 	options := rules.Options{
 		Policy: cfg.Policy(), Limits: cfg.Limits.EngineLimits, Sensor: cfg.Sensor,
 		Report: o.Report, LimitReached: o.limitReached,
+	}
+	// A reload may give a proxy's sink its first events.
+	if o.wanted() != 0 || !o.options.Lossless {
+		options.Observer = (*observer)(o)
 	}
 	switch {
 	case o.evidence != nil:
@@ -122,14 +154,16 @@ func (o *Output) Report(finding rules.Finding) {
 	}
 }
 
-// offer renders a finding into the queue of each destination, and waits for none.
-func (o *Output) offer(finding *rules.Finding) {
-	// A finding is built from what a device sent, and none is worth the proxy's connections.
-	defer func() {
-		if cause := recover(); cause != nil {
-			o.lossLog.Error().Str("panic", fmt.Sprint(cause)).Bytes("stack", debug.Stack()).Str("finding", finding.ID).Msg("a bug lost a finding")
-		}
-	}()
+// offer renders an item into the queue of each destination, and waits for none.
+func (o *Output) offer(it item) {
+	if it.activity != nil {
+		defer o.survive("event", it.activity.ID, "a bug lost an activity event")
+		o.printer.printActivity(it.activity)
+		o.sinks.offerActivity(it.activity)
+		return
+	}
+	finding := it.finding
+	defer o.survive("finding", finding.ID, "a bug lost a finding")
 	o.printer.print(finding)
 	o.sinks.offer(finding)
 	if o.evidence != nil && finding.Count == 0 {
@@ -137,8 +171,18 @@ func (o *Output) offer(finding *rules.Finding) {
 	}
 }
 
+// survive is deferred. An event is built from what a device sent, and none is worth the proxy's connections.
+func (o *Output) survive(key, id, message string) {
+	if cause := recover(); cause != nil {
+		o.lossLog.Error().Str("panic", fmt.Sprint(cause)).Bytes("stack", debug.Stack()).Str(key, id).Msg(message)
+	}
+}
+
 // Reload replaces the sinks and their folding with those of cfg. On an error the old ones stay.
-func (o *Output) Reload(cfg *config.Config) error { return o.sinks.reload(cfg) }
+func (o *Output) Reload(cfg *config.Config) error {
+	defer o.updateEvents()
+	return o.sinks.reload(cfg)
+}
 
 // Reopen makes each file sink open its path anew.
 func (o *Output) Reopen() { o.sinks.current().Reopen() }
@@ -157,7 +201,7 @@ func (o *Output) Stats() Stats {
 
 // Close writes what is left, or gives up when ctx ends. Its error says what was not delivered.
 func (o *Output) Close(ctx context.Context) error {
-	if o.dispatcher != nil {
+	if o.endWait(); o.dispatcher != nil {
 		o.dispatcher.close()
 	}
 	// The other queues work on while the sinks are waited for.

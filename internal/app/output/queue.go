@@ -27,17 +27,24 @@ type Queue struct {
 	closed   bool
 }
 
-// record is a line of the log, or a finding.
+// record is a line of the log, a finding or an activity.
 type record struct {
 	text []byte
-	// count is how many findings it stands for.
-	count int
+	counts
+}
+
+// counts says how many findings or lines, and how many activity events, some records stand for.
+type counts struct {
+	findings, activity int
 }
 
 // QueueStats counts lines of the log, or findings.
 type QueueStats struct {
 	Waiting          int
 	Written, Dropped uint64
+	// Activity events are counted apart.
+	ActivityWaiting int
+	ActivityDropped uint64
 	// Err is that of the last write.
 	Err error
 }
@@ -52,25 +59,35 @@ func NewQueue(w io.Writer, maxBytes int, resumed func(dropped uint64)) *Queue {
 
 // Write queues a copy of a logger's line. It never fails.
 func (q *Queue) Write(line []byte) (int, error) {
-	q.offer(record{bytes.Clone(line), 1}, false)
+	q.offer(record{bytes.Clone(line), counts{findings: 1}}, findingRank)
 	return len(line), nil
 }
 
-func (q *Queue) offer(r record, kill bool) {
+func (q *Queue) offer(r record, rank rank) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.stats.Waiting += r.count
+	q.stats.Waiting += r.findings
+	q.stats.ActivityWaiting += r.activity
 	if q.closed {
 		q.drop(r)
 		return
 	}
-	q.backlog.add(r, len(r.text), kill)
+	q.backlog.add(r, len(r.text), rank)
 	q.work.Signal()
 }
 
 func (q *Queue) drop(r record) {
-	q.stats.Waiting -= r.count
-	q.stats.Dropped += uint64(r.count)
+	q.stats.Waiting -= r.findings
+	q.stats.Dropped += uint64(r.findings)
+	q.stats.ActivityWaiting -= r.activity
+	q.stats.ActivityDropped += uint64(r.activity)
+}
+
+// dropActivity counts events that were lost on their way here.
+func (q *Queue) dropActivity(count int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.stats.ActivityDropped += uint64(count)
 }
 
 // Stats returns the counts so far.
@@ -96,10 +113,10 @@ func (q *Queue) run() {
 	defer close(q.done)
 	var batch []byte
 	for records := q.take(nil); len(records) > 0; records = q.take(records[:0]) {
-		count := 0
+		var count counts
 		batch = batch[:0]
 		for _, r := range records {
-			batch, count = append(batch, r.text...), count+r.count
+			batch, count = append(batch, r.text...), counts{count.findings + r.findings, count.activity + r.activity}
 		}
 		_, err := q.w.Write(batch)
 		if dropped := q.finish(len(batch), count, err); dropped > 0 {
@@ -120,16 +137,17 @@ func (q *Queue) take(records []record) []record {
 }
 
 // finish accounts for a write. Once the queue has caught up, it returns the losses not yet reported.
-func (q *Queue) finish(size, count int, err error) (dropped uint64) {
+func (q *Queue) finish(size int, count counts, err error) (dropped uint64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.backlog.release(size)
-	q.stats.Waiting -= count
 	if q.stats.Err = err; err != nil {
-		q.stats.Dropped += uint64(count)
+		q.drop(record{counts: count})
 		return 0
 	}
-	q.stats.Written += uint64(count)
+	q.stats.Waiting -= count.findings
+	q.stats.ActivityWaiting -= count.activity
+	q.stats.Written += uint64(count.findings)
 	if q.stats.Waiting == 0 {
 		dropped, q.reported = q.stats.Dropped-q.reported, q.stats.Dropped
 	}

@@ -99,6 +99,9 @@ func TestTheDebianPackage(t *testing.T) {
 	service.AwaitPort(testbed.Local, addr)
 	assert.Zero(t, service.Stop())
 
+	checkNotices(t, run, filepath.Join(dist, "mqttwarden_1.2.3_linux_"+runtime.GOARCH))
+	checkUpgrade(t, system, install, asService("ExecStart"))
+
 	const config = "/etc/mqttwarden/mqttwarden.yaml"
 	assert.Contains(t, run("echo '# mine' >>"+config+"; "+install+"; cat "+config), "# mine")
 	run("dpkg --purge mqttwarden; test ! -e /usr/bin/mqttwarden; test ! -e " + config)

@@ -52,6 +52,8 @@ func TestTheReadmesCommands(t *testing.T) {
 		switch {
 		case command == "make test": // It has a run of its own.
 			assert.Contains(t, shell(t, clone, "make -n test"), "go test")
+		case command == "make demo":
+			printed.WriteString(succeed(t, cmd))
 		case strings.Contains(command, "mqttwarden proxy"):
 			if proxy != nil {
 				require.Zero(t, proxy.Stop())
@@ -77,7 +79,7 @@ func TestTheReadmesCommands(t *testing.T) {
 	})
 	assert.Regexp(t, `^2026-01-01T.* CEF:0\|.*\|second-connect\|`, read(t, syslogFile))
 	for _, shown := range blocksOf(t, readme, "text") {
-		assert.Contains(t, printed.String(), shown, "the README shows output that analyze does not print")
+		assert.Contains(t, printed.String(), shown, "the README shows output that its commands do not print")
 	}
 }
 

@@ -31,6 +31,22 @@ var setups = []setup{
 	{},
 	{"rules: {resend-new-id: {after: 1us}}", map[string]rules.Setting{"resend-new-id": {After: new(time.Microsecond)}}},
 	{"rules: {resend-new-id: {payloads: unique}}", map[string]rules.Setting{"resend-new-id": {Payloads: rules.PayloadsUnique}}},
+	// A repair remembers messages that the rules alone do not, such as those of an earlier session.
+	{
+		"rules: {resend-new-id: {payloads: unique, action: repair}}",
+		map[string]rules.Setting{"resend-new-id": {Payloads: rules.PayloadsUnique, Action: rules.Repair}},
+	},
+}
+
+// setupsFor puts the likely ones first, since each costs up to a dozen analyses. A repair of what is only
+// suspected shows that the topic is unique.
+func setupsFor(finding *rules.Finding) []setup {
+	if finding.Details["repair"] == nil || finding.Confidence == rules.Certain {
+		return setups
+	}
+	reversed := slices.Clone(setups)
+	slices.Reverse(reversed)
+	return reversed
 }
 
 // build returns the pcapng for a finding. A trail is a part of the story, and leaving packets out
@@ -41,10 +57,11 @@ func build(finding *rules.Finding, version string) ([]byte, error) {
 	if offender == nil {
 		return nil, errNoTrail
 	}
-	for _, setup := range setups {
-		for _, doubt := range []doubt{noDoubt, earlyEnd, unansweredConnect, earlyGap} {
+	choices := selections(packets, offender, original)
+	for _, setup := range setupsFor(finding) {
+		for _, doubt := range []doubt{noDoubt, earlyEnd, unansweredConnect, earlyGap, orderlyEnd} {
 			d := draft{finding: finding, version: version, setup: setup, doubt: doubt}
-			if file, err := d.best(selections(packets, offender, original)); file != nil || err != nil {
+			if file, err := d.best(choices); file != nil || err != nil {
 				return file, err
 			}
 		}
@@ -176,8 +193,9 @@ func sameFault(a, b *rules.Finding) bool {
 	core := func(f *rules.Finding) []any {
 		details := map[string]any{}
 		maps.Copy(details, f.Details)
-		delete(details, "original_frame")
-		delete(details, "original_file")
+		for _, key := range []string{"original_frame", "original_file", "repair", "not_repaired"} {
+			delete(details, key)
+		}
 		return []any{f.Time.UnixNano(), f.Rule, f.Confidence, f.Sender, f.ClientID, f.Username, f.PacketType, f.PacketID, f.Topic, details}
 	}
 	return reflect.DeepEqual(core(a), core(b))

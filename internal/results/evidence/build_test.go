@@ -273,3 +273,22 @@ func TestAResendAtAnotherBrokerAddressHasAFile(t *testing.T) {
 	_, found := requireProof(t, &findings[0], "two addresses")
 	assert.Len(t, found, 1)
 }
+
+func TestAFindingUnderRepairHasAFile(t *testing.T) {
+	t.Parallel()
+	random := rand.New(rand.NewPCG(5, 6))
+	repaired := 0
+	for i := range 100 {
+		source := "set rules.resend-new-id.action repair\n" + []string{"", "set rules.resend-new-id.payloads unique\n"}[i%2] + wildScript(random)
+		for _, f := range findingsOf(t, source) {
+			if withRole(f.Trail, rules.Original) != nil {
+				_, err := build(&f, "1.0")
+				assert.NoError(t, err, "%s\n%s", f.Message, source)
+			}
+			if f.WouldRepair {
+				repaired++
+			}
+		}
+	}
+	assert.Greater(t, repaired, 10)
+}

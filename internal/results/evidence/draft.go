@@ -30,6 +30,7 @@ var (
 		rules.Original: "The original.",
 		rules.Offender: "The packet at fault.",
 		rules.LostAck:  "This acknowledgement passed the inspector, and its receiver's TCP did not confirm it.",
+		rules.ProxyAck: "The proxy sent this acknowledgement, in a repair. The broker did not.",
 	}
 )
 
@@ -42,14 +43,15 @@ type draft struct {
 	doubt   doubt
 }
 
-// doubt is a stand-in for what made a finding only suspected, where the trail does not show it.
-// Without one the file would claim more than the finding did. Its text is the file's note on it.
+// doubt is a stand-in for what shaped a finding, where the trail does not show it.
+// Without one the file would claim more than the finding did, or something else. Its text is the file's note on it.
 type doubt string
 
 const (
 	noDoubt           doubt = ""
 	earlyEnd          doubt = "The connection's end right behind the copy is a stand-in for whatever left it unproved."
 	unansweredConnect doubt = "The unanswered CONNECT is a stand-in for whatever put the original in doubt."
+	orderlyEnd        doubt = "The orderly close is a stand-in for an end of the session that the inspector saw ahead of the next CONNECT."
 	earlyGap          doubt = "The missing segment is a stand-in for traffic that the inspector did not see or did not keep."
 )
 
@@ -100,7 +102,7 @@ func (d draft) render() ([]byte, error) {
 			conn.Skip(rules.Broker, 4)
 		}
 		if i == last[packet.ConnID] && packet.ConnID != d.finding.ConnID {
-			conn.Reset(rules.Client)
+			d.leave(conn)
 		}
 	}
 	// A copy after a reconnect is proved by the wait. The end ripens a suspicion, whatever wait is configured.
@@ -110,6 +112,15 @@ func (d draft) render() ([]byte, error) {
 	conns[d.finding.ConnID].Close(rules.Client)
 	err := capture.Close()
 	return file.Bytes(), err
+}
+
+// leave ends an earlier connection. A reset acknowledges nothing, but a capture's reader waits for what may follow it.
+func (d draft) leave(conn *synth.Conn) {
+	if d.doubt == orderlyEnd {
+		conn.Close(rules.Client)
+	} else {
+		conn.Reset(rules.Client)
+	}
 }
 
 func (d draft) showsConnack(connID string) bool {

@@ -43,6 +43,7 @@ func TestTsharkAndAnalyzeReadTheProxysEvidence(t *testing.T) {
 	second.Connect(connect("renumbers", decode.V311))
 	publish.ID, publish.Dup = 8, true
 	second.Send(publish.Bytes())
+	second.Expect(decode.Pubrec)
 	proxy.AwaitFinding("resend-new-id", "renumbers")
 
 	dissected := map[string]string{

@@ -25,8 +25,12 @@ const (
 type Run struct {
 	// Sources names the captures, or the interface.
 	Sources []string
+	// Rules has a case for each.
+	Rules []rules.Rule
 	// Off lists the rules that the config turned off. Their cases are skipped.
 	Off []string
+	// Repairs has sentences on what would be repaired.
+	Repairs []string
 	// NotInspected has a sentence for each kind of traffic that was missed, and for each warning.
 	NotInspected []string
 	// Problem says why the job was not done: an error, an interrupt, or no MQTT found.
@@ -78,7 +82,7 @@ func (s *Suite) Write(w io.Writer, run Run) error {
 		suite.Properties = append(suite.Properties, property{"source", clean(source)})
 	}
 	suite.add(analysisCase(run))
-	for _, rule := range rules.All() {
+	for _, rule := range run.Rules {
 		suite.add(s.ruleCase(rule, run))
 	}
 	document, err := xml.MarshalIndent(testSuites{counts: suite.counts, Suite: suite}, "", "  ")
@@ -100,6 +104,9 @@ func analysisCase(run Run) testCase {
 	for _, missed := range run.NotInspected {
 		c.Output += "not inspected: " + clean(missed) + "\n"
 	}
+	for _, sentence := range run.Repairs {
+		c.Output += "repair: " + sentence + "\n"
+	}
 	return c
 }
 
@@ -109,9 +116,12 @@ func (s *Suite) ruleCase(rule rules.Rule, run Run) testCase {
 	switch {
 	case failing.count > 0:
 		c.Failure = &outcome{
-			Message: fmt.Sprintf("%s Findings: %d.", rule.Summary, failing.count),
+			Message: fmt.Sprintf("%s. Findings: %d.", strings.TrimSuffix(clean(rule.Summary), "."), failing.count),
 			Type:    rule.ID,
-			Text:    failing.String() + "\nFix: " + rule.Fix + "\n",
+			Text:    failing.String(),
+		}
+		if rule.Fix != "" {
+			c.Failure.Text += "\nFix: " + rule.Fix + "\n"
 		}
 	case tolerated.count > 0:
 	case slices.Contains(run.Off, rule.ID):

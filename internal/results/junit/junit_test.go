@@ -15,6 +15,7 @@ import (
 
 func roundTrip(t *testing.T, s *Suite, run Run) testSuites {
 	var file bytes.Buffer
+	run.Rules = append(rules.All(), run.Rules...)
 	require.NoError(t, s.Write(&file, run))
 	var document testSuites
 	require.NoError(t, xml.Unmarshal(file.Bytes(), &document))
@@ -73,4 +74,14 @@ func TestAnyTextGivesValidXMLAndOneLine(t *testing.T) {
 	output := roundTrip(t, s, Run{Sources: pieces, NotInspected: pieces, Problem: text}).named("second-connect").Output
 	assert.Equal(t, len(pieces), strings.Count(output, "\n"))
 	assert.NotContains(t, output, "\ufffd")
+}
+
+func TestCustomRulesAndRepairs(t *testing.T) {
+	s := New(rules.Low)
+	s.Add(rules.Finding{Rule: "own-tree", Severity: rules.Low})
+	d := roundTrip(t, s, Run{Rules: []rules.Rule{{ID: "own-tree", Summary: "strays"}, {ID: "quiet"}}, Repairs: []string{"1 of 1"}})
+	assert.Equal(t, "strays. Findings: 1.", d.named("own-tree").Failure.Message)
+	assert.NotContains(t, d.named("own-tree").Failure.Text, "Fix")
+	assert.Nil(t, d.named("quiet").Failure)
+	assert.Equal(t, "repair: 1 of 1\n", d.named("analysis").Output)
 }

@@ -9,42 +9,41 @@ import (
 	"fmt"
 
 	"github.com/klauspost/compress/gzip"
+
+	"github.com/mqttwarden/mqttwarden/internal/results/web"
 )
 
 // index is the part of a batch that the page always reads.
 type index struct {
-	Rows []row `json:"rows,omitempty"`
+	Rows []web.Row `json:"rows,omitempty"`
 	// Sequels has the position, among all findings, of each finding whose sequel is in this batch.
 	Sequels []int `json:"sequels,omitempty"`
 }
 
 // details is the part that is read on demand. Its lists run parallel to those of the index.
 type details struct {
-	Evidence []evidence `json:"evidence"`
-	Sequels  [][]step   `json:"sequels"`
+	Evidence []web.Evidence `json:"evidence"`
+	Sequels  [][]web.Step   `json:"sequels"`
 }
 
-// batchWriter writes each batch as two inert script elements. The first batch stays plain JSON, so
-// that grep works on a small report. The rest are gzip in base64.
+// batchWriter writes each batch as two elements. The first batch stays plain, so that grep works on a small report.
 type batchWriter struct {
-	out *bufio.Writer
+	elementWriter
 	// records is how many findings and sequels a batch holds.
 	records int
-	size    int64
 	err     error
 	index   index
 	details details
 	written int
-	gzip    *gzip.Writer
 }
 
-func (b *batchWriter) addFinding(r row, e evidence) {
+func (b *batchWriter) addFinding(r web.Row, e web.Evidence) {
 	b.index.Rows = append(b.index.Rows, r)
 	b.details.Evidence = append(b.details.Evidence, e)
 	b.flushAt(b.records)
 }
 
-func (b *batchWriter) addSequel(position int, steps []step) {
+func (b *batchWriter) addSequel(position int, steps []web.Step) {
 	b.index.Sequels = append(b.index.Sequels, position)
 	b.details.Sequels = append(b.details.Sequels, steps)
 	b.flushAt(b.records)
@@ -64,38 +63,45 @@ func (b *batchWriter) flushAt(records int) {
 		return
 	}
 	if b.err == nil {
-		b.err = b.writeElement("index", b.index)
+		b.err = b.write("index", b.index, b.written == 0)
 	}
 	if b.err == nil {
-		b.err = b.writeElement("details", b.details)
+		b.err = b.write("details", b.details, b.written == 0)
 	}
 	b.index, b.details = index{}, details{}
 	b.written++
 }
 
-func (b *batchWriter) writeElement(class string, value any) error {
+// elementWriter writes values as inert script elements: plain JSON, or gzip in base64.
+type elementWriter struct {
+	out  *bufio.Writer
+	size int64
+	gzip *gzip.Writer
+}
+
+func (e *elementWriter) write(class string, value any, plain bool) error {
 	// Marshal escapes <, > and &, so nothing in it can end the element.
 	body, err := json.Marshal(value)
 	mediaType := "application/json"
-	if err == nil && b.written > 0 {
+	if err == nil && !plain {
 		mediaType = "application/gzip"
-		body, err = b.pack(body)
+		body, err = e.pack(body)
 	}
 	if err != nil {
 		return err
 	}
-	n, err := fmt.Fprintf(b.out, "<script type=%q class=%q>%s</script>\n", mediaType, class, body)
-	b.size += int64(n)
+	n, err := fmt.Fprintf(e.out, "<script type=%q class=%q>%s</script>\n", mediaType, class, body)
+	e.size += int64(n)
 	return err
 }
 
-func (b *batchWriter) pack(plain []byte) ([]byte, error) {
+func (e *elementWriter) pack(plain []byte) ([]byte, error) {
 	var packed bytes.Buffer
-	if b.gzip == nil {
-		b.gzip = gzip.NewWriter(nil)
+	if e.gzip == nil {
+		e.gzip = gzip.NewWriter(nil)
 	}
-	b.gzip.Reset(&packed)
-	_, err := b.gzip.Write(plain)
-	err = errors.Join(err, b.gzip.Close())
+	e.gzip.Reset(&packed)
+	_, err := e.gzip.Write(plain)
+	err = errors.Join(err, e.gzip.Close())
 	return base64.StdEncoding.AppendEncode(nil, packed.Bytes()), err
 }

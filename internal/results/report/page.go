@@ -8,10 +8,11 @@ import (
 	"fmt"
 	"html/template"
 	"io"
-	"io/fs"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/mqttwarden/mqttwarden/internal/results/web"
 	"github.com/mqttwarden/mqttwarden/internal/text/terminal"
 )
 
@@ -24,32 +25,37 @@ const namedSources = 3
 // page is what assets/page.html shows.
 type page struct {
 	Run
-	Tally       *tally
-	Verdict     verdict
-	MoreSources []string
-	Period      string
-	Policy      string
-	Style       template.CSS
-	Script      template.JS
+	Tally   *tally
+	Verdict verdict
+	Advice  map[string]web.Advice
+	// Unchecked says which rules were off or relaxed.
+	Unchecked []string
+	// HasLists says that there is something for the script to draw.
+	HasLists        bool
+	UnlistedDevices uint64
+	MoreSources     []string
+	Period          string
+	ContentPolicy   string
+	Style           template.CSS
+	Script          template.JS
 }
 
-// writePage writes the template's head, the batches and then the template's foot.
+// writePage writes the template's head, the batches, the devices and then the template's foot.
 func writePage(w io.Writer, run Run, t *tally, batches io.Reader) error {
 	layout, err := template.New("").
-		Funcs(template.FuncMap{"count": terminal.Number[int], "count64": terminal.Number[uint64], "text": wireText}).
+		Funcs(template.FuncMap{"count": terminal.Number[int], "count64": terminal.Number[uint64], "text": web.Text}).
 		ParseFS(assets, "assets/page.html")
 	if err != nil {
 		return err
 	}
-	p, err := newPage(run, t)
-	if err != nil {
-		return err
-	}
-	out := bufio.NewWriter(w)
+	p, out := newPage(run, t), bufio.NewWriter(w)
 	if err := layout.ExecuteTemplate(out, "head", p); err != nil {
 		return err
 	}
 	if _, err := io.Copy(out, batches); err != nil {
+		return err
+	}
+	if err := writeDevices(&elementWriter{out: out}, run.Devices); err != nil {
 		return err
 	}
 	if err := layout.ExecuteTemplate(out, "foot", p); err != nil {
@@ -58,46 +64,32 @@ func writePage(w io.Writer, run Run, t *tally, batches io.Reader) error {
 	return out.Flush()
 }
 
-func newPage(run Run, t *tally) (page, error) {
-	style, err := concatenate("assets/*.css")
-	if err != nil {
-		return page{}, err
-	}
-	script, err := concatenate("assets/*.js")
-	if err != nil {
-		return page{}, err
-	}
-	script = "'use strict';\n" + script + "main();\n"
+func newPage(run Run, t *tally) page {
+	style, script := web.Bundle(assets)
 	p := page{
-		Run:     run,
-		Tally:   t,
-		Verdict: t.verdict(run),
-		Period:  period(run.First, run.Last),
-		Policy:  securityPolicy(style, script),
-		Style:   template.CSS(style),
-		Script:  template.JS(script),
+		Run:             run,
+		Tally:           t,
+		Advice:          map[string]web.Advice{},
+		HasLists:        t.Total > 0 || len(run.Devices) > 0,
+		UnlistedDevices: run.ForgottenDevices + uint64(max(0, len(run.Devices)-maxListedDevices)),
+		Period:          period(run.First, run.Last),
+		ContentPolicy:   securityPolicy(style, script),
+		Style:           template.CSS(style),
+		Script:          template.JS(script),
 	}
+	for id, rule := range t.rules {
+		p.Advice[id] = rule.Advice
+	}
+	unchecked, lenient := relaxations(&run.Policy)
+	p.Unchecked, p.Remarks = unchecked, slices.Clone(run.Remarks)
+	if len(lenient) > 0 {
+		p.Remarks = append(p.Remarks, "Relaxed: "+strings.Join(lenient, "; ")+".")
+	}
+	p.Verdict = t.verdict(run, len(unchecked) > 0)
 	if len(run.Sources) > namedSources {
 		p.Sources, p.MoreSources = run.Sources[:namedSources], run.Sources[namedSources:]
 	}
-	return p, nil
-}
-
-func concatenate(pattern string) (string, error) {
-	names, err := fs.Glob(assets, pattern)
-	if err != nil {
-		return "", err
-	}
-	var all strings.Builder
-	for _, name := range names {
-		content, err := assets.ReadFile(name)
-		if err != nil {
-			return "", err
-		}
-		all.Write(content)
-	}
-	// A browser hashes the text with its line ends normalised, and a Windows checkout may have CRLF.
-	return strings.ReplaceAll(all.String(), "\r\n", "\n"), nil
+	return p
 }
 
 // securityPolicy allows this one style and script, no request of any kind, and no string as markup.

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mqttwarden/mqttwarden/internal/results/devices"
+	"github.com/mqttwarden/mqttwarden/internal/results/web"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -31,14 +33,21 @@ type Run struct {
 	// Sources names the captures, or the interface.
 	Sources []string
 	// Live says that the frames came from an interface, so no file has their numbers.
-	Live bool
-	Mode rules.Mode
+	Live   bool
+	Policy rules.Policy
 	// First and Last are the times of the first and last frame, if known.
 	First, Last time.Time
 	// Packets counts MQTT packets.
 	Frames, Connections, Packets uint64
 	// NotInspected has a sentence for each kind of traffic that was missed, and for each warning.
 	NotInspected []string
+	// Remarks has a sentence for each thing that was seen and needs no inspection, such as other protocols.
+	Remarks []string
+	// Repairs says what a proxy would have done about the duplicates, if the policy repairs.
+	Repairs []string
+	// Devices is sorted by name, and ForgottenDevices counts those that it had no room for.
+	Devices          []devices.Device
+	ForgottenDevices uint64
 	// Problem says why the job was not done: an error, an interrupt, or no MQTT found.
 	Problem string
 }
@@ -65,7 +74,7 @@ func New() (*Report, error) {
 	_ = os.Remove(file.Name())
 	return &Report{
 		file:     file,
-		batches:  batchWriter{out: bufio.NewWriter(file), records: batchSize},
+		batches:  batchWriter{elementWriter: elementWriter{out: bufio.NewWriter(file)}, records: batchSize},
 		tally:    newTally(),
 		limit:    maxListed,
 		awaiting: map[string]int{},
@@ -85,7 +94,7 @@ func (r *Report) Add(finding rules.Finding) {
 	}
 	r.rows++
 	r.tally.Listed += finding.Faults()
-	r.batches.addFinding(newRow(&finding), newEvidence(&finding))
+	r.batches.addFinding(web.NewRow(&finding), web.NewEvidence(&finding))
 }
 
 // Sequel records the packets that followed a finding. It fits rules.Options.Sequel.
@@ -95,7 +104,7 @@ func (r *Report) Sequel(findingID string, packets []rules.Summary) {
 	position, listed := r.awaiting[findingID]
 	delete(r.awaiting, findingID)
 	if listed && len(packets) > 0 {
-		r.batches.addSequel(position, newSteps(packets, nil))
+		r.batches.addSequel(position, web.NewSequel(packets))
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/results/devices"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -103,13 +105,18 @@ func TestVerdict(t *testing.T) {
 		findings []rules.Finding
 		want     []string
 	}{
-		"clean":     {Run{Packets: 1234567}, nil, []string{"<h1>No faults found", "Nothing was left out", "1,234,567"}},
-		"gaps":      {Run{Packets: 1, NotInspected: []string{"2 gaps"}}, nil, []string{"<h1>No faults in what was inspected", "<li>2 gaps"}},
+		"clean":         {Run{Packets: 1234567}, nil, []string{"<h1>No faults found", "Nothing was left out", "1,234,567"}},
+		"gaps":          {Run{Packets: 1, NotInspected: []string{"2 gaps"}}, nil, []string{`"verdict" class="card doubt"`, "<h1>No faults in what was inspected", ">2 gaps</li>"}},
+		"other traffic": {Run{Packets: 1, Remarks: []string{"Not MQTT: 9 UDP frames."}}, nil, []string{`"verdict" class="card good"`, "All that was recognised as MQTT", "9 UDP frames"}},
+		"a rule is off": {Run{Packets: 1, Policy: rules.Policy{Rules: map[string]rules.Setting{"second-connect": {Action: rules.Off}}}}, nil,
+			[]string{`"verdict" class="card doubt"`, "<h1>No faults under the rules that were on", ">1 rule turned off: second-connect</li>"}},
+		"repair": {Run{Policy: rules.Policy{Mode: rules.RepairMode}, Repairs: []string{"1 of 2 stopped", "1 would pass"}}, []rules.Finding{suspected},
+			[]string{"</b> 1 of 2 stopped; 1 would pass.", "in repair mode"}},
 		"no MQTT":   {Run{}, nil, []string{"<h1>No verdict"}},
 		"cut short": {Run{Packets: 9, Problem: "interrupted"}, nil, []string{"<h1>No verdict", "interrupted"}},
 		"suspected": {Run{}, []rules.Finding{suspected}, []string{"<h1>1 fault suspected", "1 device, against 1 rule. Legal"}},
-		"strict":    {Run{Mode: rules.Strict}, []rules.Finding{certain, certain}, []string{"<h1>2 faults proven<", "1 device,", "In strict mode, 2"}},
-		"mixed": {Run{Mode: rules.Monitor}, []rules.Finding{certain, suspected, broker}, []string{
+		"strict":    {Run{Policy: rules.Policy{Mode: rules.Strict}}, []rules.Finding{certain, certain}, []string{"<h1>2 faults proven<", "1 device,", "In strict mode, 2"}},
+		"mixed": {Run{}, []rules.Finding{certain, suspected, broker}, []string{
 			"<h1>2 faults proven, 1 suspected", "2 devices and the broker, against 2 rules. In enforce mode, 1 finding would",
 		}},
 	} {
@@ -118,12 +125,62 @@ func TestVerdict(t *testing.T) {
 			for _, f := range test.findings {
 				r.Add(f)
 			}
-			page := render(t, r, test.run)
+			_, body, _ := strings.Cut(render(t, r, test.run), "<body")
+			body, _, _ = strings.Cut(body, "<script")
 			for _, want := range test.want {
-				assert.Contains(t, page, want)
+				assert.Contains(t, body, want)
 			}
+			assert.Equal(t, name == "clean", test.run.Packets > 0 && strings.Contains(body, "Nothing was left out"))
 		})
 	}
+}
+
+func TestRelaxedRulesAreNamed(t *testing.T) {
+	policy := rules.Policy{
+		Custom: []rules.CustomRule{{ID: "stranger", Action: rules.Off}, {ID: "chatty", Rate: rules.Rate{Count: 100, Within: time.Minute}}},
+		Rules: map[string]rules.Setting{
+			"answer-missing": {After: new(time.Hour)},
+			"resend-missing": {After: new(time.Second)},
+			"resend-new-id":  {Action: rules.Flag},
+			"second-connect": {Allow: rules.AllowAny},
+			"chatty":         {Count: 1000, Within: time.Second},
+		},
+		Overrides: []rules.Override{
+			{ClientIDs: []string{"a", "b", "c", "d", "e"}, Listeners: []string{"lab"}, Rules: map[string]rules.Setting{"topic-wildcard": {Action: rules.Off}}},
+			{Usernames: []string{"strict"}, Mode: rules.Strict},
+		},
+	}
+	unchecked, lenient := relaxations(&policy)
+	assert.Equal(t, []string{
+		"answer-missing waits 1h0m0s in place of 30s",
+		"chatty fires at 1,000 in place of 100",
+		"chatty counts within 1s in place of 1m0s",
+		"second-connect is relaxed by allow: any",
+		"1 rule turned off: stranger",
+		"1 rule turned off for clients a, b, c, 2 more and listeners lab: topic-wildcard",
+	}, unchecked)
+	assert.Equal(t, []string{"resend-new-id only flags"}, lenient)
+
+	policy.Overrides = slices.Repeat(policy.Overrides, 1000)
+	unchecked, _ = relaxations(&policy)
+	assert.Equal(t, []string{"and 993 more such settings"}, unchecked[maxRelaxations:])
+}
+
+func TestDevicesAreListedWithTheFaultyFirst(t *testing.T) {
+	fleet := make([]devices.Device, batchSize+1)
+	for i := range fleet {
+		fleet[i] = devices.Device{ClientID: fmt.Sprint("pump-", i), Topics: []devices.Topic{{Topic: "a/\xff" + markup}}}
+	}
+	fleet[batchSize].Findings = 1
+	page := render(t, newReport(t), Run{Packets: 1, Devices: fleet, ForgottenDevices: 7})
+
+	listed := slices.Concat(batchesOf[[]devices.Device](t, page, "devices")...)
+	require.Len(t, listed, len(fleet))
+	assert.Equal(t, []string{"pump-400", "pump-0"}, []string{listed[0].Name, listed[1].Name})
+	assert.Equal(t, `a/\xff`+markup, listed[0].Topics[0].Topic)
+	assert.Equal(t, "a/\xff"+markup, fleet[0].Topics[0].Topic, "the caller's devices stay as they were")
+	assert.False(t, strings.Contains(page, "<img"))
+	assert.True(t, strings.Contains(page, "lack 7 of the devices"))
 }
 
 func TestTextFromTheWireStaysText(t *testing.T) {
@@ -186,35 +243,6 @@ func TestACountAddsAllThatItStandsFor(t *testing.T) {
 	batch := batchesOf[index](t, page, "index")[0]
 	assert.Equal(t, 4900, batch.Rows[0].Count)
 	assert.Equal(t, []int{1}, batch.Sequels)
-}
-
-func TestSteps(t *testing.T) {
-	packets := resend(0, "pump", "a/b").Trail
-	packets = append(packets,
-		rules.Summary{Type: decode.Publish, Flags: 0b0101, Topic: "c", PayloadSize: 1, Content: 5},
-		rules.Summary{Type: decode.Subscribe, Unreadable: true},
-		rules.Summary{Type: decode.Disconnect, ReasonCode: 0x82})
-	var got []string
-	for _, s := range newSteps(packets, letters{}) {
-		got = append(got, fmt.Sprintf("%s %v %s (%s)", s.Title, s.Tags, s.Note, s.Role))
-	}
-	assert.Equal(t, []string{
-		`CONNECT [keep session] client "pump" ()`,
-		"PUBLISH 7 [QoS 1] a/b · 0 bytes · content A (original)",
-		"PUBACK 7 []  (lost)",
-		`CONNECT [keep session] client "pump" ()`,
-		"CONNACK [session present]  ()",
-		"PUBLISH 8 [QoS 1 DUP] a/b · 0 bytes · content A (offender)",
-		"PUBLISH 0 [QoS 2 retain] c · 1 byte · content B ()",
-		"SUBSCRIBE [unreadable]  ()",
-		"DISCONNECT [code 0x82]  ()",
-	}, got)
-}
-
-func TestTimesStayWithinWhatJavaScriptHolds(t *testing.T) {
-	assert.Zero(t, micros(time.Time{}))
-	assert.EqualValues(t, 1772366400_000000, micros(noon))
-	assert.EqualValues(t, 1<<53-1, micros(time.Unix(1<<60, 0)))
 }
 
 type fullDisk struct{}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mqttwarden/mqttwarden/internal/results/web"
 	"github.com/mqttwarden/mqttwarden/internal/text/terminal"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -24,15 +25,12 @@ type tally struct {
 	seed    maphash.Seed
 }
 
-// ruleTally is a rule that has findings, as the page explains it.
+// ruleTally is a rule that has findings.
 type ruleTally struct {
-	ID       string         `json:"id"`
-	Severity rules.Severity `json:"-"`
-	Count    int            `json:"count"`
-	Summary  string         `json:"summary"`
-	Why      string         `json:"why"`
-	Cause    string         `json:"cause"`
-	Fix      string         `json:"fix"`
+	ID       string
+	Severity rules.Severity
+	Count    int
+	Advice   web.Advice
 
 	// rows counts its findings, of which one may stand for many faults.
 	rows int
@@ -58,12 +56,12 @@ func (t *tally) count(f *rules.Finding) int {
 	if f.Sender == rules.Broker {
 		t.ByBroker += faults
 	} else if len(t.devices) < maxDevices {
-		t.devices[maphash.String(t.seed, deviceName(f))] = struct{}{}
+		t.devices[maphash.String(t.seed, web.DeviceOf(f))] = struct{}{}
 	}
 	entry := t.rules[f.Rule]
 	if entry == nil {
-		rule, _ := rules.Lookup(f.Rule)
-		entry = &ruleTally{ID: f.Rule, Summary: rule.Summary, Why: rule.Why, Cause: rule.Cause, Fix: rule.Fix}
+		rule, _ := f.Describe()
+		entry = &ruleTally{ID: f.Rule, Advice: web.NewAdvice(rule)}
 		t.rules[f.Rule] = entry
 	}
 	entry.Severity = max(entry.Severity, f.Severity)
@@ -79,19 +77,22 @@ func (t *tally) Rules() []*ruleTally {
 	})
 }
 
-func (t *tally) verdict(run Run) verdict {
+// verdict is green only if all MQTT met every rule. relaxed says that some rule was off or relaxed.
+func (t *tally) verdict(run Run, relaxed bool) verdict {
 	suspected := t.Total - t.Certain
 	switch {
 	case t.Certain > 0 && suspected > 0:
-		return verdict{"bad", fmt.Sprintf("%s proven, %s suspected", terminal.Count(t.Certain, "fault"), terminal.Number(suspected)), t.blame(run.Mode)}
+		return verdict{"bad", fmt.Sprintf("%s proven, %s suspected", terminal.Count(t.Certain, "fault"), terminal.Number(suspected)), t.blame(run.Policy.Mode)}
 	case t.Certain > 0:
-		return verdict{"bad", terminal.Count(t.Certain, "fault") + " proven", t.blame(run.Mode)}
+		return verdict{"bad", terminal.Count(t.Certain, "fault") + " proven", t.blame(run.Policy.Mode)}
 	case suspected > 0:
-		return verdict{"doubt", terminal.Count(suspected, "fault") + " suspected", t.blame(run.Mode) + " Legal traffic can look the same."}
+		return verdict{"doubt", terminal.Count(suspected, "fault") + " suspected", t.blame(run.Policy.Mode) + " Legal traffic can look the same."}
 	case run.Problem != "" || run.Packets == 0:
 		return verdict{"doubt", "No verdict", "The analysis did not get far enough to clear this traffic."}
 	case len(run.NotInspected) > 0:
-		return verdict{"good", "No faults in what was inspected", "Some traffic could not be read, and is not cleared."}
+		return verdict{"doubt", "No faults in what was inspected", "Some traffic could not be read, and is not cleared."}
+	case relaxed:
+		return verdict{"doubt", "No faults under the rules that were on", "Some rules were off or relaxed, so the traffic is not cleared of their faults."}
 	default:
 		return verdict{"good", "No faults found", "No MQTT packet broke a rule that was checked."}
 	}
@@ -110,7 +111,11 @@ func (t *tally) blame(mode rules.Mode) string {
 	}
 	text := fmt.Sprintf("Sent by %s, against %s.", strings.Join(senders, " and "), terminal.Count(len(t.rules), "rule"))
 	if t.Kills > 0 {
-		text += fmt.Sprintf(" In %s mode, %s would cut the connection.", max(mode, rules.Enforce), terminal.Count(t.Kills, "finding"))
+		killing := rules.Enforce
+		if mode == rules.Strict {
+			killing = mode
+		}
+		text += fmt.Sprintf(" In %s mode, %s would cut the connection.", killing, terminal.Count(t.Kills, "finding"))
 	}
 	return text
 }

@@ -3,6 +3,7 @@ package summary
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 
 	"github.com/mqttwarden/mqttwarden/internal/text/terminal"
@@ -17,16 +18,29 @@ type Run struct {
 	BySeverity map[string]uint64 `json:"findings_by_severity"`
 	Suspected  uint64            `json:"suspected"`
 	WouldKill  uint64            `json:"would_kill"`
-	Warnings   []string          `json:"warnings,omitempty"`
+	// Repair is nil unless the policy repairs.
+	Repair   *Repair  `json:"repair,omitempty"`
+	Warnings []string `json:"warnings,omitempty"`
 	// Problem says why the exit status is 2.
 	Problem string `json:"problem,omitempty"`
 
 	// Worst is the highest severity of any finding.
 	Worst rules.Severity `json:"-"`
+	// UniqueTopics lists the filters that are set to be unique, so that the advice asks only for others.
+	UniqueTopics []string `json:"-"`
+
+	copied     copiedTopics
+	severities map[string]rules.Severity
+	ruleErrors map[string]uint64
 }
 
 // New returns a Run with no findings.
-func New() *Run { return &Run{ByRule: map[string]uint64{}, BySeverity: map[string]uint64{}} }
+func New() *Run {
+	return &Run{
+		ByRule: map[string]uint64{}, BySeverity: map[string]uint64{},
+		copied: copiedTopics{}, severities: map[string]rules.Severity{}, ruleErrors: map[string]uint64{},
+	}
+}
 
 // WriteJSON writes the document of --summary.
 func (r *Run) WriteJSON(w io.Writer) error {
@@ -42,12 +56,27 @@ func (r *Run) Add(f *rules.Finding) {
 	faults := uint64(f.Faults())
 	r.ByRule[f.Rule] += faults
 	r.BySeverity[f.Severity.String()] += faults
-	r.Worst = max(r.Worst, f.Severity)
+	r.Worst, r.severities[f.Rule] = max(r.Worst, f.Severity), max(r.severities[f.Rule], f.Severity)
+	r.copied.add(f)
 	if f.Confidence == rules.Suspected {
 		r.Suspected += faults
 	}
 	if f.WouldKill {
 		r.WouldKill += faults
+	}
+}
+
+// AddRuleError counts a packet on which the condition of a custom rule failed.
+func (r *Run) AddRuleError(ruleID string) { r.ruleErrors[ruleID]++ }
+
+// Finish takes what the analyzer has counted.
+func (r *Run) Finish(counted pcap.Summary) {
+	r.Summary = counted
+	for _, id := range byCount(r.ruleErrors) {
+		r.NotInspected = append(r.NotInspected, pcap.Omission{
+			Kind: "rule_errors", Count: r.ruleErrors[id], Advice: "the log has the cause",
+			Text: fmt.Sprintf("%s on which the condition of %s failed", terminal.Count(r.ruleErrors[id], "packet"), id),
+		})
 	}
 }
 

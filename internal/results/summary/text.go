@@ -11,7 +11,6 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/mqttwarden/mqttwarden/internal/text/terminal"
-	"github.com/mqttwarden/mqttwarden/rules"
 )
 
 // Text returns the summary for people to read.
@@ -23,6 +22,7 @@ func (r *Run) Text(style terminal.Style) string {
 	page.Prose("proxy", r.secondLegs())
 	page.Prose("refused", strings.Join(r.refusals(), ", "))
 	page.Prose("other", strings.Join(r.otherTraffic(), ", "))
+	r.writeRepair(&page)
 	if len(r.NotInspected) > 0 {
 		page.Line(page.Bold("Not inspected"))
 	}
@@ -77,9 +77,8 @@ func (r *Run) ruleLines(style terminal.Style) []string {
 	var lines []string
 	ids := byCount(r.ByRule)
 	for _, id := range ids {
-		rule, _ := rules.Lookup(id)
 		width := len(terminal.Number(r.ByRule[ids[0]]))
-		lines = append(lines, fmt.Sprintf("%*s %s", width, terminal.Number(r.ByRule[id]), style.Severity(rule.Severity, id)))
+		lines = append(lines, fmt.Sprintf("%*s %s", width, terminal.Number(r.ByRule[id]), style.Severity(r.severities[id], id)))
 	}
 	return lines
 }

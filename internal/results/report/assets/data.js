@@ -1,17 +1,10 @@
-// Reads the findings that the page carries. The types mirror those of the Go package.
+// Reads the findings and devices that the page carries.
 
 /**
- * @typedef {{id: string, count: number, summary: string, why: string, cause: string, fix: string}} Rule
  * @typedef {{batch: number, offset: number}} Place
- * @typedef {{id: string, time: number, rule: string, severity: number, confidence: string, kill?: boolean,
- *   sender: string, device: string, message: string, terms: string, count?: number,
- *   place: Place, sequel?: Place, haystack?: string}} Row
- * @typedef {{time: number, file?: string, frame?: number, conn: string, client: string, skipped?: number,
- *   role?: 'original' | 'offender' | 'lost', fromBroker?: boolean, title: string, tags?: string[], note?: string}} Step
- * @typedef {{id: string, version: string, text: string}} Statement
- * @typedef {{facts: [string, string][] | null, statements?: Statement[], client: string, broker: string,
- *   file?: string, frame?: number, trail?: Step[]}} Evidence
- * @typedef {{rows?: Row[], sequels?: number[]}} Index
+ * @typedef {Row & {place: Place, sequel?: Place, haystack?: string}} Listed
+ * @typedef {Device & {haystack?: string}} ListedDevice
+ * @typedef {{rows?: Listed[], sequels?: number[]}} Index
  * @typedef {{evidence: Evidence[], sequels: Step[][]}} Details
  */
 
@@ -42,17 +35,16 @@ function totalFaults(rows) {
   return rows.reduce((sum, row) => sum + faults(row), 0);
 }
 
-/** @returns {Promise<Map<string, Rule>>} */
-async function loadRules() {
-  const list = /** @type {Rule[]} */ (await unpack(byId('rules')));
-  return new Map(list.map((rule) => [rule.id, rule]));
+/** @param {string} selector */
+function unpackAll(selector) {
+  return Promise.all([...document.querySelectorAll(selector)].map(unpack));
 }
 
-/** @returns {Promise<Row[]>} every finding, oldest first */
+/** @returns {Promise<Listed[]>} every finding, oldest first */
 async function loadRows() {
   /** @type {Index[]} */
-  const indexes = await Promise.all([...document.querySelectorAll('script.index')].map(unpack));
-  /** @type {Row[]} */
+  const indexes = await unpackAll('script.index');
+  /** @type {Listed[]} */
   const rows = [];
   indexes.forEach((index, batch) => {
     index.rows?.forEach((row, offset) => {
@@ -66,15 +58,49 @@ async function loadRows() {
   return rows.sort((a, b) => a.time - b.time);
 }
 
-/**
- * @param {Row} row
- * @returns {Promise<{evidence: Evidence, steps: Step[]}>} its evidence, and the packets before and after it
- */
-async function loadEvidence(row) {
-  const elements = document.querySelectorAll('script.details');
-  /** @type {(place: Place) => Promise<Details>} */
-  const batchAt = (place) => unpack(elements[place.batch]);
-  const evidence = (await batchAt(row.place)).evidence[row.place.offset];
-  const sequel = row.sequel ? (await batchAt(row.sequel)).sequels[row.sequel.offset] : [];
-  return { evidence, steps: [...(evidence.trail ?? []), ...sequel] };
+/** The evidence of the findings that are shown, or would be printed. Unpacking takes time, and printing cannot wait. */
+class EvidenceCache {
+  /** @param {Record<string, Advice>} advice by rule */
+  constructor(advice) {
+    this.advice = advice;
+    this.batches = document.querySelectorAll('script.details');
+    /** @type {Map<Listed, Explained | Error>} */
+    this.loaded = new Map();
+    this.turn = 0;
+  }
+
+  /**
+   * Loads these findings in order, and forgets all others. A later call stops it.
+   * @param {Listed[]} rows
+   * @param {(row: Listed) => void} onLoad
+   */
+  async keep(rows, onLoad) {
+    const turn = ++this.turn;
+    this.loaded = new Map([...this.loaded].filter(([row]) => rows.includes(row)));
+    /** @type {Map<number, Promise<Details>>} */
+    const recent = new Map();
+    /** @param {Place} place */
+    const batchAt = ({ batch }) => {
+      if (!recent.has(batch) && recent.size > 3) recent.clear();
+      return recent.get(batch) ?? /** @type {Promise<Details>} */ (recent.set(batch, unpack(this.batches[batch])).get(batch));
+    };
+    for (const row of rows.filter((row) => !this.loaded.has(row))) {
+      try {
+        const evidence = (await batchAt(row.place)).evidence[row.place.offset];
+        const sequel = row.sequel ? (await batchAt(row.sequel)).sequels[row.sequel.offset] : [];
+        this.loaded.set(row, { row, evidence, sequel, advice: this.advice[row.rule] });
+      } catch (error) {
+        this.loaded.set(row, new Error(`This finding's evidence is damaged: ${error}`));
+      }
+      if (turn !== this.turn) return;
+      onLoad(row);
+    }
+  }
+
+  /** @param {Listed} row */
+  body(row) {
+    const found = this.loaded.get(row);
+    if (!found || found instanceof Error) return findingStandIn(found?.message ?? 'The evidence is still being read…');
+    return findingBody(found, !document.body.classList.contains('live'));
+  }
 }

@@ -1,64 +1,65 @@
-// The filter lives in the address's fragment, so a link to the page can carry it.
+// Which findings and devices the state asks for.
 
-/** @typedef {Partial<Record<'q' | 'severity' | 'confidence' | 'order' | 'rule' | 'device' | 'from' | 'to' | 'page', string>>} Filter */
-
-/** @returns {Filter} */
-function filterFromAddress() {
-  return Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+function searchWords() {
+  return (state.q ?? '').toLowerCase().split(/\s+/).filter(Boolean);
 }
 
-/** @param {Filter} filter */
-function filterToAddress(filter) {
-  const set = Object.entries(filter).filter(([, value]) => value);
-  try {
-    history.replaceState(null, '', `#${new URLSearchParams(set)}`);
-  } catch {
-    // A sandboxed preview has no history, and the page works without it.
-  }
+/** @param {Listed} row */
+function inPeriod(row) {
+  return row.time >= (Number(state.from) || 0) && row.time < (Number(state.to) || Infinity);
 }
 
 /**
- * @param {Row} row
- * @returns {string} all that a search may match, in lower case
+ * @param {Listed[]} rows
+ * @returns {Listed[]} those that match every part of the filter, in the same order
  */
-function haystack(row) {
-  row.haystack ??= [row.id, row.rule, row.sender, row.device, row.message, row.terms].join(' ').toLowerCase();
-  return row.haystack;
-}
-
-/**
- * @param {Row[]} rows
- * @param {Filter} filter
- * @returns {Row[]} those that match every part of the filter, in the same order
- */
-function matching(rows, filter) {
-  const words = (filter.q ?? '').toLowerCase().split(/\s+/).filter(Boolean);
-  const severity = Number(filter.severity) || 0;
-  const from = Number(filter.from) || 0;
-  const to = Number(filter.to) || Infinity;
+function matchingFindings(rows) {
+  const words = searchWords();
+  const severity = Number(state.severity) || SEVERITIES.indexOf(state.severity ?? '');
+  /** @param {Listed} row */
+  const haystack = (row) => row.haystack ??= [row.id, row.rule, row.action, row.device, row.message, row.terms].join(' ').toLowerCase();
   return rows.filter((row) =>
-    row.severity >= severity && row.time >= from && row.time < to &&
-    (!filter.confidence || row.confidence === filter.confidence) &&
-    (!filter.rule || row.rule === filter.rule) &&
-    (!filter.device || row.device === filter.device) &&
+    row.severity >= severity && inPeriod(row) &&
+    (!state.confidence || row.confidence === state.confidence) &&
+    (!state.rule || row.rule === state.rule) &&
+    (!state.device || row.device === state.device && !row.broker) &&
+    (!state.broker || row.broker === state.broker) &&
     words.every((word) => haystack(row).includes(word)));
 }
 
-/**
- * @param {Filter} filter
- * @param {(change: Filter) => void} update
- * @returns {HTMLElement[]} a button that lifts each part of the filter that has no control of its own
- */
-function chips(filter, update) {
-  /** @type {[string | undefined, Filter][]} */
-  const parts = [
-    [filter.rule && `rule ${filter.rule}`, { rule: '' }],
-    [filter.device && `device ${filter.device}`, { device: '' }],
-    [filter.to && `${duration(Number(filter.to) - Number(filter.from))} of time`, { from: '', to: '' }],
+/** @param {Device} device */
+function deviceTerms(device) {
+  const rules = [...device.faults, ...device.refusal_faults ?? [], ...device.broker_faults].map((fault) => fault.rule);
+  return [device.name, device.username, ...device.addresses, ...rules, ...device.subscriptions.map((s) => s.filter)].join(' ').toLowerCase();
+}
+
+/** @param {ListedDevice[]} devices */
+function matchingDevices(devices) {
+  const words = searchWords();
+  /** @param {ListedDevice} device */
+  const haystack = (device) => device.haystack ??=
+    [deviceTerms(device), ...[...device.topics, ...device.received].map(({ topic }) => topic.toLowerCase())].join(' ');
+  return devices.filter((device) => words.every((word) => haystack(device).includes(word)));
+}
+
+/** @returns {[string | undefined, State][]} the parts of the filter that have no control of their own */
+function chosenParts() {
+  const [from, to] = [Number(state.from) || 0, Number(state.to) || 0].map((time) => Math.min(Math.max(time, 0), Number.MAX_SAFE_INTEGER));
+  return [
+    [state.rule && `rule ${state.rule}`, { rule: '' }],
+    [state.device && `device ${state.device}`, { device: '' }],
+    [state.broker && `broker ${state.broker}`, { broker: '' }],
+    [state.to && `${duration(to - from)} from ${timestamp(from)}`, { from: '', to: '' }],
   ];
-  return parts.filter(([label]) => label).map(([label, change]) => {
-    const chip = button('chip', () => update(change), el('span', '', label), '×');
-    chip.setAttribute('aria-label', `Stop filtering by ${label}`);
-    return chip;
-  });
+}
+
+/** Says on paper what the controls say on the screen. */
+function filterInWords() {
+  const parts = [
+    state.q && `the words "${state.q}"`,
+    state.severity && `${SEVERITIES[Number(state.severity)] ?? state.severity} or worse`,
+    state.confidence,
+    ...chosenParts().map(([label]) => label),
+  ].filter(Boolean);
+  return parts.length > 0 ? `Filter: ${parts.join('; ')}.` : 'No filter is set.';
 }

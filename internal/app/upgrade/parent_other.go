@@ -1,0 +1,9 @@
+//go:build !linux
+
+package upgrade
+
+import "syscall"
+
+func isChild() bool { return true }
+
+func attributes() *syscall.SysProcAttr { return nil }
