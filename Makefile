@@ -15,6 +15,9 @@ unexport $(filter MQTTWARDEN_%,$(.VARIABLES))
 # By default the race detector sleeps for a second as each package's tests end.
 export GORACE ?= atexit_sleep_ms=0
 
+# Left alone, rapid gives its property tests a new seed on each run.
+export RAPID_SEED ?= 1
+
 # With the binary's own flags, other commands share what it has compiled.
 AS_BUILT = CGO_ENABLED=0 GOFLAGS='-trimpath $(GOFLAGS)'
 
@@ -26,8 +29,8 @@ RACE = $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v $$(go env CC | cut
 build: ## Build bin/mqttwarden
 	CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags '$(GO_TAGS)' -ldflags '$(GO_LDFLAGS)' -o bin/mqttwarden ./cmd/mqttwarden
 
-demo: build ## Run correct and faulty devices through the proxy, then analyse a capture
-	@CGO_ENABLED=0 go run -trimpath ./internal/dev/demo bin/mqttwarden bin/demo
+demo: build ## Show a duplicate, its repair and other faults; ARGS=-live runs a fleet behind the dashboard
+	@CGO_ENABLED=0 go run -trimpath ./internal/dev/demo $(ARGS) bin/mqttwarden bin/demo
 
 test: ## Run the tests, with the race detector if there is a C compiler
 	go test $(RACE) ./...
@@ -45,8 +48,9 @@ bench: ## Measure beside HAProxy, nginx and tshark
 soak: ## Run the 20-minute soak on loopback
 	go run ./internal/dev/soak $(ARGS)
 
-model: ## Judge a million simulated histories
+model: ## Judge a million simulated histories, and repair a million
 	go test -timeout 0 -v ./internal/dev/model -histories 1000000 $(ARGS)
+	go test -timeout 0 -v ./internal/dev/model/repair -histories 1000000 $(ARGS)
 
 mutate: ## Turn off each condition of a certain re-send, and expect a test to fail
 	go test -tags mutate -timeout 0 -v -run TestEveryCondition ./internal/dev/model

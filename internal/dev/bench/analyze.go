@@ -14,7 +14,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
-// analyzeRow has both programs read one capture on one core. Each must count every packet.
+// analyzeRow has both programs read one capture, each with both cores. Each must count every packet.
 func analyzeRow(t testbed.T, s settings) []line {
 	const runs, mib = 4, 1 << 20
 	dir := t.TempDir()
@@ -23,45 +23,59 @@ func analyzeRow(t testbed.T, s settings) []line {
 	if err != nil {
 		t.Fatalf("writing the capture: %v", err)
 	}
-	var ours []float64
-	var ourPeak int
+	var clock, cpu []float64
+	var peak int
 	analyze := func() {
 		for range min(runs, s.slices) {
-			p, peak := s.runToEnd(t, testbed.Binary(t), "analyze", "--format", "json", "--summary", summary, capture)
+			ours := s.runToEnd(t, testbed.Binary(t), "analyze", "--format", "json", "--summary", summary, capture)
 			requireCount(t, "analyze", summarisedPackets(t, summary), packets)
-			ours, ourPeak = append(ours, p.CPU().Seconds()), max(ourPeak, peak)
+			clock, cpu, peak = append(clock, ours.clock), append(cpu, ours.cpu), max(peak, ours.peak)
 		}
 	}
-	// One run of tshark is long enough to even out the noise. Ours are short, so they stand around it.
+	// One run of tshark is long enough to even out the noise, and gives all three figures. Ours are short,
+	// so they stand around it.
 	analyze()
-	tshark, theirPeak := s.runToEnd(t, testbed.Require(t, "tshark"), "-n", "-r", capture, "-Y", "mqtt",
+	theirs := s.runToEnd(t, testbed.Require(t, "tshark"), "-n", "-r", capture, "-Y", "mqtt",
 		"-T", "fields", "-e", "mqtt.msgtype", "-e", "mqtt.msgid", "-e", "mqtt.topic")
-	requireCount(t, "tshark", strings.Count(tshark.Stdout(), "\n"), packets)
+	requireCount(t, "tshark", strings.Count(theirs.stdout, "\n"), packets)
 	analyze()
-	theirs := tshark.CPU().Seconds()
-	speed := theirs / median(ours)
-	return []line{{
-		work:  fmt.Sprintf("`analyze` on %.0f MB of small messages; tshark takes %.1f s", float64(s.captureBytes)/1e6, theirs),
-		cells: [3]string{fmt.Sprintf("%.2f s", median(ours))},
-		ratio: fmt.Sprintf("%.0f × as fast", speed),
-	}, {
-		work:  fmt.Sprintf("Its peak memory; tshark takes %d MiB", theirPeak/mib),
-		cells: [3]string{fmt.Sprintf("%d MiB", ourPeak/mib)},
-	}}
+	timed := func(work string, ours []float64, theirs float64) line {
+		return line{
+			work:  fmt.Sprintf("%s; tshark takes %.1f s", work, theirs),
+			cells: [3]string{fmt.Sprintf("%.2f s", median(ours))},
+			ratio: fmt.Sprintf("%.0f × as fast", theirs/median(ours)),
+		}
+	}
+	return []line{
+		timed(fmt.Sprintf("`analyze` on %.0f MB of small messages, by the clock on two cores", float64(s.captureBytes)/1e6), clock, theirs.clock),
+		timed("Its CPU time", cpu, theirs.cpu),
+		{work: fmt.Sprintf("Its peak memory; tshark takes %d MiB", theirs.peak/mib), cells: [3]string{fmt.Sprintf("%d MiB", peak/mib)}},
+	}
 }
 
-// runToEnd watches the peak memory in /proc, because the one in a child's resource usage starts
-// from that of its parent.
-func (s settings) runToEnd(t testbed.T, command ...string) (p *testbed.Process, peak int) {
-	p = testbed.Start(t, "taskset", s.pinned(command)...)
+// finishedRun is what a program printed and took: seconds, and bytes of resident memory.
+type finishedRun struct {
+	stdout     string
+	clock, cpu float64
+	peak       int
+}
+
+// runToEnd runs a command on both cores. It watches the peak memory in /proc, because the one in a child's
+// resource usage starts from that of its parent.
+func (s settings) runToEnd(t testbed.T, command ...string) (run finishedRun) {
+	cores := strings.TrimSuffix(s.proxyCPU+","+s.loadCPU, ",")
+	start := time.Now()
+	p := testbed.Start(t, "taskset", append([]string{"--cpu-list", cores}, command...)...)
 	for ; !p.Exited(); time.Sleep(2 * time.Millisecond) {
 		_, highest := p.Resident()
-		peak = max(peak, highest)
+		run.peak = max(run.peak, highest)
 	}
+	run.clock = time.Since(start).Seconds()
 	if status := p.Wait(); status != 0 {
 		t.Fatalf("%s: exit status %d", command[0], status)
 	}
-	return p, peak
+	run.stdout, run.cpu = p.Stdout(), p.CPU().Seconds()
+	return run
 }
 
 func requireCount(t testbed.T, program string, got, want int) {

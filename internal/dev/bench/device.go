@@ -82,6 +82,11 @@ func (d *device) connect() (err error) {
 		clientID += fmt.Sprintf("-%07d", d.visits)
 	}
 	_ = d.conn.SetDeadline(time.Now().Add(testbed.Patience)) // If it fails, so does the write.
+	if d.lane.work.websocket {
+		if err := d.upgrade(); err != nil {
+			return err
+		}
+	}
 	if _, err := d.conn.Write(newConnect(clientID, !d.lane.work.lasting)); err != nil {
 		return err
 	}
@@ -125,7 +130,9 @@ func (d *device) visit() error {
 // publish exchanges windows until a time, and until one at least has been acknowledged.
 func (d *device) publish(until time.Time) error {
 	_ = d.conn.SetDeadline(time.Now().Add(max(0, time.Until(until)) + testbed.Patience)) // If it fails, so does the write.
-	for start := time.Now(); ; {
+	for {
+		d.awaitTurn()
+		start := time.Now()
 		if err := d.exchange(); err != nil {
 			return err
 		}
@@ -133,9 +140,17 @@ func (d *device) publish(until time.Time) error {
 		if d.lane.work.timed {
 			d.roundTrips = append(d.roundTrips, now.Sub(start))
 		}
-		if start = now; d.acked > 0 && now.After(until) {
+		if d.acked > 0 && now.Add(d.lane.work.every).After(until) {
 			return nil
 		}
+	}
+}
+
+// awaitTurn spreads devices that have a pace evenly over its period.
+func (d *device) awaitTurn() {
+	if every := d.lane.work.every; every > 0 {
+		turn := every * time.Duration(d.number) / time.Duration(d.lane.work.connections)
+		time.Sleep(every - (time.Duration(time.Now().UnixNano())-turn)%every)
 	}
 }
 

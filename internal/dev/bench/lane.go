@@ -27,6 +27,10 @@ type workload struct {
 	// lasting asks the broker to keep the session.
 	lasting bool
 	tls     bool
+	// websocket is for mqttwarden only: the others would not open the frames.
+	websocket bool
+	// every is how often a device sends. At 0 it does as soon as it has its acks.
+	every time.Duration
 	// timed records each round trip.
 	timed bool
 	// flood is what one more client does meanwhile, if it is not nil.
@@ -87,7 +91,9 @@ func (l *lane) addDevice() *device {
 func (s settings) alternate(lanes []*lane) {
 	for _, l := range lanes {
 		l.load(s.warmUp)
-		l.devices[0].roundTrips = nil
+		for _, d := range l.devices {
+			d.roundTrips = nil
+		}
 	}
 	for round := range s.slices {
 		for i := range lanes {
@@ -130,6 +136,14 @@ func (l *lane) load(length time.Duration) (messages int) {
 		messages += d.acked
 	}
 	return messages
+}
+
+// roundTrips returns those of all devices, since the warm-up.
+func (l *lane) roundTrips() (all []time.Duration) {
+	for _, d := range l.devices {
+		all = append(all, d.roundTrips...)
+	}
+	return all
 }
 
 // finish ends the lane. The traffic is legal, so a finding means that something else was measured.

@@ -19,6 +19,8 @@ type settings struct {
 	slices          int
 	slice, warmUp   time.Duration
 	idleConnections int
+	// mostConnections bounds the row that fills the machine's limits.
+	mostConnections int
 	captureBytes    int64
 	// proxyCPU and loadCPU are lists as taskset(1) reads them.
 	proxyCPU, loadCPU string
@@ -29,10 +31,11 @@ type settings struct {
 func main() {
 	var s settings
 	names := flag.String("rows", strings.Join(defaultRows(), ","), "the rows to measure; also: "+optionalRow)
-	flag.IntVar(&s.slices, "slices", 21, "slices for each program in a row")
+	flag.IntVar(&s.slices, "slices", 15, "slices for each program in a row")
 	flag.DurationVar(&s.slice, "slice", 300*time.Millisecond, "length of a slice")
-	flag.DurationVar(&s.warmUp, "warm-up", 2*time.Second, "load on each program before its first slice")
+	flag.DurationVar(&s.warmUp, "warm-up", 1500*time.Millisecond, "load on each program before its first slice")
 	flag.IntVar(&s.idleConnections, "idle", 8000, "connections in the idle row")
+	flag.IntVar(&s.mostConnections, "most", 25_000, "connections in the row of that name, if the limits allow as many")
 	flag.Int64Var(&s.captureBytes, "capture-bytes", 100e6, "size of the capture in the analyze row")
 	flag.StringVar(&s.proxyCPU, "proxy-cpu", "1", "the core of the program under test")
 	flag.StringVar(&s.loadCPU, "load-cpu", "0", "the core of the load generator")
@@ -59,8 +62,8 @@ func (s settings) validate() error {
 		return fmt.Errorf("pinning and CPU clocks need Linux, not %s", runtime.GOOS)
 	case flag.NArg() > 0:
 		return fmt.Errorf("unexpected argument %q: choose rows with -rows", flag.Arg(0))
-	case s.slices < 1 || s.slice <= 0 || s.idleConnections < 1 || s.captureBytes < 1:
-		return fmt.Errorf("-slices, -slice, -idle and -capture-bytes must be above 0")
+	case s.slices < 1 || s.slice <= 0 || s.idleConnections < 1 || s.mostConnections < 1 || s.captureBytes < 1:
+		return fmt.Errorf("-slices, -slice, -idle, -most and -capture-bytes must be above 0")
 	default:
 		return nil
 	}

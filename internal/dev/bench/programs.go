@@ -46,7 +46,7 @@ func (l *lane) start(s settings) {
 	case nginx:
 		command = r.nginx(l.t)
 	default:
-		command = append(r.warden(l.t), s.proxyArgs...)
+		command = append(r.warden(l.t, l.work.websocket), s.proxyArgs...)
 	}
 	l.addr, l.floodAddr = r.listen, r.listen
 	if f := l.work.flood; f != nil && f.websocket {
@@ -63,8 +63,11 @@ func (s settings) pinned(command []string) []string {
 	return append([]string{"--cpu-list", s.proxyCPU}, command...)
 }
 
-func (r route) warden(t testbed.T) []string {
+func (r route) warden(t testbed.T, websocket bool) []string {
 	command := []string{testbed.Binary(t), "proxy", "--mode", "enforce", "--format", "json", "--upstream", r.upstream}
+	if websocket {
+		return append(command, "--listen", "ws://"+r.listen)
+	}
 	if r.certificate == nil {
 		return append(command, "--listen", r.listen)
 	}

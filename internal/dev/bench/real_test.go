@@ -16,7 +16,7 @@ import (
 // A row fails by itself if an ack is wrong, a packet is not counted, or its traffic earns a finding.
 func TestEveryRowMeasuresTheRealPrograms(t *testing.T) {
 	anyCore := testbed.ProcField("/proc/self/status", "Cpus_allowed_list")
-	s := settings{slices: 1, slice: 10 * time.Millisecond, idleConnections: 200, captureBytes: 200e3, proxyCPU: anyCore}
+	s := settings{slices: 1, slice: 10 * time.Millisecond, idleConnections: 200, mostConnections: 200, captureBytes: 200e3, proxyCPU: anyCore}
 	chosen, err := choose(strings.Join(defaultRows(), ","))
 	require.NoError(t, err)
 	for _, r := range chosen {

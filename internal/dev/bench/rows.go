@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/internal/dev/testbed"
@@ -29,11 +30,17 @@ var rows = []row{
 	{"churn", cpuRow("Connect, publish once, disconnect", workload{connections: 16, window: 1, payload: 64, churn: true})},
 	{"tls", cpuRow("The first row over TLS", workload{connections: 200, window: 1, payload: 64, tls: true})},
 	{"latency", latencyRow},
-	{"idle", idleRow},
-	{"idle-tls", idleTLSRow},
+	{"paced", pacedRow},
+	{"idle", idleRow("idle connections", 1, workload{payload: 64})},
+	{"idle-tls", idleRow("idle TLS connections", 4, workload{payload: 64, tls: true})},
+	{"idle-tls-large", idleRow("idle TLS connections, after a 64 KiB message", 4, workload{payload: 64 << 10, tls: true})},
+	{"idle-websocket", idleRow("idle WebSocket connections", 1, workload{payload: 64, websocket: true})},
+	{"most", mostRow},
 	{"busy", flatRow("2,000 busy connections, against 200", small, workload{connections: 2000, window: 1, payload: 64})},
 	{"inflight", flatRow("65,535 in flight, against 32", few, workload{connections: 4, window: 32, payload: 64, withheld: 65535 - 32})},
 	{"equal", flatRow("Every payload equal, against none", pipelined, workload{connections: 50, window: 32, payload: 64, equal: true})},
+	{"repair", optionRow("`repair` with a unique topic, against `enforce`", repairArgs)},
+	{"admin", optionRow("`--admin`, against none", adminArgs)},
 	{"flood", floodRow},
 	{optionalRow, sessionsRow},
 	{"analyze", analyzeRow},
@@ -53,13 +60,16 @@ func cpuRow(title string, work workload) func(testbed.T, settings) []line {
 	return func(t testbed.T, s settings) []line {
 		lanes := newLanes(t, s, work)
 		s.alternate(lanes)
-		ratio := ratios(lanes[warden].costs, lanes[haproxy].costs)
-		l := line{work: title, ratio: spread(ratio)}
-		for i, lane := range lanes {
-			l.cells[i] = microseconds(median(lane.costs))
-		}
-		return []line{l}
+		return []line{cpuLine(title, lanes)}
 	}
+}
+
+func cpuLine(title string, lanes []*lane) line {
+	l := line{work: title, ratio: spread(ratios(lanes[warden].costs, lanes[haproxy].costs))}
+	for i := range l.cells {
+		l.cells[i] = microseconds(median(lanes[i].costs))
+	}
+	return l
 }
 
 // flatRow compares the CPU time for each message with that under easier work. HAProxy is the
@@ -77,6 +87,28 @@ func flatRow(title string, easy, hard workload) func(testbed.T, settings) []line
 	}
 }
 
+// optionRow compares the CPU time for each small message with some further flags and without them.
+func optionRow(title string, args func(testbed.T) []string) func(testbed.T, settings) []line {
+	return func(t testbed.T, s settings) (lines []line) {
+		for _, work := range []workload{small, pipelined} {
+			with := s
+			with.proxyArgs = slices.Concat(s.proxyArgs, args(t))
+			lanes := []*lane{newLane(t, with, warden, work), newLane(t, s, warden, work)}
+			s.alternate(lanes)
+			lines = append(lines, flatLine(fmt.Sprintf("%s, with %d in flight", title, work.window), lanes[0], lanes[1]))
+		}
+		return lines
+	}
+}
+
+func repairArgs(testbed.T) []string {
+	return []string{"--mode", "repair", "--unique", "plant/+/+/reading"}
+}
+
+func adminArgs(t testbed.T) []string {
+	return []string{"--admin", testbed.FreeAddr(t), "--data", t.TempDir()}
+}
+
 func flatLine(title string, hard, easy *lane) line {
 	return line{work: title, cells: [3]string{against(hard, easy)}, ratio: spread(ratios(hard.costs, easy.costs))}
 }
@@ -90,50 +122,26 @@ func latencyRow(t testbed.T, s settings) []line {
 	work := workload{connections: 1, window: 1, payload: 64, timed: true}
 	lanes := append(newLanes(t, s, work), newLane(t, s, direct, work))
 	s.alternate(lanes)
-	var lines []line
+	return latencyLines("Latency added to a round trip", lanes)
+}
+
+// pacedRow has devices that send by the clock, as real ones do, so that a program often runs out of work.
+func pacedRow(t testbed.T, s settings) []line {
+	work := workload{connections: 500, window: 1, payload: 64, every: 100 * time.Millisecond, timed: true}
+	lanes := append(newLanes(t, s, work), newLane(t, s, direct, work))
+	s.alternate(lanes)
+	return append([]line{cpuLine("500 connections, ten messages a second on each", lanes)}, latencyLines("Latency added among those", lanes)...)
+}
+
+func latencyLines(title string, lanes []*lane) (lines []line) {
 	for _, q := range []float64{0.5, 0.99} {
-		l := line{work: fmt.Sprintf("Latency added to a round trip, p%.0f", 100*q)}
-		for i := range l.cells {
-			added := quantile(lanes[i].devices[0].roundTrips, q) - quantile(lanes[direct].devices[0].roundTrips, q)
-			l.cells[i] = microseconds(float64(added))
+		var added [3]float64
+		for i := range added {
+			added[i] = float64(quantile(lanes[i].roundTrips(), q) - quantile(lanes[direct].roundTrips(), q))
 		}
-		lines = append(lines, l)
+		lines = append(lines, compare(fmt.Sprintf("%s, p%.0f", title, 100*q), added[:], microseconds))
 	}
 	return lines
-}
-
-func idleRow(t testbed.T, s settings) []line {
-	l := idleMemory(t, s, s.idleConnections, false)
-	l.work = fmt.Sprintf("Resident memory for each of %d idle connections", s.idleConnections)
-	return []line{l}
-}
-
-// idleTLSRow has fewer connections, since each costs a handshake and far more memory.
-func idleTLSRow(t testbed.T, s settings) []line {
-	connections := 1 + (s.idleConnections-1)/4
-	l := idleMemory(t, s, connections, true)
-	l.work = fmt.Sprintf("Resident memory for each of %d idle TLS connections", connections)
-	return []line{l}
-}
-
-// idleMemory compares the growth of resident memory, with no wait for a garbage collection.
-func idleMemory(t testbed.T, s settings, connections int, tls bool) (l line) {
-	var each [3]float64
-	for _, p := range programs {
-		// The first connections pay for pages of code and pools, which do not grow with the rest.
-		lane := newLane(t, s, p, workload{connections: 20, window: 1, payload: 64, room: connections, tls: tls})
-		lane.load(0)
-		before, _ := lane.process.Resident()
-		for range connections {
-			lane.check(lane.addDevice().publish(time.Time{}))
-		}
-		after, _ := lane.process.Resident()
-		lane.finish()
-		each[p] = float64(after-before) / float64(connections)
-		l.cells[p] = fmt.Sprintf("%.2f kB", each[p]/1000)
-	}
-	l.ratio = fmt.Sprintf("%.2f", each[warden]/each[haproxy])
-	return l
 }
 
 // sessionsRow leaves a million lasting sessions in the proxy, then measures devices that come and go.
@@ -152,6 +160,6 @@ func sessionsRow(t testbed.T, s settings) []line {
 	s.alternate([]*lane{full, empty})
 	return []line{
 		flatLine("Connect and publish among a million sessions, against 16", full, empty),
-		{work: "Resident memory for each of those sessions", cells: [3]string{fmt.Sprintf("%.2f kB", float64(after-before)/float64(visits)/1000)}},
+		{work: "Resident memory for each of those sessions", cells: [3]string{kilobytes(float64(after-before) / float64(visits))}},
 	}
 }

@@ -47,3 +47,5 @@ func microseconds(nanoseconds float64) string {
 	}
 	return fmt.Sprintf("%.1f µs", nanoseconds/1000)
 }
+
+func kilobytes(bytes float64) string { return fmt.Sprintf("%.2f kB", bytes/1000) }

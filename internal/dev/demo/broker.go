@@ -12,7 +12,7 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/dev/testbed"
 )
 
-// broker is an embedded broker that admits everyone, counts what reaches it, and can lose a message on request.
+// broker is an embedded broker that admits nearly everyone, counts what reaches it, and can lose a message on request.
 type broker struct {
 	mqtt.HookBase
 	addr string
@@ -38,7 +38,9 @@ func (b *broker) Provides(event byte) bool {
 	return slices.Contains([]byte{mqtt.OnConnectAuthenticate, mqtt.OnACLCheck, mqtt.OnPacketRead, mqtt.OnPublish}, event)
 }
 
-func (b *broker) OnConnectAuthenticate(*mqtt.Client, packets.Packet) bool { return true }
+func (b *broker) OnConnectAuthenticate(_ *mqtt.Client, packet packets.Packet) bool {
+	return string(packet.Connect.Password) != wrongPassword
+}
 
 func (b *broker) OnACLCheck(*mqtt.Client, string, bool) bool { return true }
 

@@ -38,26 +38,39 @@ func run(t testbed.T, out io.Writer, binary, dir string) {
 	d := demo{t, out, terminal.StyleFor(out), binary, startBroker(t), newRecording(capture)}
 
 	d.say("", "An embedded broker listens on "+d.broker.addr+". Each device reaches it through mqttwarden.")
+	d.heading(1, "A duplicate, and its repair", meterStory)
+	outcomes := d.compareModes(filepath.Join(dir, "meter.pcapng"))
+	d.say("   ", outcomes)
 	for i, s := range scenes {
-		d.heading(i+1, s.title, s.story)
+		d.heading(i+2, s.title, s.story)
 		d.play(s)
 	}
 
 	d.recording.addLostAck("tracker-09")
 	must(t, d.recording.Close())
 	must(t, capture.Close())
-	d.heading(len(scenes)+1, "The same traffic in a capture", "It has one more device, whose PUBACK was sent and never arrived.")
-	d.analyze(capture.Name(), filepath.Join(dir, "report.html"))
+	d.heading(len(scenes)+2, "The same traffic in a capture", "It has one more device, whose PUBACK was sent and never arrived.")
+	report := filepath.Join(dir, "report.html")
+	analysis := d.start("analyze", "--report", report, capture.Name())
+	d.finish(analysis, analysis.Wait(), 1, inCapture)
+
+	// The start has scrolled away by now, and is what matters most.
+	d.say("", meterStory+"\n")
+	d.say("  ", outcomes)
+	d.say("\n", d.style.Bold("All went as expected. Open "+report+" in a browser, or see the dashboard with: make demo ARGS=-live"))
 }
 
-// play gives a scene a proxy of its own, whose exit shows that no further finding was on its way.
-func (d *demo) play(s scene) {
-	addr := testbed.FreeAddr(d.t)
-	proxy := d.start("proxy", "--listen", addr, "--upstream", d.broker.addr, "--mode", s.mode, "--verbose")
-	proxy.AwaitPort(testbed.Local, addr)
-	s.play(&device{t: d.t, name: s.device, proxyAddr: addr, broker: d.broker, recording: d.recording})
-	d.finish(proxy, proxy.Stop(), 0, s.findings)
+// playThrough gives a device a proxy of its own, whose exit shows that no further finding was on its way.
+func (d *demo) playThrough(player *device, play func(*device), findings []string, flags ...string) {
+	player.t, player.broker, player.proxyAddr = d.t, d.broker, testbed.FreeAddr(d.t)
+	proxy := d.start("proxy", append([]string{"--listen", player.proxyAddr, "--upstream", d.broker.addr}, flags...)...)
+	proxy.AwaitPort(testbed.Local, player.proxyAddr)
+	play(player)
+	d.finish(proxy, proxy.Stop(), 0, findings)
+}
 
+func (d *demo) play(s scene) {
+	d.playThrough(&device{name: s.device, recording: d.recording}, s.play, s.findings, "--mode", s.mode, "--verbose")
 	if delivered := d.broker.delivered.Swap(0); delivered != int64(s.delivered) {
 		d.t.Fatalf("the broker has %d messages from %s, and should have %d", delivered, s.device, s.delivered)
 	}
@@ -67,12 +80,6 @@ func (d *demo) play(s scene) {
 	d.say("   => ", d.style.Bold(s.moral))
 }
 
-func (d *demo) analyze(capture, report string) {
-	analysis := d.start("analyze", "--report", report, capture)
-	d.finish(analysis, analysis.Wait(), 1, inCapture)
-	d.say("", d.style.Bold("All went as expected. Open "+report+" in a browser."))
-}
-
 // command is a run of mqttwarden that prints text for the audience, and writes JSON for the checks.
 type command struct {
 	*testbed.Process
@@ -80,7 +87,7 @@ type command struct {
 }
 
 func (d *demo) start(name string, args ...string) command {
-	d.say("   ", d.style.Dim("$ mqttwarden "+name+" "+strings.Join(args, " ")))
+	d.say("   ", d.style.Dim(commandLine(append([]string{name}, args...))))
 	file := filepath.Join(d.t.TempDir(), "findings.json")
 	sink := url.URL{Scheme: "file", Path: filepath.ToSlash(file)}
 	color := "never"
@@ -89,6 +96,11 @@ func (d *demo) start(name string, args ...string) command {
 	}
 	args = append([]string{name, "--format", "text", "--color", color, "--sink", sink.String()}, args...)
 	return command{testbed.Start(d.t, d.binary, args...), file}
+}
+
+// commandLine writes a command as one would type it.
+func commandLine(args []string) string {
+	return strings.ReplaceAll("$ mqttwarden "+strings.Join(args, " "), meterTopics, "'"+meterTopics+"'")
 }
 
 // finish shows what a command printed, and checks its exit status and findings.
@@ -118,6 +130,8 @@ func outcome(f testbed.Finding) string {
 	action := "flagged"
 	if f.Action == "kill" && !f.WouldKill {
 		action = "killed"
+	} else if f.Action == "repair" && !strings.Contains(f.Line, `"would_repair":true`) {
+		action = "repaired"
 	}
 	return f.Rule + " " + f.Confidence + " " + action
 }

@@ -95,20 +95,24 @@ func playRenumbered(d *device) {
 	d.expectCutOff()
 }
 
-func retryUnderNewID(d *device) {
+// pauseAllowance is for a busy machine: the proxy takes the time in which it stood still out of its waits.
+const pauseAllowance = 800 * time.Millisecond
+
+func retryUnderNewID(d *device, allowance time.Duration) {
 	d.connect()
 	d.sendUnanswered(publish(7, "plant/pump", "dosed 5 ml"))
 	d.wait(ackTimeout)
+	time.Sleep(allowance)
 	d.send(publish(8, "plant/pump", "dosed 5 ml"))
 }
 
 func playImpatient(d *device) {
-	retryUnderNewID(d)
+	retryUnderNewID(d, 0)
 	d.expect(decode.Puback)
 	d.disconnect()
 }
 
 func playImpatientAndCutOff(d *device) {
-	retryUnderNewID(d)
+	retryUnderNewID(d, pauseAllowance)
 	d.expectCutOff()
 }

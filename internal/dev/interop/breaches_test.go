@@ -30,12 +30,17 @@ var breaches = []breach{
 	{"mosquitto-", "unexpected-ack", "q2clean"},
 	{"mqttjs-", "unexpected-ack", "q2clean"},
 	{"pahogo3-", "unexpected-ack", "q2clean"},
-	// On resuming, it answers a repeated PUBREC with PUBREL, and then still re-sends the PUBLISH.
+	// It answers a refusing PUBREC with PUBREL.
+	{"pahopy-", "unexpected-ack", "v5q2"},
+	// On resuming, these answer a repeated PUBREC with PUBREL, and then still re-send the PUBLISH.
 	{"pahogo3-", "publish-after-pubrel", "q2keep"},
+	{"mqttjs-", "publish-after-pubrel", "q2keep"},
 	// It writes 0x01 in an MQTT 5 PUBACK that has properties, and 0x91 in an MQTT 3 SUBACK.
 	{"mochi broker", "reason-code", ""},
 	// It sends MQTT 5's DISCONNECT to an older client whose session is taken over.
 	{"mochi broker", "wrong-direction", ""},
+	// It can deliver to a session that it has taken up, before it sends CONNACK.
+	{"mochi broker", "connack-not-first", ""},
 }
 
 func (b breach) explains(broker string, f testbed.Finding) bool {

@@ -4,6 +4,7 @@ package interop
 
 import (
 	"log/slog"
+	"path/filepath"
 	"testing"
 
 	mochi "github.com/mochi-mqtt/server/v2"
@@ -29,6 +30,16 @@ func startMochi(t *testing.T) string {
 	require.NoError(t, server.Serve())
 	t.Cleanup(func() { require.NoError(t, server.Close()) })
 	return listener.Address()
+}
+
+// installAedes returns the start of a broker that has no MQTT 5.
+func installAedes(t *testing.T) func(*testing.T) string {
+	script := filepath.Join(npmInstall(t, "aedes"), "broker.mjs")
+	return func(t *testing.T) string {
+		addr := testbed.FreeAddr(t)
+		testbed.Start(t, "node", script, testbed.Port(addr)).AwaitPort(testbed.Local, addr)
+		return addr
+	}
 }
 
 func startEnforcing(t *testing.T, broker string) *testbed.Proxy {

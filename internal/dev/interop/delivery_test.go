@@ -5,17 +5,36 @@ package interop
 import (
 	"fmt"
 	"slices"
+	"strings"
+	"sync"
 	"testing"
+
+	"github.com/stretchr/testify/assert"
 
 	"github.com/mqttwarden/mqttwarden/decode"
 	"github.com/mqttwarden/mqttwarden/internal/dev/testbed"
+	"github.com/mqttwarden/mqttwarden/rules"
 )
 
 // Every library, version and QoS sends equal payloads through enforce, and is made to reconnect.
 func TestRealClientsDeliverEverythingThroughEnforce(t *testing.T) {
 	proxy := startEnforcing(t, startMosquitto(t))
-	together(t, profiles(t, 0, 1, 2), func(t *testing.T, p profile) { deliverAcrossReconnects(t, p, proxy.Addr) })
-	assertSpared(t, "mosquitto", proxy.Finish())
+	var links sync.Map
+	together(t, profiles(t, 0, 1, 2), func(t *testing.T, p profile) {
+		e := startEcho(t, p, proxy.Addr)
+		e.deliverAcrossReconnects(p)
+		links.Store(p.ID, e.link)
+	})
+	findings := proxy.Finish()
+	assertSpared(t, "mosquitto", findings)
+	for _, f := range findings {
+		if link, ok := links.Load(f.ClientID); ok && f.Rule == "packet-incomplete" && f.Sender == "client" {
+			assert.True(t, link.(*relay).hasCutPacket(), f.Line)
+			continue
+		}
+		rule, _ := rules.Lookup(f.Rule)
+		assert.False(t, rule.Kind == rules.HealthKind || f.Rule == "answer-missing", f.Line)
+	}
 }
 
 // With no proxy at all, mochi can lose the messages of a resumed session, and its reason codes stop
@@ -29,17 +48,20 @@ func TestRealClientsWorkWithMochiThroughEnforce(t *testing.T) {
 		e := startEcho(t, p, proxy.Addr)
 		e.deliver("first")
 		e.link.cutDuring(t, func() { e.send("owed") })
-		e.awaitConnection(2)
+		// A library may give up for good on a broker whose first packet is no CONNACK.
+		brokerFailed := func(f testbed.Finding) bool {
+			return f.Rule == "connack-not-first" && strings.HasPrefix(f.ClientID, p.ID)
+		}
+		testbed.Await(t, "connection 2", func() bool { return e.ready() >= 2 || slices.ContainsFunc(proxy.Findings(), brokerFailed) })
 	})
 	assertSpared(t, "mochi", proxy.Finish())
 }
 
-func deliverAcrossReconnects(t *testing.T, p profile, proxy string) {
-	e := startEcho(t, p, proxy)
+func (e echo) deliverAcrossReconnects(p profile) {
 	e.deliver("first")
 	e.link.cut()
 	e.awaitConnection(2)
-	e.link.cutDuring(t, func() { e.send("owed") })
+	e.link.cutDuring(e.t, func() { e.send("owed") })
 	e.awaitConnection(3)
 	// Only a session that lasts owes what was under way.
 	if p.QoS > 0 && !p.Clean {

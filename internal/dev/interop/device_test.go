@@ -79,17 +79,12 @@ var everyVersion = []decode.Version{decode.V31, decode.V311, decode.V5}
 func libraries(t *testing.T) []library {
 	testbed.Require(t, "mosquitto_pub")
 	testbed.Require(t, "stdbuf")
-	// Debian's package is for Debian's Python, which need not be the first in PATH.
-	const python = "/usr/bin/python3"
-	if exec.Command(python, "-c", "import paho.mqtt").Run() != nil {
-		testbed.Missing(t, "python3-paho-mqtt")
-	}
 	return []library{
 		{"mosquitto", everyVersion, startMosquittoClients},
 		{"pahogo3", []decode.Version{decode.V31, decode.V311}, startPaho3},
 		{"pahogo5", []decode.Version{decode.V5}, startPaho5},
-		{"pahopy", everyVersion, script(python, "testdata/device.py")},
-		{"mqttjs", everyVersion, script("node", installMQTTJS(t))},
+		{"pahopy", everyVersion, script(pahoPython(t), "testdata/device.py")},
+		{"mqttjs", everyVersion, script("node", filepath.Join(npmInstall(t, "mqttjs"), "device.js"))},
 	}
 }
 
@@ -118,13 +113,24 @@ func together(t *testing.T, all []profile, test func(*testing.T, profile)) {
 	group.Wait()
 }
 
-// installMQTTJS installs the locked version outside the checkout, and returns the device's script.
-func installMQTTJS(t *testing.T) string {
+// pahoPython returns Debian's Python, which has the package and need not be the first in PATH.
+func pahoPython(t *testing.T) string {
+	const python = "/usr/bin/python3"
+	if exec.Command(python, "-c", "import paho.mqtt").Run() != nil {
+		testbed.Missing(t, "python3-paho-mqtt")
+	}
+	return python
+}
+
+// npmInstall copies a folder of testdata out of the checkout, installs its locked packages, and returns it.
+func npmInstall(t *testing.T, folder string) string {
 	testbed.Require(t, "node")
 	dir := t.TempDir()
-	require.NoError(t, os.CopyFS(dir, os.DirFS("testdata/mqttjs")))
-	testbed.Run(t, "npm", "ci", "--prefix", dir, "--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund")
-	return filepath.Join(dir, "device.js")
+	require.NoError(t, os.CopyFS(dir, os.DirFS(filepath.Join("testdata", folder))))
+	// It has no time limit of ours, since on a new machine it downloads them, and waits out a registry's failures.
+	output, err := testbed.Local.Command(t, "npm", "ci", "--prefix", dir, "--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund").CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	return dir
 }
 
 func script(interpreter, path string) func(*testing.T, profile) *device {

@@ -29,9 +29,14 @@ func connectRaw(t *testing.T, addr string, version decode.Version, connect encod
 	return c
 }
 
-func (c rawClient) send(p encode.Packet) {
-	p.Version = c.version
-	c.Send(p.Bytes())
+// send writes the packets with one write.
+func (c rawClient) send(packets ...encode.Packet) {
+	var data []byte
+	for _, p := range packets {
+		p.Version = c.version
+		data = append(data, p.Bytes()...)
+	}
+	c.Send(data)
 }
 
 // ask sends a packet, and waits for its answer.
@@ -129,7 +134,7 @@ func TestCaptureGivesTheFindingsOfTheProxy(t *testing.T) {
 			for _, version := range everyVersion {
 				run.play(t, broker.Addr, proxy.Addr, version)
 			}
-			together(t, all, func(t *testing.T, p profile) { deliverAcrossReconnects(t, p, proxy.Addr) })
+			together(t, all, func(t *testing.T, p profile) { startEcho(t, p, proxy.Addr).deliverAcrossReconnects(p) })
 			playSuspicion(t, proxy)
 
 			live := proxy.Finish()

@@ -101,11 +101,12 @@ func startPaho5(t *testing.T, p profile) *device {
 	t.Cleanup(func() { <-client.Done() })
 	return newDevice(func(payload string) {
 		message := &paho.Publish{Topic: p.Topic, QoS: p.QoS, Payload: []byte(payload)}
-		// The library takes no message between connections. Any other failure shows as one that never comes back.
+		// The library takes no message between connections, and with no proxy too it can strand one that races a cut,
+		// until its timeout. Any other failure shows as a message that never comes back.
 		go func() {
 			for client.AwaitConnection(ctx) == nil && ctx.Err() == nil {
 				_, err := client.Publish(ctx, message)
-				if !errors.Is(err, autopaho.ConnectionDownError) && !errors.Is(err, session.ErrNoConnection) {
+				if !errors.Is(err, autopaho.ConnectionDownError) && !errors.Is(err, session.ErrNoConnection) && !errors.Is(err, context.DeadlineExceeded) {
 					return
 				}
 				time.Sleep(reconnectDelay)

@@ -3,8 +3,11 @@
 package interop
 
 import (
+	"bufio"
+	"bytes"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -24,6 +27,34 @@ type relay struct {
 type pair struct {
 	device, proxy net.Conn
 	deaf, missed  atomic.Bool
+	// sent is what the proxy has been given.
+	sent recording
+}
+
+type recording struct {
+	mu    sync.Mutex
+	bytes []byte
+}
+
+func (s *recording) Write(data []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.bytes = append(s.bytes, data...)
+	return len(data), nil
+}
+
+func (s *recording) endsInPacket() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	reader := bufio.NewReader(bytes.NewReader(s.bytes))
+	for left := len(s.bytes); left > 0; {
+		packet, err := testbed.ReadPacket(reader, nil)
+		if err != nil {
+			return true
+		}
+		left -= len(packet)
+	}
+	return false
 }
 
 func (p *pair) Write(data []byte) (int, error) {
@@ -65,7 +96,7 @@ func (r *relay) join(device net.Conn, upstream string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.pairs = append(r.pairs, p)
-	go p.pump(proxy, device)
+	go p.pump(io.MultiWriter(proxy, &p.sent), device)
 	go p.pump(p, proxy)
 }
 
@@ -80,6 +111,11 @@ func (r *relay) cut() {
 	for _, p := range r.open() {
 		_ = p.device.Close()
 	}
+}
+
+// hasCutPacket reports whether a cut fell inside a packet, as it can where a library writes one in pieces.
+func (r *relay) hasCutPacket() bool {
+	return slices.ContainsFunc(r.open(), func(p *pair) bool { return p.sent.endsInPacket() })
 }
 
 // cutDuring loses the broker's answers to what send sends, and then cuts.

@@ -21,14 +21,19 @@ type device struct {
 	rig    *rig
 	number int
 	random *rand.Rand
-	// stored says, by version, whether the broker has a lasting session of this device.
-	stored [decode.V5 + 1]bool
+	// stored holds the client identifiers for which the broker has a lasting session.
+	stored map[string]bool
+	// counted holds the last packet identifier under each, and name is the one in use. With one counter for all,
+	// each would be seen to jump.
+	counted map[string]uint16
+	name    string
 
 	// The rest belongs to the current scenario.
 	link
 	socket   net.Conn
 	version  decode.Version
 	secure   bool
+	repaired bool
 	lastID   [2]uint16
 	roundEnd time.Time
 }
@@ -38,10 +43,11 @@ func (d *device) play(s scenario, roundEnd time.Time) error {
 	// The client's identifiers count on, which is what makes a renumbered copy certain at once.
 	d.link, d.lastID[rules.Broker], d.roundEnd = link{compared: &d.rig.compared}, 0, roundEnd
 	d.secure = d.random.IntN(4) == 0
+	d.repaired = s.policy == repairing || s.policy == either && d.random.IntN(3) == 0
 	s.play(d)
 	d.close()
 	if d.err != nil {
-		return fmt.Errorf("device %d, %s, MQTT %s, TLS %t: %w", d.number, s.name, d.version, d.secure, d.err)
+		return fmt.Errorf("device %d, %s, MQTT %s, TLS %t, repair %t: %w", d.number, s.name, d.version, d.secure, d.repaired, d.err)
 	}
 	d.rig.count(s)
 	return nil
@@ -71,10 +77,21 @@ const (
 	lasting lifetime = true
 )
 
-func (d *device) connectPacket(session lifetime) []byte {
-	p := encode.Packet{Type: decode.Connect, Connect: encode.Connect{ClientID: fmt.Sprint("soak-", d.number), Clean: session == passing}}
+// clientID picks the policy too, by an override.
+func (d *device) clientID(session lifetime) string {
+	id := fmt.Sprint("soak-", d.number)
+	if d.repaired {
+		id += "-repair"
+	}
 	if session == lasting {
-		p.Connect.ClientID += "-lasting-" + d.version.String()
+		id += "-" + d.version.String()
+	}
+	return id
+}
+
+func (d *device) connectPacket(session lifetime) []byte {
+	p := encode.Packet{Type: decode.Connect, Connect: encode.Connect{ClientID: d.clientID(session), Clean: session == passing}}
+	if session == lasting {
 		p.Properties = []encode.Property{encode.Number(decode.SessionExpiry, 3600)}
 	}
 	return d.bytes(p)
@@ -85,6 +102,8 @@ func (d *device) connect(session lifetime) {
 	if d.dial(); d.err != nil {
 		return
 	}
+	d.counted[d.name], d.name = d.lastID[rules.Client], d.clientID(session)
+	d.lastID[rules.Client] = d.counted[d.name]
 	connect := d.connectPacket(session)
 	arrival := d.rig.broker.expect(connect)
 	d.fail(d.write(d.from(rules.Client, connect)))
@@ -96,10 +115,10 @@ func (d *device) connect(session lifetime) {
 	}
 	connack := encode.Packet{Type: decode.Connack}
 	if session == lasting {
-		if d.stored[d.version] && d.version != decode.V31 {
+		if d.stored[d.clientID(session)] && d.version != decode.V31 {
 			connack.AckFlags = 1
 		}
-		d.stored[d.version] = true
+		d.stored[d.clientID(session)] = true
 	}
 	d.send(rules.Broker, connack)
 }

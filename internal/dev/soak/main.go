@@ -23,7 +23,7 @@ type settings struct {
 
 func main() {
 	var s settings
-	flag.DurationVar(&s.duration, "duration", 20*time.Minute, "length of the run; its first tenth is the warm-up")
+	flag.DurationVar(&s.duration, "duration", 20*time.Minute, "length of the run; its first fifth is an upgrade and the warm-up")
 	flag.IntVar(&s.rate, "rate", 60, "most connections opened in a second")
 	flag.IntVar(&s.devices, "devices", 64, "most connections open at once")
 	flag.Uint64Var(&s.seed, "seed", 1, "seed of each device's choices")

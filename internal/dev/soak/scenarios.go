@@ -20,20 +20,33 @@ type scenario struct {
 	play   func(*device)
 	// finding is the rule and action that it must earn, if any.
 	finding string
+	policy  policy
 }
 
+// policy says whether a scenario's device is one whose copies are repaired.
+type policy int
+
+const (
+	// either is repairing for one connection in three.
+	either policy = iota
+	killing
+	repairing
+)
+
 var scenarios = []scenario{
-	{"chat", 40, (*device).chat, ""},
-	{"linger", 3, (*device).linger, ""},
-	{"stall", 3, (*device).stall, ""},
-	{"reset", 16, (*device).reset, ""},
-	{"resume", 10, (*device).resume, ""},
-	{"probe", 4, (*device).dial, ""},
-	{"second-connect", 6, (*device).connectTwice, "second-connect kill"},
-	{"renumber", 6, (*device).renumber, "resend-new-id kill"},
-	{"no-connect", 4, (*device).skipConnect, "connect-not-first kill"},
-	{"malformed", 4, (*device).loseFraming, "malformed-packet kill"},
-	{"stray-ack", 4, (*device).strayAck, "unexpected-ack flag"},
+	{"chat", 32, (*device).chat, "", either},
+	{"linger", 3, (*device).linger, "", either},
+	{"stall", 3, (*device).stall, "", either},
+	{"reset", 16, (*device).reset, "", either},
+	{"resume", 10, (*device).resume, "", either},
+	{"probe", 4, (*device).dial, "", either},
+	{"second-connect", 6, (*device).connectTwice, "second-connect kill", either},
+	{"renumber", 6, (*device).renumber, "resend-new-id kill", killing},
+	{"copy-of-complete", 4, (*device).copyComplete, "resend-new-id repair", repairing},
+	{"copy-of-unreleased", 4, (*device).copyUnreleased, "resend-new-id repair", repairing},
+	{"no-connect", 4, (*device).skipConnect, "connect-not-first kill", either},
+	{"malformed", 4, (*device).loseFraming, "malformed-packet kill", either},
+	{"stray-ack", 4, (*device).strayAck, "unexpected-ack flag", either},
 }
 
 // pick starts a round with each scenario in turn, so that even the shortest has them all.
@@ -113,6 +126,7 @@ func (d *device) reset() {
 	data := d.bytes(d.message(from, 0, 100), d.message(from, 0, d.random.IntN(20<<10)))
 	data = data[:d.random.IntN(len(data))]
 	d.fail(d.write(d.from(from, data)))
+	d.rig.excuse(d.clientID(passing), "packet-incomplete", "reconnect-loop")
 	d.abort(from)
 	d.expectEnd(from.Peer(), data, 0, len(data))
 }
@@ -124,6 +138,7 @@ func (d *device) resume() {
 	if d.send(rules.Client, owed...); d.err != nil {
 		return
 	}
+	d.rig.excuse(d.clientID(lasting), "reconnect-loop")
 	d.abort(rules.Client)
 	d.expectEnd(rules.Broker, nil, 0, 0)
 	d.connect(lasting)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -35,8 +36,8 @@ func (u usage) memoryWithin(warm usage) error {
 }
 
 func (r *rig) measure(t testbed.T) usage {
-	u := usage{descriptors: r.proxy.Descriptors()}
-	u.resident, _ = r.proxy.Resident()
+	u := usage{descriptors: testbed.Descriptors(t, r.proxy.Newest())}
+	u.resident, _ = testbed.Resident(r.proxy.Newest())
 	metrics, err := scrape("http://" + r.admin + "/metrics")
 	if err != nil {
 		t.Fatalf("reading the metrics: %v", err)
@@ -48,16 +49,18 @@ func (r *rig) measure(t testbed.T) usage {
 	return u
 }
 
-// settle takes the lowest counts of a few readings: the last closes and the scrape itself add to some.
-func (r *rig) settle(t testbed.T) usage {
-	lowest := r.measure(t)
-	for range 10 {
+// settle takes the lowest count of descriptors in a few readings, since the last closes add to some. Of goroutines it
+// takes the median: a scrape counts its own, and a rare one that misses some would set a mark that is hard to meet again.
+func (r *rig) settle(t testbed.T) (u usage) {
+	var goroutines, descriptors []int
+	for range 11 {
 		time.Sleep(50 * time.Millisecond)
-		u := r.measure(t)
-		u.goroutines, u.descriptors = min(u.goroutines, lowest.goroutines), min(u.descriptors, lowest.descriptors)
-		lowest = u
+		u = r.measure(t)
+		goroutines, descriptors = append(goroutines, u.goroutines), append(descriptors, u.descriptors)
 	}
-	return lowest
+	slices.Sort(goroutines)
+	u.goroutines, u.descriptors = goroutines[len(goroutines)/2], slices.Min(descriptors)
+	return u
 }
 
 // returnTo waits until the proxy has no more goroutines and descriptors than it had.

@@ -3,8 +3,9 @@
 // It publishes each line of its input, and prints "ready" once subscribed and "got PAYLOAD" for each message.
 const mqtt = require("mqtt");
 const readline = require("node:readline");
+const { connectOptions } = require("./profile");
 
-/** @type {{id: string, host: string, port: number, topic: string, version: 3|4|5, qos: 0|1|2, clean: boolean, keepAlive: number}} */
+/** @type {import("./profile").Profile} */
 const profile = JSON.parse(process.argv[2]);
 const { topic, qos } = profile;
 
@@ -12,20 +13,12 @@ const { topic, qos } = profile;
 const inV5 = (properties) => (profile.version === 5 ? { properties } : {});
 
 const client = mqtt.connect({
-  host: profile.host,
-  port: profile.port,
-  clientId: profile.id,
-  protocolId: profile.version === 3 ? "MQIsdp" : "MQTT",
-  protocolVersion: profile.version,
-  clean: profile.clean,
-  keepalive: profile.keepAlive,
-  reconnectPeriod: 100,
+  ...connectOptions(profile, { topicAliasMaximum: 5 }),
   connectTimeout: 3000,
   resubscribe: false,
   // Above QoS 0 it replays an alias from its last connection, and the broker disconnects it for ever.
   autoAssignTopicAlias: qos === 0,
   will: { topic: `wills/${profile.id}`, payload: Buffer.from("gone"), qos: 1, ...inV5({ willDelayInterval: 1 }) },
-  ...inV5({ sessionExpiryInterval: profile.clean ? 0 : 300, topicAliasMaximum: 5 }),
 });
 client.on("connect", () =>
   client.subscribe(topic, { qos, ...inV5({ subscriptionIdentifier: 7 }) }, (error) => error || console.log("ready")),
