@@ -37,6 +37,20 @@ groups:
           summary: "{{ $labels.rule }} was found on {{ $labels.instance }}"
           description: "/findings?rule={{ $labels.rule }} on the admin port names the devices."
 
+      - alert: MqttwardenTopicNotUnique
+        expr: sum without (confidence) (increase(mqttwarden_findings_total{rule="topic-not-unique"}[10m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A topic that is set to be unique repeats its payloads, on {{ $labels.instance }}"
+          description: "Repair may be dropping real readings as copies. /findings?rule=topic-not-unique names the topic: take it out of unique_topics and send SIGHUP."
+
+      - alert: MqttwardenRuleFailing
+        expr: increase(mqttwarden_rule_errors_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The condition of {{ $labels.rule }} fails on {{ $labels.instance }}"
+          description: "A rule that flags then misses the packet, and one that kills fires for it. The log has the cause."
+
       - alert: MqttwardenBrokerUnreachable
         expr: max without (upstream) (mqttwarden_upstream_up) == 0
         for: 2m
@@ -95,6 +109,14 @@ groups:
           summary: "{{ $labels.instance }} cannot reach the session store"
           description: "Traffic passes, but a re-send through another node is missed or only suspected."
 
+      - alert: MqttwardenDatabaseFailing
+        expr: mqttwarden_database_failing == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot save its devices"
+          description: "Traffic passes and sinks deliver, but a restart would lose the dashboard's history. The log has the cause."
+
       - alert: MqttwardenReloadFailed
         expr: mqttwarden_config_last_reload_successful == 0
         for: 5m
@@ -102,6 +124,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refused its new config"
           description: "It runs on the old one, and a restart would fail. mqttwarden config check names the line."
+
+      - alert: MqttwardenUpgradeFailed
+        expr: mqttwarden_upgrade_failures_total > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} could not hand over to a new process"
+          description: "The old version goes on, and a restart may fail. upgrade_error in /status has the cause."
 
       - alert: MqttwardenCertificateExpiring
         expr: mqttwarden_certificate_expiry_timestamp_seconds - time() < 14 * 86400
