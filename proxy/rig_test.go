@@ -1,9 +1,7 @@
 package proxy
 
 import (
-	"bytes"
 	"crypto/tls"
-	"flag"
 	"net"
 	"slices"
 	"strings"
@@ -25,10 +23,7 @@ import (
 const testTimeout = 20 * time.Second
 
 func TestMain(m *testing.M) {
-	// The tests mostly wait, so more of them fit than there are cores. The command line still has its say.
-	if err := flag.Set("test.parallel", "8"); err != nil {
-		panic(err)
-	}
+	testbed.RunParallel(8)
 	goleak.VerifyTestMain(m)
 }
 
@@ -92,9 +87,9 @@ type rig struct {
 	ca     *testbed.CA
 	// dialled is the listener that devices go to.
 	dialled int
+	log     testbed.Buffer
 
 	mu       sync.Mutex
-	log      bytes.Buffer
 	findings []rules.Finding
 }
 
@@ -112,7 +107,7 @@ func newRig(t *testing.T, p path, mode rules.Mode) *rig {
 		defer r.mu.Unlock()
 		r.findings = append(r.findings, f)
 	}}
-	r.config = Config{Log: zerolog.New(r), Portable: p.portable, Listeners: []Listener{{
+	r.config = Config{Log: zerolog.New(&r.log), Portable: p.portable, Listeners: []Listener{{
 		Name: "main", URL: p.listen + "://127.0.0.1:0",
 		Upstream: Upstream{URLs: []string{p.upstream + "://" + r.broker.Addr().String()}},
 	}}}
@@ -163,17 +158,7 @@ func (r *rig) start() *rig {
 	return r
 }
 
-func (r *rig) Write(line []byte) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.log.Write(line)
-}
-
-func (r *rig) logged() string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.log.String()
-}
+func (r *rig) logged() string { return r.log.String() }
 
 func (r *rig) found() []rules.Finding {
 	r.mu.Lock()

@@ -36,15 +36,7 @@ type run struct {
 	*scripted.Engine
 	t    *testing.T
 	stop func() error
-
-	mu  sync.Mutex
-	log strings.Builder
-}
-
-func (r *run) Write(line []byte) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.log.Write(line)
+	log  testbed.Buffer
 }
 
 func newPath(t *testing.T) string {
@@ -54,7 +46,7 @@ func newPath(t *testing.T) string {
 
 func start(t *testing.T, path string, change ...func(*Options)) *run {
 	r := &run{t: t}
-	options := Options{Path: path, Keep: 24 * time.Hour, Size: 1 << 30, RecentFindings: 10, Trail: 16, Log: zerolog.New(r)}
+	options := Options{Path: path, Keep: 24 * time.Hour, Size: 1 << 30, RecentFindings: 10, Trail: 16, Log: zerolog.New(&r.log)}
 	for _, f := range change {
 		f(&options)
 	}
@@ -67,11 +59,7 @@ func start(t *testing.T, path string, change ...func(*Options)) *run {
 }
 
 func (r *run) awaitLog(text string) {
-	testbed.Await(r.t, text, func() bool {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		return strings.Contains(r.log.String(), text)
-	})
+	testbed.Await(r.t, text, func() bool { return strings.Contains(r.log.String(), text) })
 }
 
 func (r *run) device(name string) devices.Device {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"flag"
 	"fmt"
 	"io"
 	"net"
@@ -32,10 +31,7 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	defer func() { _ = os.RemoveAll(state) }()
-	// The upgrade tests mostly wait, so more of them fit than there are cores. The command line still has its say.
-	if err := flag.Set("test.parallel", "4"); err != nil {
-		panic(err)
-	}
+	testbed.RunParallel(4)
 	m.Run()
 }
 
@@ -62,30 +58,13 @@ func replaceFile(t *testing.T, path, source string) {
 	require.NoError(t, os.WriteFile(path, content, 0o600))
 }
 
-type recorder struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (r *recorder) Write(data []byte) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.text.Write(data)
-}
-
-func (r *recorder) String() string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.text.String()
-}
-
 // rig is a Node in front of a broker that the test plays.
 type rig struct {
 	*Node
 	t              *testing.T
 	broker         net.Listener
 	settings       string
-	stdout, stderr recorder
+	stdout, stderr testbed.Buffer
 	stopped        sync.Once
 }
 

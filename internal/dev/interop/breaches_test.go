@@ -19,28 +19,30 @@ type breach struct {
 	program, rule string
 	// clientID is a further part of the client identifier, where only some profiles show it.
 	clientID string
+	// message is a part of the message, where the rule has faults of other kinds.
+	message string
 }
 
 var breaches = []breach{
 	// These replay the messages of their last connection into a clean session.
-	{"mosquitto-", "dup-without-original", "clean"},
-	{"pahogo3-", "dup-without-original", "clean"},
-	{"pahopy-", "dup-without-original", "clean"},
-	{"mqttjs-", "dup-without-original", "clean"},
-	{"mosquitto-", "unexpected-ack", "q2clean"},
-	{"mqttjs-", "unexpected-ack", "q2clean"},
-	{"pahogo3-", "unexpected-ack", "q2clean"},
+	{"mosquitto-", "dup-without-original", "clean", ""},
+	{"pahogo3-", "dup-without-original", "clean", ""},
+	{"pahopy-", "dup-without-original", "clean", ""},
+	{"mqttjs-", "dup-without-original", "clean", ""},
+	{"mosquitto-", "unexpected-ack", "q2clean", ""},
+	{"mqttjs-", "unexpected-ack", "q2clean", ""},
+	{"pahogo3-", "unexpected-ack", "q2clean", ""},
 	// It answers a refusing PUBREC with PUBREL.
-	{"pahopy-", "unexpected-ack", "v5q2"},
+	{"pahopy-", "unexpected-ack", "v5q2", "follows a PUBREC that refused"},
 	// On resuming, these answer a repeated PUBREC with PUBREL, and then still re-send the PUBLISH.
-	{"pahogo3-", "publish-after-pubrel", "q2keep"},
-	{"mqttjs-", "publish-after-pubrel", "q2keep"},
+	{"pahogo3-", "publish-after-pubrel", "q2keep", ""},
+	{"mqttjs-", "publish-after-pubrel", "q2keep", ""},
 	// It writes 0x01 in an MQTT 5 PUBACK that has properties, and 0x91 in an MQTT 3 SUBACK.
-	{"mochi broker", "reason-code", ""},
+	{"mochi broker", "reason-code", "", ""},
 	// It sends MQTT 5's DISCONNECT to an older client whose session is taken over.
-	{"mochi broker", "wrong-direction", ""},
+	{"mochi broker", "wrong-direction", "", ""},
 	// It can deliver to a session that it has taken up, before it sends CONNACK.
-	{"mochi broker", "connack-not-first", ""},
+	{"mochi broker", "connack-not-first", "", ""},
 }
 
 func (b breach) explains(broker string, f testbed.Finding) bool {
@@ -48,7 +50,7 @@ func (b breach) explains(broker string, f testbed.Finding) bool {
 	if f.Sender == "broker" {
 		culprit = broker + " broker"
 	}
-	return strings.HasPrefix(culprit, b.program) && f.Rule == b.rule && strings.Contains(f.ClientID, b.clientID)
+	return strings.HasPrefix(culprit, b.program) && f.Rule == b.rule && strings.Contains(f.ClientID, b.clientID) && strings.Contains(f.Message, b.message)
 }
 
 // racesDisconnect is a breach of Paho Go v5, which sends pings and acks from goroutines of their own.

@@ -46,15 +46,15 @@ type client5 struct {
 	*paho.Client
 	t       *testing.T
 	connack *paho.Connack
-	inbox   *journal
+	inbox   *testbed.Buffer
 }
 
 func connect5(t *testing.T, addr string, connect paho.Connect) client5 {
-	c := client5{t: t, inbox: &journal{}}
+	c := client5{t: t, inbox: &testbed.Buffer{}}
 	c.Client = paho.NewClient(paho.ClientConfig{
 		Conn: packets.NewThreadSafeConn(testbed.Local.Dial(t, addr)),
 		OnPublishReceived: []func(paho.PublishReceived) (bool, error){func(r paho.PublishReceived) (bool, error) {
-			c.inbox.add("got " + string(r.Packet.Payload))
+			c.inbox.AddLine("got " + string(r.Packet.Payload))
 			return true, nil
 		}},
 	})

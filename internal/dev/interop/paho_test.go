@@ -7,8 +7,6 @@ import (
 	"errors"
 	"net"
 	"net/url"
-	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -18,30 +16,14 @@ import (
 	"github.com/eclipse/paho.golang/paho/session"
 	mqtt "github.com/eclipse/paho.mqtt.golang"
 	"github.com/stretchr/testify/require"
+
+	"github.com/mqttwarden/mqttwarden/internal/dev/testbed"
 )
 
 const (
 	reconnectDelay = 100 * time.Millisecond
 	connectTimeout = 10 * time.Second
 )
-
-// journal is the log of a device that runs in this process.
-type journal struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (j *journal) add(line string) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.text.WriteString(line + "\n")
-}
-
-func (j *journal) String() string {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.text.String()
-}
 
 func (p profile) dial(ctx context.Context) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
@@ -50,17 +32,17 @@ func (p profile) dial(ctx context.Context) (net.Conn, error) {
 }
 
 func startPaho3(t *testing.T, p profile) *device {
-	var log journal
+	var log testbed.Buffer
 	client := mqtt.NewClient(mqtt.NewClientOptions().
 		AddBroker("tcp://"+p.addr()).SetClientID(p.ID).SetProtocolVersion(uint(p.Version)).SetCleanSession(p.Clean).
 		SetKeepAlive(time.Duration(p.KeepAlive)*time.Second).SetPingTimeout(time.Duration(p.KeepAlive)*time.Second).
 		SetWill("wills/"+p.ID, "gone", 1, false).
 		SetMaxReconnectInterval(reconnectDelay).SetConnectTimeout(connectTimeout).
 		SetCustomOpenConnectionFn(func(*url.URL, mqtt.ClientOptions) (net.Conn, error) { return p.dial(t.Context()) }).
-		SetDefaultPublishHandler(func(_ mqtt.Client, m mqtt.Message) { log.add("got " + string(m.Payload())) }).
+		SetDefaultPublishHandler(func(_ mqtt.Client, m mqtt.Message) { log.AddLine("got " + string(m.Payload())) }).
 		SetOnConnectHandler(func(c mqtt.Client) {
 			if token := c.Subscribe(p.Topic, p.QoS, nil); token.Wait() && token.Error() == nil {
-				log.add("ready")
+				log.AddLine("ready")
 			}
 		}))
 	token := client.Connect()
@@ -71,7 +53,7 @@ func startPaho3(t *testing.T, p profile) *device {
 }
 
 func startPaho5(t *testing.T, p profile) *device {
-	var log journal
+	var log testbed.Buffer
 	ctx := t.Context()
 	client, err := autopaho.NewConnection(ctx, autopaho.ClientConfig{
 		ServerUrls: []*url.URL{{Scheme: "mqtt", Host: p.addr()}},
@@ -86,13 +68,13 @@ func startPaho5(t *testing.T, p profile) *device {
 			go func() {
 				request := &paho.Subscribe{Subscriptions: []paho.SubscribeOptions{{Topic: p.Topic, QoS: p.QoS}}}
 				if suback, _ := c.Subscribe(ctx, request); suback != nil {
-					log.add("ready")
+					log.AddLine("ready")
 				}
 			}()
 		},
 		ClientConfig: paho.ClientConfig{ClientID: p.ID, OnPublishReceived: []func(paho.PublishReceived) (bool, error){
 			func(r paho.PublishReceived) (bool, error) {
-				log.add("got " + string(r.Packet.Payload))
+				log.AddLine("got " + string(r.Packet.Payload))
 				return true, nil
 			},
 		}},

@@ -4,10 +4,10 @@ package interop
 
 import (
 	"bufio"
-	"bytes"
 	"io"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -28,26 +28,13 @@ type pair struct {
 	device, proxy net.Conn
 	deaf, missed  atomic.Bool
 	// sent is what the proxy has been given.
-	sent recording
+	sent testbed.Buffer
 }
 
-type recording struct {
-	mu    sync.Mutex
-	bytes []byte
-}
-
-func (s *recording) Write(data []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.bytes = append(s.bytes, data...)
-	return len(data), nil
-}
-
-func (s *recording) endsInPacket() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	reader := bufio.NewReader(bytes.NewReader(s.bytes))
-	for left := len(s.bytes); left > 0; {
+func (p *pair) endsInPacket() bool {
+	sent := p.sent.String()
+	reader := bufio.NewReader(strings.NewReader(sent))
+	for left := len(sent); left > 0; {
 		packet, err := testbed.ReadPacket(reader, nil)
 		if err != nil {
 			return true
@@ -115,7 +102,7 @@ func (r *relay) cut() {
 
 // hasCutPacket reports whether a cut fell inside a packet, as it can where a library writes one in pieces.
 func (r *relay) hasCutPacket() bool {
-	return slices.ContainsFunc(r.open(), func(p *pair) bool { return p.sent.endsInPacket() })
+	return slices.ContainsFunc(r.open(), (*pair).endsInPacket)
 }
 
 // cutDuring loses the broker's answers to what send sends, and then cuts.

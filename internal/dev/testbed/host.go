@@ -108,7 +108,7 @@ func (h Host) Start(t T, program string, args ...string) *Process {
 // Run runs a program on the host to its end, and returns its standard output. It must exit 0.
 func (h Host) Run(t T, program string, args ...string) string {
 	t.Helper()
-	var stdout, stderr output
+	var stdout, stderr Buffer
 	cmd := h.Command(t, program, args...)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if status := StartCommand(t, cmd).Wait(); status != 0 {

@@ -1,12 +1,10 @@
 package testbed
 
 import (
-	"bytes"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 )
@@ -15,7 +13,7 @@ import (
 type Process struct {
 	t              T
 	cmd            *exec.Cmd
-	stdout, stderr output
+	stdout, stderr Buffer
 	exited         chan struct{}
 }
 
@@ -162,22 +160,4 @@ func (p *Process) describe() string {
 	const keep = 3000
 	tail := func(text string) string { return text[max(0, len(text)-keep):] }
 	return p.cmd.String() + "\n" + tail(p.Stdout()) + tail(p.Stderr())
-}
-
-// output is a buffer that one goroutine fills while others read it.
-type output struct {
-	mu     sync.Mutex
-	buffer bytes.Buffer
-}
-
-func (o *output) Write(data []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.buffer.Write(data)
-}
-
-func (o *output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.buffer.String()
 }

@@ -3,9 +3,11 @@
 package testbed
 
 import (
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"time"
 )
 
@@ -50,6 +52,13 @@ func RequireRoot(t T) {
 	t.Helper()
 	if os.Geteuid() != 0 {
 		Missing(t, "root")
+	}
+}
+
+// RunParallel lets n tests run at once, for a TestMain whose tests mostly wait. The command line still has its say.
+func RunParallel(n int) {
+	if err := flag.Set("test.parallel", strconv.Itoa(n)); err != nil {
+		panic(err)
 	}
 }
 

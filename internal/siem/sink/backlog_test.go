@@ -10,16 +10,19 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/siem/spool"
 )
 
+func newSpooledBacklog(t *testing.T, path string) *backlog {
+	dir, err := spool.Open(path)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, dir.Close()) })
+	disk, err := dir.Create()
+	require.NoError(t, err)
+	return &backlog{disk: disk, maxMemory: 1 << 20, maxDisk: 1 << 20}
+}
+
 func TestRecordsOnTheirWayToTheSpoolCountOnce(t *testing.T) {
 	const records, size = 40, 10_000
-	dir, err := spool.Open(t.TempDir())
-	require.NoError(t, err)
-	defer func() { require.NoError(t, dir.Close()) }()
-	var b backlog
-	b.disk, err = dir.Create()
-	require.NoError(t, err)
+	b := newSpooledBacklog(t, t.TempDir())
 	b.disk.LimitSegments(size) // so that the move takes many writes
-	b.setLimits(1<<20, 1<<20)
 	for range records {
 		require.Empty(t, b.push(record{line: make([]byte, size-spool.Overhead)}))
 	}
@@ -36,13 +39,7 @@ func TestRecordsOnTheirWayToTheSpoolCountOnce(t *testing.T) {
 
 func TestAFailureThatIsCuredLeavesNoRecordInMemory(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "spool")
-	dir, err := spool.Open(path)
-	require.NoError(t, err)
-	defer func() { require.NoError(t, dir.Close()) }()
-	var b backlog
-	b.disk, err = dir.Create()
-	require.NoError(t, err)
-	b.setLimits(1<<20, 1<<20)
+	b := newSpooledBacklog(t, path)
 	require.Empty(t, b.push(record{line: []byte("{}")}))
 	require.NoError(t, os.Rename(path, path+".aside"))
 	require.NoError(t, os.WriteFile(path, nil, 0o600))

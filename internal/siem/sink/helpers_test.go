@@ -1,7 +1,6 @@
 package sink
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -193,24 +192,6 @@ func acceptArray(t *testing.T) acceptor {
 		assert.Equal(t, "POST application/json", r.Method+" "+r.Header.Get("Content-Type"))
 		in.store(parseArray(t, body)...)
 	}
-}
-
-// logBuffer is a log that a test can read while it is written.
-type logBuffer struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (l *logBuffer) Write(line []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(line)
-}
-
-func (l *logBuffer) String() string {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.String()
 }
 
 func probe(t *testing.T, config Config) Result {

@@ -228,7 +228,7 @@ func TestSecretsStayOutOfLogsErrorsAndTheSpool(t *testing.T) {
 		_, password, _ := r.BasicAuth()
 		http.Error(w, fmt.Sprint("\x1b", r.RequestURI, r.Header["Authorization"], r.Header["X-Key"], password), http.StatusForbidden)
 	})
-	var logged logBuffer
+	var logged testbed.Buffer
 	folder := t.TempDir()
 	set := open(t, Options{Log: zerolog.New(&logged), SpoolDir: folder, Sinks: []Config{
 		hecConfig(t, echo),
@@ -256,7 +256,7 @@ func TestWebhookBodies(t *testing.T) {
 		"framing=single":  `^(application/json \{.*\}\n){3}$`,
 		"format=cef":      `^(text/plain; charset=utf-8 (CEF:0.*\n)+)+$`,
 	} {
-		var got logBuffer
+		var got testbed.Buffer
 		r := newReceiver(t, func(_ *inbox, _ http.ResponseWriter, r *http.Request, body []byte) {
 			assert.Equal(t, "/in?a=1 Bearer "+secret, r.RequestURI+" "+r.Header.Get("Authorization"))
 			_, _ = fmt.Fprintf(&got, "%s %s", r.Header.Get("Content-Type"), body)

@@ -3,7 +3,6 @@ package sink
 import (
 	"context"
 	"errors"
-	"flag"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -16,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/mqttwarden/mqttwarden/internal/dev/testbed"
 	"github.com/mqttwarden/mqttwarden/internal/siem/fold"
 	"github.com/mqttwarden/mqttwarden/internal/siem/format"
 	"github.com/mqttwarden/mqttwarden/internal/siem/spool"
@@ -23,10 +23,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	// The tests mostly wait, so more of them fit than there are cores. The command line still has its say.
-	if err := flag.Set("test.parallel", "4"); err != nil {
-		panic(err)
-	}
+	testbed.RunParallel(4)
 	goleak.VerifyTestMain(m)
 }
 
@@ -67,7 +64,7 @@ func TestDropsAreCountedLoggedAndAnnounced(t *testing.T) {
 		"the queue is full": {Sinks: []Config{{Queue: 8 << 10}}},
 		"the spool is full": {Sinks: []Config{{}}, SpoolDir: t.TempDir(), SpoolSize: 8 << 10},
 	} {
-		var logged logBuffer
+		var logged testbed.Buffer
 		r := downWebhook(t)
 		options.Log, options.Sinks[0].URL = zerolog.New(&logged), r.URL+"?rules=second-connect"
 		set := open(t, options)
@@ -164,7 +161,7 @@ func TestReloadKeepsWhatIsUndelivered(t *testing.T) {
 
 func TestARemovedSinkFindsItsSpoolAgain(t *testing.T) {
 	t.Parallel()
-	var logged logBuffer
+	var logged testbed.Buffer
 	r, other := downWebhook(t), newWebhook(t)
 	set := open(t, Options{Sinks: sinks(r.URL), SpoolDir: t.TempDir(), Log: zerolog.New(&logged), DownTimeout: 200 * time.Millisecond})
 	offer(set, 0, 10)
@@ -217,7 +214,7 @@ func TestDropsAreAnnouncedAfterARestart(t *testing.T) {
 
 func TestAnUnwritableSpoolDoesNotStopDelivery(t *testing.T) {
 	t.Parallel()
-	var logged logBuffer
+	var logged testbed.Buffer
 	r, folder := newWebhook(t), t.TempDir()
 	set := open(t, Options{SpoolDir: folder, Sinks: sinks(r.URL), Log: zerolog.New(&logged)})
 	require.NoError(t, os.RemoveAll(folder))
