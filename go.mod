@@ -2,6 +2,9 @@ module github.com/mqttwarden/mqttwarden
 
 go 1.26.0
 
+// Some authorities have given devices negative serial numbers, and brokers on OpenSSL accept those.
+godebug x509negativeserial=1
+
 require (
 	cel.dev/cel-go v0.33.4
 	github.com/agnivade/levenshtein v1.2.2

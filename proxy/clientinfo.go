@@ -3,7 +3,11 @@ package proxy
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/asn1"
+	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/mqttwarden/mqttwarden/internal/wire/proxyheader"
 )
@@ -91,9 +95,20 @@ func (r *relay) takeHeader(data []byte) []byte {
 func (info *clientInfo) noteTLS(state tls.ConnectionState) {
 	info.tlsVersion, info.serverName, info.chains = state.Version, state.ServerName, state.VerifiedChains
 	if len(state.VerifiedChains) > 0 {
-		subject := state.PeerCertificates[0].Subject
-		info.subject, info.commonName = subject.String(), subject.CommonName
+		info.subject, info.commonName = namesOf(state.PeerCertificates[0])
 	}
+}
+
+var oidCommonName = asn1.ObjectIdentifier{2, 5, 4, 3}
+
+// namesOf returns the first of several common names, as brokers do. pkix.Name keeps only the last.
+func namesOf(cert *x509.Certificate) (subject, commonName string) {
+	name := cert.Subject
+	all := slices.DeleteFunc(slices.Clone(name.Names), func(a pkix.AttributeTypeAndValue) bool { return !a.Type.Equal(oidCommonName) })
+	if len(all) < 2 {
+		return name.String(), name.CommonName
+	}
+	return pkix.Name{ExtraNames: name.Names}.String(), fmt.Sprint(all[0].Value)
 }
 
 // outgoingHeader returns the PROXY header for the broker, if it is to get one.

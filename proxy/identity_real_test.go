@@ -78,6 +78,14 @@ upstream: {tls: {ca: %s, issuer: {cert: %s, key: %s}}}
 		"-u", "b", "-q", "1", "-t", "seen/a", "-n")
 	seen.expectSeen("a")
 
+	// crypto/x509 signs no certificate with a negative serial number.
+	negative := filepath.Join(t.TempDir(), "negative.pem")
+	testbed.Run(t, "openssl", "req", "-x509", "-subj", "/CN=a", "-key", a.KeyFile, "-CA", devices.CertFile, "-CAkey", devices.KeyFile,
+		"-set_serial", "-5", "-out", negative)
+	testbed.Run(t, "mosquitto_pub", "-h", "127.0.0.1", "-p", testbed.Port(warden.Addr), "--cafile", devices.CertFile, "--cert", negative, "--key", a.KeyFile,
+		"-q", "1", "-t", "seen/a", "-n")
+	seen.expectSeen("a")
+
 	checkRefused := func(cause string, certs ...testbed.Certificate) {
 		device := access(certs...).dial()
 		_, _ = device.Write(connectAs("intruder"))

@@ -128,6 +128,10 @@ func (i *Issuer) certificateFor(chains [][]*x509.Certificate, now time.Time) (*t
 		limit = i.notAfter
 	}
 	device := chains[0][0]
+	// crypto/tls ignores the key usage. A broker on OpenSSL would have refused this.
+	if device.KeyUsage != 0 && device.KeyUsage&(x509.KeyUsageDigitalSignature|x509.KeyUsageKeyAgreement) == 0 {
+		return nil, errors.New("the device's certificate may not identify a client: its key usage lacks digitalSignature")
+	}
 	name := sha256.Sum256(device.Raw)
 	i.mu.Lock()
 	cert, cached := i.cache[name]

@@ -57,7 +57,8 @@ func TestAnIssuedCertificateHasTheDevicesNamesAndNoneOfItsPowers(t *testing.T) {
 	ca := testbed.NewCA(t)
 	for _, subject := range [][]byte{subject, {0x30, 0}} {
 		device := ca.Issue(t, &x509.Certificate{
-			RawSubject: subject, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
+			RawSubject: subject, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+			ExtKeyUsage:     []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
 			ExtraExtensions: []pkix.Extension{{Id: asn1.ObjectIdentifier{2, 5, 29, 17}, Critical: true, Value: names}},
 		}, nil).TLS.Leaf
 		cert := issueAt(t, newIssuer(t, testbed.NewCA(t)), time.Now(), device)
@@ -67,6 +68,20 @@ func TestAnIssuedCertificateHasTheDevicesNamesAndNoneOfItsPowers(t *testing.T) {
 		assert.Equal(t, x509.KeyUsageDigitalSignature, cert.KeyUsage)
 		assert.Equal(t, []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}, cert.ExtKeyUsage)
 	}
+}
+
+func TestACertificateOnlyForEncryptionGetsNoIdentity(t *testing.T) {
+	ca := testbed.NewCA(t)
+	device := ca.Issue(t, &x509.Certificate{}, nil).TLS.Leaf
+	device.KeyUsage = x509.KeyUsageKeyEncipherment
+	_, err := newIssuer(t, ca).certificateFor([][]*x509.Certificate{{device}}, time.Now())
+	assert.ErrorContains(t, err, "digitalSignature")
+}
+
+func TestTheFirstOfTwoCommonNamesCounts(t *testing.T) {
+	names := []pkix.AttributeTypeAndValue{{Type: oidCommonName, Value: "meter-1"}, {Type: oidCommonName, Value: "meter-2"}}
+	subject, commonName := namesOf(testbed.NewCA(t).Issue(t, &x509.Certificate{Subject: pkix.Name{ExtraNames: names}}, nil).TLS.Leaf)
+	assert.Equal(t, []string{"CN=meter-2,CN=meter-1", "meter-1"}, []string{subject, commonName})
 }
 
 func TestTheLifeOfAnIssuedCertificate(t *testing.T) {
@@ -81,7 +96,7 @@ func TestTheLifeOfAnIssuedCertificate(t *testing.T) {
 
 	brief := ca.Intermediate(t, validFor(time.Hour))
 	end := brief.TLS.Leaf.NotAfter
-	assert.Equal(t, end, issueAt(t, issuer, now, brief.TLS.Leaf).NotAfter, "the device's end")
+	assert.Equal(t, end, issueAt(t, issuer, now, ca.Issue(t, &x509.Certificate{NotAfter: end}, nil).TLS.Leaf).NotAfter, "the device's end")
 	assert.Equal(t, end, issueAt(t, issuer, now, device, brief.TLS.Leaf).NotAfter, "the end of its chain")
 	assert.Equal(t, end, issueAt(t, newIssuer(t, brief.Intermediate(t, validFor(48*time.Hour))), now, device).NotAfter, "the end of the issuer's chain")
 
