@@ -48,6 +48,20 @@ func ParseCRL(der []byte, authorities []*x509.Certificate) (*CRL, error) {
 	return c, nil
 }
 
+// JoinCRLs returns one that revokes what any of them does, or nil if all are nil.
+func JoinCRLs(crls ...*CRL) *CRL {
+	var lists []*revocationList
+	for _, c := range crls {
+		if c != nil {
+			lists = append(lists, c.lists...)
+		}
+	}
+	if lists == nil {
+		return nil
+	}
+	return &CRL{lists: lists}
+}
+
 // Warnings tells where the lists may miss a revocation. A nil CRL has none.
 func (c *CRL) Warnings(now time.Time) []string {
 	if c == nil {

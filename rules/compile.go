@@ -24,7 +24,7 @@ func (p *Policy) compile(dryRun bool) (*policy.Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	return policy.Compile(builtIn.With(custom.declarations()...), custom, settingsOf(p.Mode, p.Rules), overrides, dryRun || p.DryRun)
+	return policy.Compile(builtIn.With(custom.declarations()...), custom, settingsOf(p.Mode, p.Rules), overrides, p.ListenerNames, dryRun || p.DryRun)
 }
 
 // Inside, modes and actions are ordered from the most lenient.

@@ -68,8 +68,11 @@ func borrow(text []byte) string { return unsafe.String(unsafe.SliceData(text), l
 // Address is the client's.
 func (v *View) Address() netip.Addr { return v.conn.mqtt.ClientAddr.Addr().Unmap().WithZone("") }
 
-// Listener is ConnInfo.Listener.
-func (v *View) Listener() string { return v.conn.mqtt.Endpoints().Listener }
+// Listener is ConnInfo.Listener, or what Policy.ListenerNames calls that.
+func (v *View) Listener() string {
+	m := &v.conn.mqtt
+	return m.Policy.Snapshot().ListenerName(m.Endpoints().Listener)
+}
 
 // TLS is ConnInfo.TLS.
 func (v *View) TLS() bool { return v.conn.mqtt.Is(state.TLS) }

@@ -117,6 +117,9 @@ type Policy struct {
 	Rules map[string]Setting
 	// Overrides are tried in order, and the first that matches a connection applies to it.
 	Overrides []Override
+	// ListenerNames gives the name that Overrides and conditions know a listener by, where that is no longer
+	// its ConnInfo.Listener.
+	ListenerNames map[string]string
 }
 
 // Override changes the policy for some connections. A connection must match every list that is not

@@ -2,6 +2,8 @@ package config
 
 import (
 	"cmp"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -48,6 +50,14 @@ func (c *Config) DatabasePath() (string, error) {
 		return "", err
 	}
 	return filepath.Join(data, folderName(c.Listeners[0].Name), "fleet.db"), nil
+}
+
+// ShouldMove reports whether a default spool or a database is wanted under another listener of the same data folder,
+// which has none yet.
+func ShouldMove(from, to string) bool {
+	dataOf := func(path string) string { return filepath.Dir(filepath.Dir(path)) }
+	_, err := os.Lstat(to)
+	return from != "" && to != "" && dataOf(from) == dataOf(to) && errors.Is(err, fs.ErrNotExist)
 }
 
 func (c *Config) dataFolder() (string, error) {

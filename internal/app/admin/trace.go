@@ -4,8 +4,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
+	"github.com/mqttwarden/mqttwarden/internal/app/fleet"
 	"github.com/mqttwarden/mqttwarden/internal/results/devices"
 	"github.com/mqttwarden/mqttwarden/internal/text/terminal"
 )
@@ -37,12 +39,12 @@ func trace(w http.ResponseWriter, r *http.Request, asked *call) {
 	if r.Method == http.MethodHead {
 		return
 	}
-	table := asked.loaded(r.Context()).Table()
-	following := table.Trace(asked.Name)
+	known := asked.loaded(r.Context())
+	following := known.Table().Trace(asked.Name)
 	defer following.Close()
 	ticker := time.NewTicker(heartbeat)
 	defer ticker.Stop()
-	for lines := []devices.Line{startLine(table, asked.Name)}; r.Context().Err() == nil && asked.stillAdmitted(); {
+	for lines := []devices.Line{startLine(known, asked.Name)}; r.Context().Err() == nil && asked.stillAdmitted(); {
 		if writeLines(w, lines) != nil {
 			return
 		}
@@ -50,10 +52,13 @@ func trace(w http.ResponseWriter, r *http.Request, asked *call) {
 	}
 }
 
-func startLine(table *devices.Table, name string) devices.Line {
-	state := "which has not been seen yet"
-	if _, online := table.List(devices.Query{Name: name, State: "online", Limit: 1}); online > 0 {
-		state = "which is online"
+func startLine(f *fleet.Fleet, name string) devices.Line {
+	table, state := f.Table(), "which has not been seen yet"
+	inherited := func(c devices.Connection) bool { return c.Closed.IsZero() && c.Opened.Before(f.Started()) }
+	if online, _ := table.List(devices.Query{Name: name, State: "online", Limit: 1}); len(online) > 0 {
+		if state = "which is online"; slices.ContainsFunc(online[0].Connections, inherited) {
+			state += " through the process before an upgrade, so its packets show only once it has reconnected"
+		}
 	} else if _, known := table.List(devices.Query{Name: name, Limit: 1}); known > 0 {
 		state = "which is offline"
 	}

@@ -169,13 +169,21 @@ func (db *DB) Close() {
 // SetAside renames a damaged database that is not open, in place of the last such one, and returns its new path.
 func SetAside(path string) (string, error) {
 	aside := path + ".damaged"
+	return aside, Move(path, aside)
+}
+
+// Move renames a database that is not open, in place of any at to.
+func Move(from, to string) error {
+	if err := os.MkdirAll(filepath.Dir(to), folderMode); err != nil {
+		return err
+	}
 	for _, suffix := range []string{"-shm", "-wal", ""} {
-		err := os.Rename(path+suffix, aside+suffix)
+		err := os.Rename(from+suffix, to+suffix)
 		if errors.Is(err, fs.ErrNotExist) {
-			_ = os.Remove(aside + suffix) // it would belong to the last one
+			_ = os.Remove(to + suffix) // it would belong to the last one
 		} else if err != nil {
-			return "", err
+			return err
 		}
 	}
-	return aside, nil
+	return nil
 }

@@ -48,8 +48,9 @@ type saver struct {
 
 	// The saver's goroutine owns the rest. batch stays until it is written.
 	batch database.Batch
-	// restored has the devices that an unfinished load has added. It is nil once the load is over.
-	restored         map[string]bool
+	// restored has the devices that an upgrade or an unfinished load has added, and from when on the table has their
+	// past. It is nil once the load is over.
+	restored         map[string]time.Time
 	counted, expired time.Time
 	lost             uint64
 }
@@ -57,7 +58,7 @@ type saver struct {
 func startSaver(f *Fleet, options database.Options) *saver {
 	log := f.options.Log.With().Str("path", options.Path).Logger()
 	s := &saver{
-		fleet: f, options: options, restored: map[string]bool{}, counted: options.Started,
+		fleet: f, options: options, restored: map[string]time.Time{}, counted: options.Started,
 		free: make(chan struct{}), tried: make(chan struct{}), stop: make(chan struct{}), done: make(chan struct{}),
 		health: health{log: log}, lossLog: log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute}),
 	}
@@ -239,8 +240,8 @@ func (s *saver) load(ctx context.Context, db *database.DB, now time.Time) error 
 	f.findings.restore(findings)
 	f.findings.expire(oldest)
 	err = db.Devices(ctx, oldest, func(d *devices.Device) {
-		if !s.restored[d.ID] {
-			s.restored[d.ID] = true
+		if since, known := s.restored[d.ID]; !known || d.FirstSeen.Before(since) {
+			s.restored[d.ID] = time.Time{}
 			f.table.Restore(d)
 		}
 	})

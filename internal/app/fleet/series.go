@@ -60,10 +60,15 @@ func (s *series) trim() {
 	s.unsaved = min(s.unsaved, len(s.samples))
 }
 
-func (s *series) restore(earlier []database.Sample) {
+// restore comes before any is saved. The stored ones replace those of an old process, up to the last of them.
+func (s *series) restore(stored []database.Sample) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.samples = slices.Concat(earlier, s.samples)
+	later := s.samples
+	for len(later) > s.unsaved && len(stored) > 0 && !later[0].Time.After(stored[len(stored)-1].Time) {
+		later = later[1:]
+	}
+	s.samples, s.unsaved = slices.Concat(stored, later), len(later)
 	s.trim()
 }
 

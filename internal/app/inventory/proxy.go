@@ -24,6 +24,8 @@ const (
 	pageSize = 10_000
 	// patience is how long the server may be silent. A quiet trace has an empty line more often than that.
 	patience = 30 * time.Second
+	// tracePause comes before a trace is asked for again.
+	tracePause = 100 * time.Millisecond
 )
 
 // Proxy is the admin server of a running proxy.
@@ -155,9 +157,25 @@ func (p *Proxy) devices(ctx context.Context, q devices.Query) (all []devices.Dev
 	}
 }
 
-// trace returns nil once ctx has ended, which is how a user stops it.
+// trace returns nil once ctx has ended, which is how a user stops it. A trace that the server ends is asked for again:
+// after an upgrade the new process answers, and any other cause shows in the refusal.
 func (p *Proxy) trace(ctx context.Context, name string, take func(devices.Line)) error {
-	err := p.get(ctx, "trace", url.Values{"name": {name}}, func(body io.Reader) error {
+	for {
+		err := p.traceOnce(ctx, name, take)
+		if err != nil && ctx.Err() == nil {
+			return err
+		}
+		select {
+		case <-time.After(tracePause):
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (p *Proxy) traceOnce(ctx context.Context, name string, take func(devices.Line)) error {
+	return p.get(ctx, "trace", url.Values{"name": {name}}, func(body io.Reader) error {
+		started := false
 		lines := bufio.NewScanner(body)
 		for lines.Scan() {
 			var line devices.Line
@@ -167,15 +185,15 @@ func (p *Proxy) trace(ctx context.Context, name string, take func(devices.Line))
 			if err := json.Unmarshal(lines.Bytes(), &line); err != nil {
 				return errors.Join(lines.Err(), fmt.Errorf("reading its trace: %w", err))
 			}
+			started = true
 			take(line)
 		}
 		if err := lines.Err(); err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
 			return err
 		}
-		return errors.New("it has ended the trace: the proxy has stopped, or its token has changed")
-	})
-	if ctx.Err() != nil {
+		if !started {
+			return errors.New("its answer is no trace")
+		}
 		return nil
-	}
-	return err
+	})
 }

@@ -117,7 +117,7 @@ func (n *Node) startSuccessor() (*successor, error) {
 
 func (s *successor) negotiate(sockets []proxy.Socket) (err error) {
 	n := s.node
-	offer := upgrade.Offer{Admin: n.initial.Admin.Listen, Config: n.configFile(), HasSessions: s.sessions != nil}
+	offer := upgrade.Offer{Admin: n.initial.Admin.Listen, Config: n.configFile(), Spool: n.output.DefaultSpool(), HasSessions: s.sessions != nil}
 	for _, socket := range sockets {
 		offer.Listeners = append(offer.Listeners, socket.Address)
 	}

@@ -160,10 +160,13 @@ func (n *Node) bindAdmin() (err error) {
 }
 
 func (n *Node) openOutput() (err error) {
-	n.output, err = output.Open(output.Options{
-		Config: n.initial.Config, Stdout: n.options.Stdout, Log: n.log, Version: n.options.Version, History: n.history,
-		DefaultSpool: true, Inherits: n.options.Predecessor != nil,
-	})
+	options := output.Options{
+		Config: n.initial.Config, Stdout: n.options.Stdout, Log: n.log, Version: n.options.Version, History: n.history, DefaultSpool: true,
+	}
+	if p := n.options.Predecessor; p != nil {
+		options.Inherits, options.InheritedSpool = true, p.Spool
+	}
+	n.output, err = output.Open(options)
 	return err
 }
 

@@ -96,6 +96,10 @@ func (r *rig) join() (device, broker *testbed.Client) { return r.joinAs("dev1") 
 
 func (r *rig) joinAs(clientID string) (device, broker *testbed.Client) {
 	device = testbed.Dial(r.t, r.addr())
+	return device, r.admit(device, clientID)
+}
+
+func (r *rig) admit(device *testbed.Client, clientID string) (broker *testbed.Client) {
 	device.Send(connect(clientID))
 	conn, err := r.broker.Accept()
 	require.NoError(r.t, err)
@@ -103,7 +107,7 @@ func (r *rig) joinAs(clientID string) (device, broker *testbed.Client) {
 	broker.Expect(decode.Connect)
 	broker.Send(encode.Packet{Type: decode.Connack}.Bytes())
 	device.Expect(decode.Connack)
-	return device, broker
+	return broker
 }
 
 func (r *rig) awaitLog(text string) {

@@ -53,7 +53,9 @@ func (n *Node) takeOver() error {
 	if p.HasSessions && n.store == nil {
 		p.sessions = n.engine.Import(p.Seed)
 	}
-	err := p.Send(upgrade.FromNew{Ready: &upgrade.Ready{Version: n.options.Version, WantsSessions: p.sessions != nil, WantsDevices: n.fleet != nil}})
+	err := p.Send(upgrade.FromNew{Ready: &upgrade.Ready{
+		Version: n.options.Version, WantsSessions: p.sessions != nil, WantsDevices: n.fleet != nil, Database: n.databasePath,
+	}})
 	var message upgrade.FromOld
 	for err == nil && message.Commit == nil {
 		if message, err = p.Receive(); p.sessions != nil {
@@ -111,7 +113,7 @@ func (p *predecessor) takeDatabase(saved fleet.Saved) {
 		return
 	}
 	if p.hasDatabase = true; p.devices != nil {
-		p.node.fleet.TakeDatabase(saved, p.devices.TakeIDs())
+		p.node.fleet.TakeDatabase(saved, p.devices.TakeDevices())
 	}
 	p.databaseTaken()
 }

@@ -20,6 +20,7 @@ import (
 type settings struct {
 	*config.Config
 	listeners []proxy.Listener
+	policy    rules.Policy
 	token     string
 	rules     []rules.Rule
 	review    config.Review
@@ -32,7 +33,7 @@ func (n *Node) load() (*settings, error) {
 		return nil, err
 	}
 	cfg.Format, cfg.Sensor = cmp.Or(cfg.Format, formatFor(n.options.Stdout)), cfg.SensorName()
-	s := &settings{Config: cfg, rules: cfg.AllRules(), status: admin.ConfigStatus{Loaded: time.Now()}}
+	s := &settings{Config: cfg, policy: cfg.Policy(), rules: cfg.AllRules(), status: admin.ConfigStatus{Loaded: time.Now()}}
 	if s.listeners, err = cfg.ProxyListeners(); err != nil {
 		return nil, err
 	}
@@ -60,8 +61,8 @@ func (n *Node) follow(order upgrade.Follow) {
 	defer n.reloading.Unlock()
 	if next := *n.current.Load(); next.DryRun != order.DryRun {
 		next.Config = new(*next.Config)
-		next.DryRun = order.DryRun
-		if err := n.engine.SetPolicy(next.Policy()); err != nil {
+		next.DryRun, next.policy.DryRun = order.DryRun, order.DryRun
+		if err := n.engine.SetPolicy(next.policy); err != nil {
 			n.log.Error().Err(err).Msg("cannot change dry_run")
 		} else {
 			n.current.Store(&next)
@@ -78,7 +79,7 @@ func (n *Node) reload(order *upgrade.Follow) bool {
 	next, err := n.load()
 	if err == nil {
 		if order != nil {
-			next.DryRun = order.DryRun
+			next.DryRun, next.policy.DryRun = order.DryRun, order.DryRun
 		}
 		err = n.apply(old, next)
 	}
@@ -124,6 +125,7 @@ func (n *Node) apply(old, next *settings) error {
 	if err := cmp.Or(old.CheckReplacement(next.Config), next.CheckListsFit(n.initial.Limits.EngineLimits)); err != nil {
 		return err
 	}
+	next.policy = policyFor(old.listeners, next.listeners, &old.policy, next.policy)
 	next.listeners = withNewTLS(old.listeners, next.listeners)
 	if next.Admin.Listen != n.initial.Admin.Listen && next.token == "" {
 		next.token = old.token // the old address is still served
@@ -134,28 +136,7 @@ func (n *Node) apply(old, next *settings) error {
 	if err := n.server.SetTLS(next.listeners); err != nil {
 		return err
 	}
-	return n.engine.SetPolicy(next.Policy())
-}
-
-// withNewTLS returns the running listeners, each with the TLS settings that are wanted at its
-// address. Those towards the broker apply only if it is still the same broker.
-func withNewTLS(running, wanted []proxy.Listener) []proxy.Listener {
-	updated := slices.Clone(running)
-	for i := range updated {
-		l := &updated[i]
-		match := slices.IndexFunc(wanted, func(w proxy.Listener) bool { return w.URL == l.URL && w.Name == l.Name })
-		if match < 0 {
-			match = slices.IndexFunc(wanted, func(w proxy.Listener) bool { return w.URL == l.URL })
-		}
-		if match < 0 {
-			continue
-		}
-		l.TLS, l.CRL = wanted[match].TLS, wanted[match].CRL
-		if slices.Equal(wanted[match].Upstream.URLs, l.Upstream.URLs) {
-			l.Upstream.TLS, l.Upstream.Issuer = wanted[match].Upstream.TLS, wanted[match].Upstream.Issuer
-		}
-	}
-	return updated
+	return n.engine.SetPolicy(next.policy)
 }
 
 func (n *Node) warnOfRisks(s *settings) {

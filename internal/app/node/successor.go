@@ -8,6 +8,7 @@ import (
 
 	"github.com/mqttwarden/mqttwarden/internal/app/fleet"
 	"github.com/mqttwarden/mqttwarden/internal/app/upgrade"
+	"github.com/mqttwarden/mqttwarden/internal/config"
 	"github.com/mqttwarden/mqttwarden/internal/results/devices"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
@@ -72,7 +73,7 @@ func (s *successor) handOverData(spoolLeft func()) {
 	_ = s.Send(upgrade.FromOld{DevicesSent: true})
 	var saved fleet.Saved
 	if n.fleet != nil {
-		saved = n.fleet.LeaveDatabase()
+		saved = n.fleet.LeaveDatabase(s.Database, config.ShouldMove(n.databasePath, s.Database))
 	}
 	_ = s.Send(upgrade.FromOld{DatabaseLeft: &saved})
 }

@@ -206,9 +206,7 @@ func TestThreeProcessesShareOneSpoolAndOneListOfDevices(t *testing.T) {
 	halfway.ExpectClose()
 	assert.NotContains(t, s.Log(), "signing off")
 	assert.NotContains(t, s.Log(), "database fails")
-	config, err := os.ReadFile(s.ConfigFile)
-	require.NoError(t, err)
-	s.Family = testbed.StartFamily(t, testbed.FamilyOptions{Config: string(config)})
+	s.startAgain()
 	expectAtSink(t, syslog, "early", "first", "second", "third")
 	for name, reason := range map[string]string{"early": "shutdown", "first": "disconnect", "second": "shutdown", "halfway": "shutdown"} {
 		d := s.awaitDevice(name, "known", func(devices.Device) bool { return true })

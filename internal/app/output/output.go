@@ -38,6 +38,8 @@ type Options struct {
 	DefaultSpool bool
 	// Inherits says that the process before an upgrade may still have the spool. Findings then wait for TakeSpool.
 	Inherits bool
+	// InheritedSpool is that process's DefaultSpool.
+	InheritedSpool string
 	// History, if not nil, is told of every finding.
 	History *history.History
 }

@@ -27,6 +27,8 @@ type sinks struct {
 	// the Set has a spool, and spoolElsewhere that another process of an upgrade has it.
 	changing                          sync.Mutex
 	spoolDue, spooled, spoolElsewhere bool
+	// defaultSpool is the folder of that, once it is in use. changing guards it too.
+	defaultSpool string
 
 	mu     sync.RWMutex
 	set    *sink.Set
@@ -35,8 +37,11 @@ type sinks struct {
 
 func openSinks(options *Options) (s *sinks, err error) {
 	s = &sinks{options: options, spoolDue: options.DefaultSpool}
-	s.set, err = s.open(options.Config)
-	if s.spoolElsewhere = s.heldByPredecessor(err); s.spoolElsewhere {
+	if s.spoolElsewhere = s.movedSpool() != ""; !s.spoolElsewhere {
+		s.set, err = s.open(options.Config)
+		s.spoolElsewhere = s.heldByPredecessor(err)
+	}
+	if s.spoolElsewhere {
 		s.set, err = s.openUnspooled(options.Config)
 	}
 	return s, err
@@ -91,6 +96,7 @@ func (s *sinks) openSpooled(cfg *config.Config) (*sink.Set, error) {
 	}
 	switch {
 	case set != nil:
+		s.defaultSpool = options.SpoolDir
 		log.Info().Str("folder", options.SpoolDir).Msg("undelivered findings are kept in the spool")
 	case err == nil:
 	case initial.Data != "":

@@ -7,6 +7,7 @@ import (
 
 	"github.com/mqttwarden/mqttwarden/internal/config"
 	"github.com/mqttwarden/mqttwarden/internal/siem/sink"
+	"github.com/mqttwarden/mqttwarden/internal/siem/spool"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
@@ -41,6 +42,22 @@ func (o *Output) Inherited(a rules.Activity) { (*observer)(o).Activity(a) }
 // Undelivered reports whether findings wait for the successor or for a sink.
 func (o *Output) Undelivered() bool {
 	return o.dispatcher.hasFindings() || slices.ContainsFunc(o.sinks.current().Stats(), func(s sink.Stats) bool { return s.Queued > 0 })
+}
+
+// DefaultSpool returns the folder of the default spool, or "" if that is not in use.
+func (o *Output) DefaultSpool() string {
+	o.sinks.changing.Lock()
+	defer o.sinks.changing.Unlock()
+	return o.sinks.defaultSpool
+}
+
+// movedSpool returns where the inherited spool belongs if the first listener has changed, or else "".
+func (s *sinks) movedSpool() string {
+	// Opening the spool tells of an error.
+	if dirs, _ := s.options.Config.DefaultSpools(); len(dirs) == 1 && config.ShouldMove(s.options.InheritedSpool, dirs[0]) {
+		return dirs[0]
+	}
+	return ""
 }
 
 // LeaveSpool unlocks the spool, with all that is undelivered in it. The sinks of cfg go on without one, in case
@@ -80,6 +97,11 @@ func (o *Output) TakeSpool(cfg *config.Config) error {
 			o.dispatcher.setBound(dispatchBytes)
 		}
 	})
+	if to := s.movedSpool(); to != "" {
+		if err := spool.Move(s.options.InheritedSpool, to); err != nil {
+			o.options.Log.Error().Err(err).Msg("cannot move the spool to the folder of the new first listener, so its findings stay behind")
+		}
+	}
 	next, err := s.open(cfg)
 	if err != nil {
 		s.spoolDue = false // or each reload would fail, an emergency stop too

@@ -30,6 +30,8 @@ type Offer struct {
 	Listeners []string
 	Admin     string
 	Config    ConfigFile
+	// Spool is the folder of the default spool, if the old process has that.
+	Spool string
 	// HasSessions says that they are in the old process and not in a store. Seed goes with them.
 	HasSessions bool
 	Seed        uint64
@@ -90,6 +92,8 @@ type FromNew struct {
 type Ready struct {
 	Version                     string
 	WantsSessions, WantsDevices bool
+	// Database is the path of its own, if it has one.
+	Database string
 }
 
 // Follow says that the new process has read the settings. It carries the emergency stop, since an older release

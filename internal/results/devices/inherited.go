@@ -20,8 +20,8 @@ type Inherited struct {
 	// early has what came before the devices were complete.
 	early    []func()
 	complete bool
-	// ids has the devices that it has told of, until TakeIDs.
-	ids map[string]bool
+	// firstSeen has the devices that it has told of, until TakeDevices.
+	firstSeen map[string]time.Time
 }
 
 // maxEarly bounds Inherited.early. Most of what is beyond it comes with the devices.
@@ -34,10 +34,11 @@ type countedRule struct {
 
 // Inherit returns an Inherited, which the caller must Close.
 func (t *Table) Inherit() *Inherited {
-	return &Inherited{table: t, open: map[string]*watcher{}, counted: map[countedRule]time.Time{}, ids: map[string]bool{}}
+	return &Inherited{table: t, open: map[string]*watcher{}, counted: map[countedRule]time.Time{}, firstSeen: map[string]time.Time{}}
 }
 
 // Snapshots yields every device: those that are online, and then the last seen first, as Restore wants them.
+// Each lists all its open connections.
 func (t *Table) Snapshots(yield func(Device) bool) {
 	type row struct {
 		online   bool
@@ -47,24 +48,36 @@ func (t *Table) Snapshots(yield func(Device) bool) {
 	var rows []row
 	for _, r := range t.records() {
 		r.mu.Lock()
-		rows = append(rows, row{r.online > 0, r.lastSeen, r})
+		rows = append(rows, row{r.online(), r.lastSeen, r})
 		r.mu.Unlock()
 	}
 	slices.SortFunc(rows, func(a, b row) int { return cmp.Compare(b.lastSeen, a.lastSeen) })
 	for _, online := range []bool{true, false} {
 		for _, row := range rows {
-			if row.online == online && !yield(row.record.lockedSnapshot()) {
+			if row.online == online && !yield(row.record.snapshotWithOpen()) {
 				return
 			}
 		}
 	}
 }
 
+func (r *record) snapshotWithOpen() Device {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	d := r.snapshot()
+	for e := r.open.Back(); e != nil; e = e.Prev() {
+		if c, _ := e.Value.(*Connection); !slices.Contains(r.connections, c) {
+			d.Connections = append(d.Connections, *c)
+		}
+	}
+	return d
+}
+
 // Device adds a device, which stays online for as long as the other process has a connection of it.
 func (in *Inherited) Device(d *Device) {
 	t := in.table
 	t.Restore(d)
-	in.noteID(d.ID)
+	in.noteDevice(d.ID, d.FirstSeen)
 	for sender, faults := range [][]Fault{d.Faults, d.BrokerFaults} {
 		for _, f := range faults {
 			if time.Since(f.LastSeen) < time.Hour { // no older one can still be on its way
@@ -79,16 +92,17 @@ func (in *Inherited) Device(d *Device) {
 		return
 	}
 	r.mu.Lock()
-	for _, c := range r.connections {
-		theirs := func(other Connection) bool { return other.ID == c.ID && other.Closed.IsZero() }
-		if c.Closed.IsZero() && slices.ContainsFunc(d.Connections, theirs) {
-			in.open[c.ID] = &watcher{table: t, record: r, conn: c}
-			if r.online++; r.online == 1 {
-				t.online.Add(1)
-				t.markBusy(r)
-			}
-			t.noteConnection(r, c)
+	for _, theirs := range d.Connections {
+		if !theirs.Closed.IsZero() {
+			continue
 		}
+		c := &theirs
+		if i := slices.IndexFunc(r.connections, func(c *Connection) bool { return c.ID == theirs.ID && c.Closed.IsZero() }); i >= 0 {
+			c = r.connections[i]
+		}
+		in.open[c.ID] = &watcher{table: t, record: r, conn: c, open: t.addOpen(r, c)}
+		t.markBusy(r)
+		t.noteConnection(r, c)
 	}
 	r.mu.Unlock()
 	t.saveSoon(r)
@@ -111,18 +125,18 @@ func (in *Inherited) postponed(apply func()) bool {
 	return !in.complete
 }
 
-func (in *Inherited) noteID(id string) {
-	if in.ids != nil {
-		in.ids[id] = true
+func (in *Inherited) noteDevice(id string, firstSeen time.Time) {
+	if _, known := in.firstSeen[id]; in.firstSeen != nil && !known {
+		in.firstSeen[id] = firstSeen
 	}
 }
 
-// TakeIDs returns those of the devices so far. What the other process has saved of them is in the table.
-func (in *Inherited) TakeIDs() map[string]bool {
+// TakeDevices returns when each device so far was first seen, by its ID. What has been saved of it since is in the table.
+func (in *Inherited) TakeDevices() map[string]time.Time {
 	in.Complete()
-	ids := in.ids
-	in.ids = nil
-	return ids
+	firstSeen := in.firstSeen
+	in.firstSeen = nil
+	return firstSeen
 }
 
 // listed returns a watcher for a connection that has come with its device, and has ended. It may return nil.
@@ -147,7 +161,7 @@ func (in *Inherited) listed(id *rules.Identity) *watcher {
 func (in *Inherited) watch(id *rules.Identity) *watcher {
 	w, _ := in.table.Watch(*id).(*watcher)
 	in.open[id.ConnID] = w
-	in.noteID(w.record.id)
+	in.noteDevice(w.record.id, id.Opened)
 	return w
 }
 
@@ -232,7 +246,7 @@ func (in *Inherited) Close(now time.Time, orderly bool) {
 		}
 		in.table.noteConnection(r, c)
 		r.mu.Unlock()
-		in.table.disconnect(r)
+		in.table.disconnect(r, w.open)
 	}
 	clear(in.open)
 }

@@ -122,7 +122,7 @@ func (t *Table) Groups(q Query) (page []Group, total int) {
 
 func (g *Group) add(r *record) {
 	g.Devices++
-	g.Online += min(r.online, 1)
+	g.Online += min(r.open.Len(), 1)
 	for _, f := range r.faults[rules.Client] {
 		g.Findings, g.worst = g.Findings+f.count, max(g.worst, f.severity)
 	}

@@ -30,8 +30,8 @@ type Query struct {
 // states and sorts read a record under its lock.
 var (
 	states = map[string]func(*record) bool{
-		"online":         func(r *record) bool { return r.online > 0 },
-		"offline":        func(r *record) bool { return r.online == 0 && r.accepted },
+		"online":         (*record).online,
+		"offline":        func(r *record) bool { return !r.online() && r.accepted },
 		"refused":        func(r *record) bool { return !r.accepted },
 		"faulty":         func(r *record) bool { return len(r.faults[rules.Client]) > 0 },
 		"repaired":       func(r *record) bool { return r.repairs > 0 },

@@ -47,8 +47,8 @@ type record struct {
 
 	subject, protocol string
 	passwordInClear   bool
-	// online counts its open connections.
-	online int
+	// open has each open *Connection, also those that connections has no room for.
+	open list.List
 	// These lists have the oldest first.
 	addresses             []string
 	connections, refusals []*Connection
@@ -105,6 +105,8 @@ func addressOf(id *rules.Identity) string {
 	}
 	return id.ClientAddr.Addr().String()
 }
+
+func (r *record) online() bool { return r.open.Len() > 0 }
 
 // hasRoom reports whether it may list one more topic or subscription.
 func (r *record) hasRoom() bool { return r.pool != nil && r.pool.used.Load() < r.pool.limit }
@@ -179,7 +181,7 @@ func (r *record) startSession() {
 func (r *record) snapshot() Device {
 	d := Device{
 		ID: r.id, Name: r.name, ClientID: r.clientID, Username: r.username, Subject: r.subject, Protocol: r.protocol,
-		Addresses: append([]string{}, r.addresses...), Online: r.online > 0, Accepted: r.accepted,
+		Addresses: append([]string{}, r.addresses...), Online: r.online(), Accepted: r.accepted,
 		FirstSeen: timeOf(r.firstSeen), LastSeen: timeOf(r.lastSeen), PasswordInClear: r.passwordInClear,
 		FromClient: r.traffic[rules.Client], FromBroker: r.traffic[rules.Broker],
 		ConnectionCount: r.connectionCount, Connections: newestFirst(r.connections),

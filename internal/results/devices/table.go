@@ -98,7 +98,7 @@ func (t *Table) All() []Device {
 func (t *Table) Expire(before time.Time) {
 	for _, r := range t.records() {
 		r.mu.Lock()
-		old := r.online == 0 && r.lastSeen < before.UnixNano()
+		old := !r.online() && r.lastSeen < before.UnixNano()
 		r.mu.Unlock()
 		if old {
 			t.mu.Lock()

@@ -1,6 +1,7 @@
 package devices
 
 import (
+	"container/list"
 	"net/netip"
 
 	"github.com/mqttwarden/mqttwarden/decode"
@@ -20,6 +21,8 @@ type watcher struct {
 	// record is the connection's own until it is accepted, and then its device's. Its lock guards conn.
 	record *record
 	conn   *Connection
+	// open is its place in record.open, once it is accepted.
+	open *list.Element
 	// namesake is the accepted device under whose name it was refused, for the findings that are counted up to the close.
 	namesake *record
 	// topics has that of each side's last message. topicIsNew says that the table has yet to hear of one.
@@ -135,7 +138,7 @@ func (w *watcher) connect(a *rules.Activity) {
 	}
 	r.mu.Unlock()
 	if r.accepted {
-		w.table.disconnect(r)
+		w.table.disconnect(r, w.open)
 	}
 	if h.Accepted {
 		// MQTT 3.1 cannot say that a session is present.
@@ -166,9 +169,7 @@ func (w *watcher) accept(id *rules.Identity, newSession bool) {
 		t.replace(known, r)
 	}
 	r.mu.Lock()
-	if r.online++; r.online == 1 {
-		t.online.Add(1)
-	}
+	w.open = t.addOpen(r, w.conn)
 	if r.sending.connected(); newSession {
 		r.startSession()
 	}
@@ -234,17 +235,25 @@ func (w *watcher) close(a *rules.Activity) {
 	case !r.accepted:
 		w.refuse()
 	case a.Event == rules.Close:
-		w.table.disconnect(r)
+		w.table.disconnect(r, w.open)
 	}
 }
 
+// addOpen needs the table's lock and the record's.
+func (t *Table) addOpen(r *record, c *Connection) *list.Element {
+	if !r.online() {
+		t.online.Add(1)
+	}
+	return r.open.PushBack(c)
+}
+
 // disconnect counts the end of an accepted connection.
-func (t *Table) disconnect(r *record) {
+func (t *Table) disconnect(r *record, open *list.Element) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	r.mu.Lock()
-	r.online--
-	offline := r.online == 0
+	r.open.Remove(open)
+	offline := !r.online()
 	r.mu.Unlock()
 	if offline {
 		t.online.Add(-1)

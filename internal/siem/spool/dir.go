@@ -68,6 +68,18 @@ func (d *Dir) open() error {
 	return err
 }
 
+// Move renames a spool that no process has open.
+func Move(from, to string) error {
+	d, err := Open(from)
+	if err != nil {
+		return err
+	}
+	if err = os.MkdirAll(filepath.Dir(to), folderMode); err == nil {
+		err = os.Rename(from, to)
+	}
+	return errors.Join(err, d.Close())
+}
+
 // Queues opens every queue in the spool. Call it once.
 func (d *Dir) Queues() ([]*Queue, error) {
 	entries, err := os.ReadDir(d.path)

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"time"
@@ -38,7 +39,7 @@ func (s *Snapshot) For(subject *Subject) Active {
 func (s *Snapshot) Harshest(subject *Subject, r *catalog.Rule) Outcome {
 	harshest := s.match(subject, subject.HasNames).outcome(r, catalog.Certain)
 	for i := 0; i < len(s.overrides) && !subject.HasNames; i++ {
-		if o := &s.overrides[i]; o.matchesOrigin(subject) {
+		if o := &s.overrides[i]; s.matchesOrigin(o, subject) {
 			if harshest = max(harshest, o.profile.outcome(r, catalog.Certain)); o.matchesNames(subject, false) {
 				break // it takes every name
 			}
@@ -52,16 +53,21 @@ func (s *Snapshot) Custom() any { return s.custom }
 
 func (s *Snapshot) match(subject *Subject, byName bool) *profile {
 	for i := range s.overrides {
-		if o := &s.overrides[i]; o.matchesOrigin(subject) && o.matchesNames(subject, byName) {
+		if o := &s.overrides[i]; s.matchesOrigin(o, subject) && o.matchesNames(subject, byName) {
 			return o.profile
 		}
 	}
 	return s.base
 }
 
-func (o *override) matchesOrigin(subject *Subject) bool {
+// ListenerName returns what the policy calls a connection's listener.
+func (s *Snapshot) ListenerName(listener string) string {
+	return cmp.Or(s.listenerNames[listener], listener)
+}
+
+func (s *Snapshot) matchesOrigin(o *override, subject *Subject) bool {
 	addr := subject.Addr.Unmap().WithZone("")
-	return (len(o.listeners) == 0 || slices.Contains(o.listeners, subject.Listener)) &&
+	return (len(o.listeners) == 0 || slices.Contains(o.listeners, s.ListenerName(subject.Listener))) &&
 		(len(o.networks) == 0 || slices.ContainsFunc(o.networks, func(n netip.Prefix) bool { return n.Contains(addr) }))
 }
 

@@ -85,8 +85,10 @@ type Snapshot struct {
 	rules     catalog.Set
 	base      *profile
 	overrides []override
-	dryRun    bool
-	custom    any
+	// listenerNames has those that differ from what a connection says.
+	listenerNames map[string]string
+	dryRun        bool
+	custom        any
 }
 
 // profile is the policy for the connections that one override matches, or that none does.
@@ -113,8 +115,8 @@ type override struct {
 }
 
 // Compile fails at the first unknown rule, or setting that its rule does not have. custom is kept for the caller.
-func Compile(rules catalog.Set, custom any, base Settings, overrides []Override, dryRun bool) (*Snapshot, error) {
-	s := &Snapshot{rules: rules, custom: custom, dryRun: dryRun}
+func Compile(rules catalog.Set, custom any, base Settings, overrides []Override, listenerNames map[string]string, dryRun bool) (*Snapshot, error) {
+	s := &Snapshot{rules: rules, custom: custom, listenerNames: maps.Clone(listenerNames), dryRun: dryRun}
 	defaults := &profile{snapshot: s, mode: Monitor, allow: AllowNone}
 	for r := range rules.All() {
 		defaults.actions = append(defaults.actions, DefaultAction(r))

@@ -18,7 +18,7 @@ var (
 
 func activeFor(t *testing.T, mode Mode, subject Subject, overrides ...Override) Active {
 	t.Helper()
-	snapshot, err := Compile(ownRules, nil, Settings{Mode: mode, Rules: map[string]Setting{"unused": {Action: Off}}}, overrides, false)
+	snapshot, err := Compile(ownRules, nil, Settings{Mode: mode, Rules: map[string]Setting{"unused": {Action: Off}}}, overrides, nil, false)
 	require.NoError(t, err)
 	return snapshot.For(&subject)
 }
@@ -56,12 +56,12 @@ func TestTheFirstCandidateIsPickedUnlessItHidesAKill(t *testing.T) {
 func TestASetCanBeExtendedWithoutChangingIt(t *testing.T) {
 	added := &catalog.Rule{ID: "added"}
 	settings := Settings{Mode: Enforce, Rules: map[string]Setting{"added": {Action: Kill}}}
-	snapshot, err := Compile(ownRules.With(added), nil, settings, nil, false)
+	snapshot, err := Compile(ownRules.With(added), nil, settings, nil, nil, false)
 	require.NoError(t, err)
 	a := snapshot.For(&Subject{})
 	assert.True(t, a.Kills(added, catalog.Certain))
 
-	_, err = Compile(ownRules, nil, settings, nil, false)
+	_, err = Compile(ownRules, nil, settings, nil, nil, false)
 	require.ErrorContains(t, err, `unknown rule "added"`)
 	assert.Panics(t, func() { ownRules.With(&catalog.Rule{ID: "killing"}) })
 }
