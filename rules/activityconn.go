@@ -188,8 +188,9 @@ func (c *Conn) tellConnect(o *observed, info *state.ConnectInfo, h Handshake, at
 
 func (c *Conn) identity(o *observed, info *state.ConnectInfo) Identity {
 	m, endpoints := &c.mqtt, c.mqtt.Endpoints()
+	clientID, username := CutNames(info.ClientID, info.Username)
 	return Identity{
-		ClientID: CutText(info.ClientID), WholeClientID: info.ClientID, Username: CutText(info.Username), Protocol: info.Version,
+		ClientID: clientID, WholeClientID: info.ClientID, Username: username, Protocol: info.Version,
 		ClientAddr: state.PlainAddr(m.ClientAddr), BrokerAddr: state.PlainAddr(endpoints.BrokerAddr), LocalAddr: o.localAddr,
 		ConnID: o.connID, Sensor: c.engine.options.Sensor, Listener: endpoints.Listener, BrokerName: endpoints.BrokerName,
 		Subject: CutText(c.extra.subject), Opened: m.OpenedAt.UTC(), TLS: o.tls, MidStream: o.midStream,

@@ -107,11 +107,12 @@ func (c *Conn) finding(ev *packet.Event, v *catalog.Violation) Finding {
 	}
 	m, connID, endpoints := &c.mqtt, c.id(), c.mqtt.Endpoints()
 	id := xxh3.HashString128(fmt.Sprint(connID, m.Findings, v.Rule.ID, ev.At.Wall, ev.At.Frame))
+	clientID, username := CutNames(m.Connect.ClientID, m.Connect.Username)
 	f := Finding{
 		Time: time.Unix(0, ev.At.Wall).UTC(), ID: fmt.Sprintf("%016x%016x", id.Hi, id.Lo),
 		Rule: v.Rule.ID, Custom: c.customRules().describe(v.Rule), Severity: Severity(cmp.Or(v.Severity, v.Rule.Severity)), Confidence: Suspected,
-		Sender: Side(ev.From), Spec: v.Cites.IDs(m.Version()), Message: packet.Cut(v.Message, maxMessage),
-		ClientID: CutText(m.Connect.ClientID), Username: CutText(m.Connect.Username), Protocol: m.Version(),
+		Sender: Side(ev.From), Spec: v.Cites.IDs(m.Version()), Message: packet.Shorten(v.Message, maxMessage),
+		ClientID: clientID, Username: username, Protocol: m.Version(),
 		ClientAddr: state.PlainAddr(m.ClientAddr), BrokerAddr: state.PlainAddr(endpoints.BrokerAddr), ConnID: connID,
 		Sensor: c.engine.options.Sensor, Listener: endpoints.Listener,
 		HasPacketID: ev.HasID, Topic: packet.Cut(ev.Topic, MaxText), Details: v.Details,

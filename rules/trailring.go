@@ -112,10 +112,10 @@ func (s *trailPacket) fill(m *state.Conn, p *packet.Current, role Role) {
 func summarizeConnect(m *state.Conn, p *packet.Current) *ConnectSummary {
 	info, f := m.ReadConnect(p), &p.Decoded.Connect
 	s := &ConnectSummary{
-		ClientID: packet.Cut(f.ClientID, MaxText), Username: packet.Cut(f.Username, MaxText),
 		Flags: f.Flags, KeepAlive: f.KeepAlive, SessionExpiry: p.Decoded.Properties.Number(decode.SessionExpiry, 0),
 		Will: info.Will, Credentials: info.Credentials, Options: info.Options,
 	}
+	s.ClientID, s.Username = CutNames(info.ClientID, info.Username)
 	if f.Flags.Password() {
 		s.Password = m.Env.KeyedHash(0, f.Password)
 	}

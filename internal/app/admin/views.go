@@ -103,8 +103,9 @@ func connections(_ context.Context, r *call) (list []connection, total int) {
 			continue
 		}
 		from := func(side rules.Side) traffic { return traffic{c.Bytes[side], c.Packets[side], c.InFlight[side]} }
+		clientID, username := rules.CutNames(c.ClientID, c.Username)
 		list = append(list, connection{
-			ID: c.ID, ClientID: rules.CutText(c.ClientID), Username: rules.CutText(c.Username), Subject: rules.CutText(c.Subject),
+			ID: c.ID, ClientID: clientID, Username: username, Subject: rules.CutText(c.Subject),
 			Protocol: c.Protocol.String(), ClientAddr: c.ClientAddr, BrokerAddr: c.BrokerAddr, Listener: c.Listener,
 			Opened: c.Opened.UTC(), Accepted: c.Accepted, Mode: c.Mode.String(), DryRun: dryRun, Findings: c.Findings,
 			FromClient: from(rules.Client), FromBroker: from(rules.Broker),

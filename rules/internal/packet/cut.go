@@ -1,6 +1,9 @@
 package packet
 
-import "unicode/utf8"
+import (
+	"strings"
+	"unicode/utf8"
+)
 
 // MaxText is the most bytes of a text from the wire that a finding holds.
 const MaxText = 256
@@ -8,8 +11,18 @@ const MaxText = 256
 // CutMark ends a text that was cut.
 const CutMark = "…"
 
-// Cut returns text as it is or, if it is over size bytes, the whole characters that fit and CutMark.
+// Cut is Shorten for a name or a topic, which also ends behind its first NUL. None may hold one, and what follows
+// is often another packet or a stale buffer, with a payload or a password in it.
 func Cut[T string | []byte](text T, size int) string {
+	short := Shorten(text, size)
+	if end := strings.IndexByte(short, 0) + 1; end > 0 && end < len(short) {
+		return short[:end] + CutMark
+	}
+	return short
+}
+
+// Shorten returns text as it is or, if it is over size bytes, the whole characters that fit and CutMark.
+func Shorten[T string | []byte](text T, size int) string {
 	if len(text) <= size {
 		return string(text)
 	}
