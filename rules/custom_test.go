@@ -295,6 +295,28 @@ func TestWhatACaptureLacksGivesNoFinding(t *testing.T) {
 	assert.Equal(t, []string{"no-secret suspected flag"}, e.verdicts(), "the version is a guess")
 }
 
+func TestACaptureShowsNeitherTheListenerNorACertificate(t *testing.T) {
+	options := enforcingCustom(
+		customRule("outside", rules.Flag, decode.Connect, func(v *rules.View) bool { return v.Listener() != "inside" }),
+		customRule("not-a", rules.Kill, decode.Connect, func(v *rules.View) bool { return v.Subject() != "CN=a" }))
+	options.DryRun = true
+	for info, want := range map[rules.ConnInfo][]string{
+		{TLS: true}:                  nil,
+		{}:                           {"not-a"},
+		{TLS: true, Subject: "CN=b"}: {"not-a"},
+		{TLS: true, Listener: "b"}:   {"outside"},
+	} {
+		e := newTestEngine(t, options)
+		c := &testConn{engine: e, version: decode.V5, Conn: e.Open(e.at(), info)}
+		c.send(encode.Packet{Type: decode.Connect, Connect: encode.Connect{ClientID: "a"}})
+		var found []string
+		for _, verdict := range e.verdicts() {
+			found = append(found, strings.Fields(verdict)[0])
+		}
+		assert.Equal(t, want, found, info)
+	}
+}
+
 func TestAFailureIsCountedAndStopsOnlyWhatARuleThatKillsMustCheck(t *testing.T) {
 	failing := customRule("failing", rules.Flag, decode.Publish, nil)
 	failing.When = func(*rules.View) (bool, error) { return true, errors.New("no such level") }

@@ -50,15 +50,33 @@ func (r *reader) startView() *View {
 	if !v.connect.Readable || m.Is(state.NameLost) {
 		v.unknown = ConnectPart
 	}
+	if m.Env.Capture && m.Endpoints().Listener == "" {
+		v.unknown |= ListenerPart
+	}
+	if m.Env.Capture && m.Is(state.TLS) && r.conn.subject() == "" {
+		v.unknown |= SubjectPart
+	}
 	return v
+}
+
+// lacksOnlyOrigin reports whether the rule would have an answer, had a capture shown the listener and the subject.
+func (r *customRule) lacksOnlyOrigin(v *View) bool {
+	const originParts = ListenerPart | SubjectPart
+	if v.Known(originParts) {
+		return false
+	}
+	defer func(unknown Part) { v.unknown = unknown }(v.unknown)
+	v.unknown &^= originParts
+	_, err := r.selects(v)
+	return !errors.Is(err, ErrUnknown)
 }
 
 func (r *reader) runCustom() {
 	m, p, v := &r.conn.mqtt, &r.Current, r.startView()
 	if p.Kind == decode.Connect && len(m.LaterConnects()) > 0 {
 		second := m.ReadConnect(p)
-		if v.connect, v.unknown = &second, 0; !second.Readable {
-			v.unknown = ConnectPart
+		if v.connect, v.unknown = &second, v.unknown&^ConnectPart; !second.Readable {
+			v.unknown |= ConnectPart
 		}
 	}
 	if !p.Decoded.Readable() {
@@ -142,6 +160,8 @@ func (c *Conn) runRule(rule *customRule, v *View) {
 	selected, err := rule.selects(v)
 	cause := noCause
 	switch {
+	case err != nil && errors.Is(err, ErrUnknown) && rule.lacksOnlyOrigin(v):
+		return
 	case err != nil:
 		cause = c.causeOf(err, rule, v)
 	case !selected:

@@ -45,6 +45,9 @@ const (
 	TopicPart
 	// BodyPart is the rest of the packet.
 	BodyPart
+	// ListenerPart and SubjectPart are those two fields, which only a capture can lack.
+	ListenerPart
+	SubjectPart
 )
 
 // ErrUnknown is what a Condition returns if its result depends on a Part that is not known.
@@ -68,21 +71,23 @@ func borrow(text []byte) string { return unsafe.String(unsafe.SliceData(text), l
 // Address is the client's.
 func (v *View) Address() netip.Addr { return v.conn.mqtt.ClientAddr.Addr().Unmap().WithZone("") }
 
-// Listener is ConnInfo.Listener, or what Policy.ListenerNames calls that.
+// Listener is in ListenerPart. It is ConnInfo.Listener, or what Policy.ListenerNames calls that.
 func (v *View) Listener() string {
 	m := &v.conn.mqtt
-	return m.Policy.Snapshot().ListenerName(m.Endpoints().Listener)
+	return field(v, ListenerPart, m.Policy.Snapshot().ListenerName(m.Endpoints().Listener))
 }
 
 // TLS is ConnInfo.TLS.
 func (v *View) TLS() bool { return v.conn.mqtt.Is(state.TLS) }
 
-// Subject is ConnInfo.Subject.
-func (v *View) Subject() string {
-	if v.conn.extra == nil {
+// Subject is in SubjectPart. It is ConnInfo.Subject.
+func (v *View) Subject() string { return field(v, SubjectPart, v.conn.subject()) }
+
+func (c *Conn) subject() string {
+	if c.extra == nil {
 		return ""
 	}
-	return v.conn.extra.subject
+	return c.extra.subject
 }
 
 // ClientID is in ConnectPart. One that the broker assigns counts from its CONNACK on.

@@ -23,6 +23,7 @@ func TestACustomRuleIsARuleLikeAnyOther(t *testing.T) {
 custom_rules:
   - {id: stranger, packet: CONNECT, when: '!(client_id in lists.known)', severity: high, message: is not on the list}
   - {id: number, packet: CONNECT, when: 'int(client_id) > 5'}
+  - {id: outside, packet: CONNECT, when: 'listener != "inside"'}
   - {id: unused, packet: PUBLISH, action: off}
 `)
 	assert.Regexp(t, `(?m)^stranger +high +flag`, outputOf(t, "rules", "--config", file))
@@ -34,6 +35,8 @@ custom_rules:
 	assert.Contains(t, stdout, "1 stranger\n")
 	assert.Contains(t, stdout, "1 packet on which the condition of number failed")
 	assert.Contains(t, stderr, "rule=number")
+	assert.NotContains(t, stdout, "outside")
+	assert.Contains(t, stderr, "the rule outside gives no finding where listener decides")
 	assert.Regexp(t, `(?s)name="stranger">\s*<failure message="is not on the list.*name="unused">\s*<skipped`, contentOf(t, suite))
 
 	_, _, stderr = invoke(t, "analyze", capture, "--config", file, "--summary", list)

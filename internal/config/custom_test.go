@@ -126,7 +126,9 @@ func TestAListIsFoundBesideTheConfigAndMayNotBecomeEmpty(t *testing.T) {
 	assert.Equal(t, "headers: 3 names in "+ids, full.DescribeLists()[0])
 	assert.Positive(t, full.Policy().CustomBytes)
 	assert.Empty(t, full.NeedRestart(with("x")))
-	assert.ErrorContains(t, full.CheckReplacement(with("")), "ids.txt is now empty")
+	for _, blank := range []string{"", "\n", " \r\n", "\ufeff", "\xff\xfe"} {
+		assert.ErrorContains(t, full.CheckReplacement(with(blank)), "ids.txt is now empty", "%q", blank)
+	}
 	assert.NoError(t, full.CheckReplacement(with("# none")))
 	assert.Contains(t, with("").RuleWarnings(), ids+" is empty, so lists.headers holds no name")
 	assert.NoError(t, with("").CheckReplacement(with("")))

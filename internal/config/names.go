@@ -3,7 +3,6 @@ package config
 import (
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
@@ -29,8 +28,6 @@ type NameList struct {
 
 	// content is nil until the file has been read.
 	content *condition.List
-	// emptyFile says that the file held nothing at all.
-	emptyFile bool
 }
 
 func (c *Config) listNames() []ListName { return slices.Sorted(maps.Keys(c.Lists)) }
@@ -65,8 +62,6 @@ func (c *Config) readLists() error {
 		if list.content, err = condition.ReadList(list.File); err != nil {
 			return c.errorf(subkey(name.key(), "file"), "%w", err)
 		}
-		info, err := os.Stat(list.File)
-		list.emptyFile = list.content.Len() == 0 && (err != nil || info.Size() == 0)
 		c.Lists[name] = list
 	}
 	// A list grows when a condition needs it in another form.
@@ -97,7 +92,7 @@ func (c *Config) CheckListsFit(limits rules.Limits) error {
 // strangers would then fire for the whole fleet.
 func (c *Config) checkListsRemain(next *Config) error {
 	for _, name := range next.listNames() {
-		if old, list := c.Lists[name], next.Lists[name]; list.emptyFile && old.content != nil && old.content.Len() > 0 {
+		if old, list := c.Lists[name], next.Lists[name]; list.content.Blank() && old.content != nil && old.content.Len() > 0 {
 			return hint.With(next.errorf(name.key(), "%s is now empty", list.File), `if it is to hold no name, write a comment in it: "# none"`)
 		}
 	}
@@ -124,7 +119,7 @@ func (c *Config) listWarnings() (warnings []string) {
 	for _, name := range c.listNames() {
 		if !slices.ContainsFunc(c.custom, func(r rules.CustomRule) bool { return strings.Contains(r.Expression, string(name)) }) {
 			warnings = append(warnings, fmt.Sprintf("no custom rule uses %s (%s), so it has no effect", name.key(), c.origins.nearest(name.key()).place))
-		} else if list := c.Lists[name]; list.emptyFile {
+		} else if list := c.Lists[name]; list.content.Blank() {
 			warnings = append(warnings, fmt.Sprintf("%s is empty, so %s holds no name", list.File, name.key()))
 		}
 	}

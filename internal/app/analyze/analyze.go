@@ -82,7 +82,7 @@ func Run(ctx context.Context, options Options) (failed bool, err error) {
 		return false, err
 	}
 	defer a.results.close()
-	for _, warning := range a.Config.RuleWarnings() {
+	for _, warning := range slices.Concat(a.Config.RuleWarnings(), a.Config.CaptureWarnings()) {
 		a.Log.Warn().Msg(warning)
 	}
 	if err := a.run(ctx, reading); err != nil {

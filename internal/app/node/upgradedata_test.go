@@ -18,15 +18,15 @@ import (
 	"github.com/mqttwarden/mqttwarden/internal/results/devices"
 )
 
-// expectOnce wants one finding, and one connection with it.
-func (s *site) expectOnce(clientID string) {
+// expectOnce wants dev to have one connection and one finding.
+func (s *site) expectOnce() {
 	s.t.Helper()
-	s.awaitDevice(clientID, "known", func(devices.Device) bool { return true })
+	s.awaitDevice("dev", "known", func(devices.Device) bool { return true })
 	testbed.Await(s.t, "the finding, and the database", func() bool {
 		state := get[struct{ Database struct{ State string } }](s.t, s.admin, "/fleet").Database.State
 		return len(get[[]any](s.t, s.admin, "/findings")) == 1 && (state == "ok" || state == "off")
 	})
-	d := s.awaitDevice(clientID, "faulty", func(d devices.Device) bool { return d.Findings > 0 })
+	d := s.awaitDevice("dev", "faulty", func(d devices.Device) bool { return d.Findings > 0 })
 	assert.Equal(s.t, []int{1, 1, 1}, []int{int(d.Findings), int(d.ConnectionCount), len(d.Connections)})
 }
 
@@ -47,11 +47,11 @@ func TestTheSpoolAndTheDatabaseFollowTheFirstListener(t *testing.T) {
 		s.settings = strings.Replace(first, s.addr, "["+ahead+s.addr+"]", 1)
 		s.configure(more)
 		s.Upgrade()
-		s.expectOnce("dev")
+		s.expectOnce()
 	}
 	s.Finish()
 	s.startAgain()
-	s.expectOnce("dev")
+	s.expectOnce()
 	expectAtSink(t, syslog, "dev")
 }
 
@@ -59,14 +59,14 @@ func TestAnotherDataFolderAndBackCountsNothingTwice(t *testing.T) {
 	first := "data: " + t.TempDir()
 	s := startSite(t, testbed.FamilyOptions{Config: first})
 	s.join("dev").offend()
-	s.expectOnce("dev")
+	s.expectOnce()
 	s.Finish()
 	s.startAgain()
-	s.expectOnce("dev")
+	s.expectOnce()
 	for _, data := range []string{"data: " + t.TempDir(), "data: off", first} {
 		s.configure(data)
 		s.Upgrade()
-		s.expectOnce("dev")
+		s.expectOnce()
 	}
 }
 
@@ -91,10 +91,10 @@ func TestFindingsThatALockedDatabaseLacksGoOver(t *testing.T) {
 	c.leave()
 	s.AwaitEnd(s.PIDs[0])
 	require.NoError(t, lock.Rollback())
-	s.expectOnce("dev")
+	s.expectOnce()
 	s.Finish()
 	s.startAgain()
-	s.expectOnce("dev")
+	s.expectOnce()
 }
 
 func TestADeviceKeepsMoreOpenConnectionsThanItLists(t *testing.T) {

@@ -96,6 +96,9 @@ func TestADirectFunctionAgreesWithTheInterpreter(t *testing.T) {
 		e, policy := newExpressions(random, packets), rules.Policy{}
 		for i := range each {
 			expression := e.test(i % 3)
+			if len(packets) > 1 {
+				expression = `packet == packet && (` + expression + `)` // so it may use what only one type has
+			}
 			p, err := compile(expression, packets, testLists)
 			require.NoError(t, err, expression)
 			rule := rules.CustomRule{ID: fmt.Sprint("r", i), Packets: packets, When: func(v *rules.View) (bool, error) {

@@ -113,13 +113,16 @@ func (c *compiler) typeError(e *cel.Error) error {
 
 // checkNames finds the first name that means nothing. CEL would too, but without saying what is like it.
 func (c *compiler) checkNames(tree *ast.AST) error {
-	isList := map[int64]bool{}
+	isList, testsType, usesFilters := map[int64]bool{}, mentions(tree, "packet"), mentions(tree, "filters")
 	return walk(tree.Expr(), nil, func(e ast.Expr, in *loop) error {
 		fail := func(offset int, message string, hints ...string) error {
 			return hint.With(&Error{Offset: offset, Message: message}, hints...)
 		}
 		at := func() int { return c.offsetOf(tree.SourceInfo().GetStartLocation(e.ID())) }
+		text, _ := textOf(e)
 		switch function, _ := callOf(e); {
+		case usesFilters && strings.Contains(text, "$share"):
+			return fail(at(), `the filters come without their "$share/GROUP/"`, "shared says whether one had that")
 		case e.Kind() == ast.SelectKind && isVariable(e.AsSelect().Operand(), in, "lists"):
 			name := e.AsSelect().FieldName()
 			if _, isList[e.AsSelect().Operand().ID()] = c.lists[name]; !isList[e.AsSelect().Operand().ID()] {
@@ -128,7 +131,7 @@ func (c *compiler) checkNames(tree *ast.AST) error {
 		case function != "" && !c.env.HasFunction(function):
 			return fail(len(strings.TrimSuffix(c.source[:at()], function)), fmt.Sprintf("unknown function %q", function), hint.Closest(function, c.functions()))
 		case e.Kind() == ast.IdentKind && in.binding(e.AsIdent()) == nil && !isList[e.ID()]:
-			if message, advice := c.explainName(e.AsIdent()); message != "" {
+			if message, advice := c.explainName(e.AsIdent(), testsType); message != "" {
 				return fail(at(), message, advice)
 			}
 		}
@@ -136,8 +139,16 @@ func (c *compiler) checkNames(tree *ast.AST) error {
 	})
 }
 
-// explainName returns "" for a variable that the rule has.
-func (c *compiler) explainName(name string) (message, advice string) {
+func mentions(tree *ast.AST, variable string) (found bool) {
+	_ = walk(tree.Expr(), nil, func(e ast.Expr, in *loop) error {
+		found = found || isVariable(e, in, variable)
+		return nil
+	})
+	return found
+}
+
+// explainName returns "" for a variable that the rule has. It needs that in each packet type, unless it tells them apart.
+func (c *compiler) explainName(name string, testsType bool) (message, advice string) {
 	var known []string
 	for _, other := range slices.Sorted(maps.Keys(variables)) {
 		if variables[other].isIn(c.packets) {
@@ -149,7 +160,12 @@ func (c *compiler) explainName(name string) (message, advice string) {
 	}
 	switch v := variables[name]; {
 	case slices.Contains(known, name):
-		return "", ""
+		lacking := slices.DeleteFunc(slices.Clone(c.packets), func(t decode.Type) bool { return v == nil || v.isIn([]decode.Type{t}) })
+		if len(lacking) == 0 || testsType {
+			return "", ""
+		}
+		return fmt.Sprintf("%s has no %q; %s has", typeNames(lacking), name, typeNames(v.packets)),
+			fmt.Sprintf(`write a rule for each type, or test that first, as in: packet != "%s" && ...`, lacking[0])
 	case v != nil:
 		if name == "topic" && variables["filters"].isIn(c.packets) {
 			advice = `go through its filters, as in: filters.exists(f, ` + topicOverlaps + `("secret/#", f))`

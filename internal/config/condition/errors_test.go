@@ -41,6 +41,7 @@ func TestAMistakeHasItsPlaceAndAHint(t *testing.T) {
 		{publish, `^payload == "x"`, "never sees a payload", "payload_size"},
 		{decode.Connect, `^password == "x"`, "never sees a password", "has_password"},
 		{subscribe, `^topic == "#"`, `SUBSCRIBE has no "topic"; PUBLISH has`, "filters.exists"},
+		{subscribe, `filters.exists(f, f.startsWith(^"$share/"))`, "come without", "shared"},
 		{publish, `retain ^and dup`, "syntax error", "&&"},
 		{publish, `qos ^= 1`, "syntax error", "=="},
 		{publish, `(qos == 1^`, "syntax error", ""},
@@ -82,6 +83,14 @@ func TestAMistakeHasItsPlaceAndAHint(t *testing.T) {
 	}
 }
 
+func TestAFieldThatOneTypeLacksNeedsATestOfTheType(t *testing.T) {
+	both := []decode.Type{decode.Publish, decode.Subscribe}
+	_, err := Compile(`qos == 2 && topic == "a"`, both, nil)
+	assert.ErrorContains(t, err, `SUBSCRIBE has no "topic"`)
+	_, err = Compile(`packet == "PUBLISH" ? topic == "a" : "a" in filters`, both, nil)
+	assert.NoError(t, err)
+}
+
 func TestEverydayExpressionsAreWithinTheCost(t *testing.T) {
 	lists := map[string]*List{"many": numbered(20_000), "few": numbered(50), "unread": nil}
 	for _, expression := range []string{
@@ -92,7 +101,7 @@ func TestEverydayExpressionsAreWithinTheCost(t *testing.T) {
 		`filters.exists(f, f.matches("^[a-z]+/(cmd|config)/.*$"))`,
 		`topic.split("/").exists(level, level.lowerAscii() == username)`,
 	} {
-		_, err := Compile(expression, []decode.Type{decode.Publish, decode.Subscribe}, lists)
+		_, err := Compile(`packet == "PUBLISH" && `+expression, []decode.Type{decode.Publish, decode.Subscribe}, lists)
 		require.NoError(t, err, expression)
 	}
 }

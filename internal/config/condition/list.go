@@ -18,6 +18,8 @@ type List struct {
 	slots []uint32
 	seed  maphash.Seed
 	count int
+	// blank says that its file has not even a comment.
+	blank bool
 	// networks is set once an expression has used the names as such.
 	networks *networks
 }

@@ -41,8 +41,13 @@ func ReadList(path string) (*List, error) {
 		}
 		b.add(name)
 	}
-	return b.list(), nil
+	list := b.list()
+	list.blank = strings.TrimFunc(text, isBlank) == ""
+	return list, nil
 }
+
+// Blank reports whether the list is from a file with neither a name nor a comment.
+func (l *List) Blank() bool { return l != nil && l.blank }
 
 // isBlank includes the byte-order mark, which files that were joined have in the middle.
 func isBlank(r rune) bool { return unicode.IsSpace(r) || r == '\uFEFF' || r == '\u200B' }

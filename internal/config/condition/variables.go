@@ -38,9 +38,9 @@ var (
 
 var variables = map[string]*variable{
 	"address":  text(0, func(v *rules.View) string { return v.Address().String() }),
-	"listener": text(0, (*rules.View).Listener),
+	"listener": text(rules.ListenerPart, (*rules.View).Listener),
 	"tls":      flag(0, (*rules.View).TLS),
-	"subject":  text(0, (*rules.View).Subject),
+	"subject":  text(rules.SubjectPart, (*rules.View).Subject),
 
 	"client_id":    text(rules.ConnectPart, (*rules.View).ClientID),
 	"username":     text(rules.ConnectPart, (*rules.View).Username),
