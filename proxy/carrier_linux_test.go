@@ -86,3 +86,20 @@ func TestEndedSessionKeepsNoCarrier(t *testing.T) {
 		return carriers[rules.Client].Value() == nil && carriers[rules.Broker].Value() == nil
 	})
 }
+
+// The system reports a reset once, and here the answer to the key update is likely to get it.
+func TestAResetBehindAKeyUpdateIsAResetAndLosesNothing(t *testing.T) {
+	onPaths(t, onBothTransports(tlsToPlain), func(t *testing.T, p path) {
+		r := newRig(t, p, rules.Monitor)
+		next := r.observe()
+		r.start()
+		for range 8 {
+			device, broker, s := r.sealedSession()
+			device.sendRaw(s.keyUpdate(), s.record(dataRecord, ping))
+			device.reset()
+			require.Equal(t, ping, broker.rest())
+			_ = broker.tcp.Close()
+			require.Equal(t, "reset by client", ending(next(rules.Close)))
+		}
+	})
+}

@@ -155,6 +155,15 @@ func TestKeyUpdateIsAnsweredBehindABacklog(t *testing.T) {
 	})
 }
 
+func TestAKeyUpdateThatCannotBeAnsweredLosesNothing(t *testing.T) {
+	onSealedSessions(t, func(_ *rig, device, broker *peer, s *sealer) {
+		broker.finish()
+		device.expectEOF()
+		device.sendRaw(s.keyUpdate(), s.record(dataRecord, disconnect))
+		broker.expect(disconnect)
+	})
+}
+
 func TestWhatFollowsACloseNotifyCausesNoReset(t *testing.T) {
 	onSealedSessions(t, func(r *rig, device, broker *peer, s *sealer) {
 		device.sendRaw(s.record(dataRecord, disconnect), s.record(alertRecord, []byte{1, 0}), noise())

@@ -93,6 +93,14 @@ func stateAfterWrite(err error) receiverState {
 	return receiverReset
 }
 
+// replyFailed is for a write that TLS or WebSocket has made by itself. The reading ends too, behind the peer's last
+// data, but can no longer tell of a reset.
+func (r *relay) replyFailed(to rules.Side, err error) {
+	if !r.done && r.inspector != nil && errors.Is(err, syscall.ECONNRESET) {
+		r.markBrokenTowards(to, receiverReset)
+	}
+}
+
 // endedUnopened closes a connection whose client has sent no MQTT.
 func (r *relay) endedUnopened(err error) {
 	if errors.Is(err, errFraming) {

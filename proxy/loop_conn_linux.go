@@ -234,6 +234,8 @@ func (c *loopConn) writable(to rules.Side) {
 	}
 	if c.loop.dropBacklog(end); !kept.replies {
 		c.sent(to, nil, kept.last, err)
+	} else {
+		c.replyFailed(to, err)
 	}
 	if c.wrapped[to] {
 		c.sendReplies(to)

@@ -102,7 +102,7 @@ func (c *loopConn) writeCarrier(to rules.Side, data []byte, last bool) {
 }
 
 // sendReplies writes what a carrier answers by itself: pongs, key updates and alerts. Behind a backlog they
-// wait in the carrier. If the write fails, that shows in the reading, behind the peer's last data.
+// wait in the carrier.
 func (c *loopConn) sendReplies(to rules.Side) {
 	end, k := &c.ends[to], c.carriers.of[to]
 	switch {
@@ -112,7 +112,9 @@ func (c *loopConn) sendReplies(to rules.Side) {
 			k.websocket.sendPongs()
 		}
 		wire, _ := c.wrap(to, nil, false) // fails only for data
-		if rest, err := c.send(to, wire); err == nil && len(rest) > 0 && (end.watchesOutput || c.rewatch(to)) {
+		if rest, err := c.send(to, wire); err != nil {
+			c.replyFailed(to, err)
+		} else if len(rest) > 0 && (end.watchesOutput || c.rewatch(to)) {
 			end.backlog = c.loop.newBacklog(rest, false)
 			end.backlog.replies = true
 		}

@@ -52,6 +52,10 @@ type socket struct {
 	stalled     func()
 	blocked     atomic.Bool
 	nonblocking nonblockingWriter
+	// keepsError makes Write succeed, and leave its first error in writeErr. crypto/tls would read no further after a
+	// failed answer to a key update.
+	keepsError atomic.Bool
+	writeErr   atomic.Pointer[error]
 
 	mu      sync.Mutex
 	offsets offsetMap
@@ -107,7 +111,18 @@ func (s *socket) Write(p []byte) (int, error) {
 		s.offsets.addWire(n - len(p))
 		s.mu.Unlock()
 	}
+	if err != nil && s.keepsError.Load() {
+		s.writeErr.CompareAndSwap(nil, new(err))
+		return len(p), nil
+	}
 	return n, err
+}
+
+func (s *socket) keptError() error {
+	if err := s.writeErr.Load(); err != nil {
+		return *err
+	}
+	return nil
 }
 
 func (s *socket) transmit(p []byte) (int, error) {

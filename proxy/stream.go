@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -90,6 +91,7 @@ func (s *stream) spawn(f func()) { s.server().tasks.Go(func() { s.guarded(f) }) 
 func (s *stream) readLoop(from rules.Side) {
 	end, sock := s.ends[from], s.sockets[from].Load()
 	sock.polled = true
+	sock.keepsError.Store(true)
 	for !s.done && !s.directions[from].eof {
 		if !s.mayRead(from) {
 			s.changed.Wait()
@@ -103,6 +105,7 @@ func (s *stream) readLoop(from rules.Side) {
 		streamBuffers.Put(buffer)
 		if err != nil {
 			s.awaitFailingWrite(from)
+			s.replyFailed(from, sock.keptError())
 			s.ended(from, err)
 		}
 	}
@@ -176,10 +179,14 @@ func (s *stream) send(to rules.Side, data []byte, last bool) {
 	s.unlocked(func() {
 		if len(data) > 0 {
 			sock.countMQTT(len(data))
-			_, err = end.Write(data)
+			if _, err = end.Write(data); err == nil {
+				err = sock.keptError()
+			}
 		}
 		if last && err == nil {
-			err = end.CloseWrite()
+			if err = end.CloseWrite(); err != nil {
+				err = cmp.Or(sock.keptError(), err)
+			}
 		}
 	})
 	s.wrote(to, err)
