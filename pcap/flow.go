@@ -16,7 +16,9 @@ type flow struct {
 	reused      bool
 	previousSeq [2]uint32
 	began       int64
-	search      searchBudget
+	// stamps has the dissect.Segment.Stamp of each direction's SYN.
+	stamps [2]uint32
+	search searchBudget
 
 	stream stream
 	// timers is nil unless the flow carries MQTT, and is not closed.

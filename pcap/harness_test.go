@@ -87,6 +87,7 @@ func record(t testing.TB, talk func(c *synth.Capture)) []segment {
 				Dst: dissect.Endpoint{IP: [16]byte(ip.DstIP.To16()), Port: uint16(tcp.DstPort)},
 			},
 			Seq: tcp.Seq, Ack: tcp.Ack, SYN: tcp.SYN, ACK: tcp.ACK, FIN: tcp.FIN, RST: tcp.RST, Data: tcp.Payload,
+			Stamp: uint32(info.Timestamp.UnixMicro()),
 		}})
 	}
 }

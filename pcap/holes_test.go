@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/mqttwarden/mqttwarden/decode"
+	"github.com/mqttwarden/mqttwarden/internal/capture"
 	"github.com/mqttwarden/mqttwarden/internal/capture/synth"
 	"github.com/mqttwarden/mqttwarden/internal/dev/race"
 	"github.com/mqttwarden/mqttwarden/internal/wire/encode"
@@ -317,6 +318,23 @@ func TestAStackThatAlwaysCountsFromTheSameNumberReconnects(t *testing.T) {
 	o := analyzeSegments(t, Options{}, append(first, second...))
 	assert.Equal(t, secondConnect, o.verdicts())
 	assert.EqualValues(t, 2, o.Connections)
+}
+
+func TestASecondCaptureOfAShortConnectionIsKnownByItsTimestamps(t *testing.T) {
+	for laterStamp, connections := range map[uint32]int{7: 1, 8: 2} {
+		var frames []capture.Frame
+		for i, stamp := range []uint32{7, laterStamp} {
+			for _, s := range record(t, func(c *synth.Capture) {
+				c.Wait(time.Duration(i) * 20 * time.Millisecond)
+				accepted(c, deviceAddr, connack).Close(client)
+			}) {
+				s.Stamp = stamp
+				data := slices.Concat(unhex(macs+"0800"), ipv4Bytes(s.Path, 6, 0, 0, tcpBytes(s)))
+				frames = append(frames, capture.Frame{Data: data, Link: capture.LinkEthernet, Time: s.at.time})
+			}
+		}
+		assert.EqualValues(t, connections, analyzeFile(t, Options{}, classicFile(le, magicMicros, frames)).Connections)
+	}
 }
 
 func TestASegmentLostBeforeTheTapIsWaitedFor(t *testing.T) {

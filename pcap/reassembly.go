@@ -20,6 +20,7 @@ func (f *flow) receive(from direction, s *segment) {
 	h := &f.half[from]
 	first := s.Seq
 	if s.SYN {
+		f.stamps[from] = s.Stamp
 		first++
 	}
 	if !h.hasBase || s.SYN {

@@ -64,7 +64,9 @@ func (f *flow) relation(from direction, s *segment) relation {
 func (f *flow) synRelation(from direction, s *segment) relation {
 	h, peer := &f.half[from], &f.half[from^1]
 	if h.hasBase && h.base == s.Seq+1 {
-		if f.ended || h.next > 0 && s.at.time-f.began > maxSYNRepeatDelay {
+		// A second capture has the same segment under its own clock, maybe after the connection's end.
+		copied := s.Stamp != 0 && s.Stamp == f.stamps[from] && s.at.time-f.began <= maxSYNRepeatDelay
+		if f.ended && !copied || h.next > 0 && s.at.time-f.began > maxSYNRepeatDelay {
 			return opens
 		}
 		return belongs

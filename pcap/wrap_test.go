@@ -44,7 +44,7 @@ func tcpBytes(s segment) []byte {
 		}
 	}
 	head := be.AppendUint32(be.AppendUint32(slices.Concat(u16(int(s.Src.Port)), u16(int(s.Dst.Port))), s.Seq), s.Ack)
-	return slices.Concat(head, []byte{8 << 4, flags, 0xff, 0xff, 0, 0, 0, 0}, unhex("0101080a0000000100000002"), s.Data)
+	return slices.Concat(head, []byte{8 << 4, flags, 0xff, 0xff, 0, 0, 0, 0}, be.AppendUint32(unhex("0101080a"), s.Stamp), unhex("00000002"), s.Data)
 }
 
 func ipv4Bytes(p dissect.Path, protocol byte, id, place int, body []byte) []byte {

@@ -46,6 +46,7 @@ type Dissector struct {
 
 	ethernetLayer layers.Ethernet
 	vlanLayer     layers.Dot1Q
+	tcpLayer      layers.TCP
 }
 
 // Dissect returns what a frame carries, and fills s if that is TCP.

@@ -1,6 +1,7 @@
 package dissect
 
 import (
+	"github.com/google/gopacket"
 	"github.com/google/gopacket/layers"
 )
 
@@ -126,7 +127,7 @@ func (d *Dissector) tcp(data []byte) Content {
 	if header < fixed || header > len(data)+d.missing {
 		return Unreadable
 	}
-	// The fixed header is all that we need. gopacket would also parse the options of every segment.
+	// But for a SYN, the fixed header is all that we need. gopacket would also parse the options of every segment.
 	const fin, syn, rst, ack = 0x01, 0x02, 0x04, 0x10
 	s, flags := d.segment, data[13]
 	s.Src.Port, s.Dst.Port, s.Seq, s.Ack = be.Uint16(data), be.Uint16(data[2:]), be.Uint32(data[4:]), be.Uint32(data[8:])
@@ -135,5 +136,19 @@ func (d *Dissector) tcp(data []byte) Content {
 	if s.RST {
 		s.Data, s.Missing = nil, 0
 	}
+	if s.Stamp = 0; s.SYN && header > fixed {
+		s.Stamp = d.timestamp(data)
+	}
 	return TCP
+}
+
+func (d *Dissector) timestamp(tcp []byte) uint32 {
+	if d.tcpLayer.DecodeFromBytes(tcp, gopacket.NilDecodeFeedback) == nil {
+		for _, option := range d.tcpLayer.Options {
+			if option.OptionType == layers.TCPOptionKindTimestamps && len(option.OptionData) >= 4 {
+				return be.Uint32(option.OptionData)
+			}
+		}
+	}
+	return 0
 }

@@ -37,6 +37,8 @@ type Segment struct {
 	// stated is the size that the IP header gives its packet, or 0 if it is offloaded. present is what
 	// the frame had from that header on.
 	stated, present int32
+	// Stamp is the sender's clock in the timestamp option of a SYN, or 0.
+	Stamp uint32
 }
 
 // Size returns how many bytes the segment carried.
