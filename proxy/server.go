@@ -202,6 +202,19 @@ func (s *Server) logStart(descriptors int) {
 // Addrs returns the bound addresses, in the order of Config.Listeners.
 func (s *Server) Addrs() []netip.AddrPort { return slices.Clone(s.own.bound) }
 
+// SessionScopes returns, for each listener, a text that stays the same for as long as its clients' sessions are
+// kept under the same broker.
+func (s *Server) SessionScopes() (scopes []string) {
+	for _, l := range s.listeners {
+		scope := l.upstream.name
+		if scope == "" && len(l.upstream.brokers) > 0 {
+			scope = "at " + l.upstream.brokers[0].hostPort()
+		}
+		scopes = append(scopes, scope)
+	}
+	return scopes
+}
+
 // SetTLS takes TLS, CRL, Upstream.TLS and Upstream.Issuer from each of the listeners, matched by name, for
 // the handshakes from now on. Open connections go on, unless the CRL revokes them. On an error nothing changes.
 func (s *Server) SetTLS(listeners []Listener) error {

@@ -88,12 +88,22 @@ func (c *Config) CheckListsFit(limits rules.Limits) error {
 	return nil
 }
 
-// checkListsRemain refuses a file that has become empty, as an unfinished write leaves it. A rule against
-// strangers would then fire for the whole fleet.
-func (c *Config) checkListsRemain(next *Config) error {
-	for _, name := range next.listNames() {
-		if old, list := c.Lists[name], next.Lists[name]; list.content.Blank() && old.content != nil && old.content.Len() > 0 {
-			return hint.With(next.errorf(name.key(), "%s is now empty", list.File), `if it is to hold no name, write a comment in it: "# none"`)
+// FilledLists names those that hold a name.
+func (c *Config) FilledLists() (names []string) {
+	for name, list := range c.Lists {
+		if list.content != nil && list.content.Len() > 0 {
+			names = append(names, string(name))
+		}
+	}
+	return names
+}
+
+// CheckListsRemain refuses a file that was among the FilledLists and has become empty, as an unfinished write leaves
+// it. A rule against strangers would then fire for the whole fleet.
+func (c *Config) CheckListsRemain(filled []string) error {
+	for _, name := range c.listNames() {
+		if list := c.Lists[name]; list.content.Blank() && slices.Contains(filled, string(name)) {
+			return hint.With(c.errorf(name.key(), "%s is now empty", list.File), `if it is to hold no name, write a comment in it: "# none"`)
 		}
 	}
 	return nil

@@ -20,7 +20,7 @@ func (c *Config) CheckReplacement(next *Config) error {
 	if next.emptyFile && !c.emptyFile {
 		return hint.With(errors.New("the config file is now empty"), `to go back to the defaults, write "version: 1" in it`)
 	}
-	return c.checkListsRemain(next)
+	return next.CheckListsRemain(c.FilledLists())
 }
 
 // NeedRestart returns the keys that differ in next and that a proxy started with c cannot change.

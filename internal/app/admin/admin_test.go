@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -102,7 +103,7 @@ func request(handler http.Handler, method, url, authorization string) *httptest.
 
 func get(t *testing.T, path string) string {
 	t.Helper()
-	response := request(newHandler(newBusyNode(), true), http.MethodGet, "http://localhost"+path, "")
+	response := request(newHandler(context.Background(), newBusyNode(), true), http.MethodGet, "http://localhost"+path, "")
 	require.Equal(t, http.StatusOK, response.Code)
 	return response.Body.String()
 }
@@ -124,7 +125,7 @@ func TestWhoMaySeeTheJSON(t *testing.T) {
 	} {
 		node := newBusyNode()
 		node.token = c.token
-		handler := newHandler(node, c.loopback)
+		handler := newHandler(context.Background(), node, c.loopback)
 		ids := map[string]string{"/devices/{id}": firstID(t, node, "/devices"), "/findings/{id}": firstID(t, node, "/findings")}
 		for pattern := range routes {
 			path := strings.Replace(strings.Replace(pattern, "{id}", ids[pattern], 1), "/trace", "/trace?name=other", 1)
@@ -137,7 +138,7 @@ func TestWhoMaySeeTheJSON(t *testing.T) {
 
 func TestReadiness(t *testing.T) {
 	node := newBusyNode()
-	handler := newHandler(node, false)
+	handler := newHandler(context.Background(), node, false)
 	assert.Equal(t, http.StatusOK, request(handler, http.MethodGet, "/readyz", "").Code)
 	node.draining = true
 	assert.Equal(t, http.StatusServiceUnavailable, request(handler, http.MethodGet, "/readyz", "").Code)

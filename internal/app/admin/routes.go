@@ -25,6 +25,8 @@ type call struct {
 	stillAdmitted func() bool
 	// traces has an entry for each open trace.
 	traces chan struct{}
+	// tracing ends when the traces should.
+	tracing context.Context
 }
 
 var deviceFilters = []string{"q", "client_id", "name", "state", "rule", "group", "offset", "limit"}

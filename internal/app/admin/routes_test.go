@@ -2,6 +2,7 @@ package admin
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -19,7 +20,7 @@ import (
 
 func ask[T any](t testing.TB, node *busyNode, path string) (value T, header http.Header) {
 	t.Helper()
-	response := request(newHandler(node, true), http.MethodGet, "http://localhost"+path, "Bearer "+node.token)
+	response := request(newHandler(context.Background(), node, true), http.MethodGet, "http://localhost"+path, "Bearer "+node.token)
 	require.Equal(t, http.StatusOK, response.Code, response.Body)
 	require.NoError(t, json.Unmarshal(response.Body.Bytes(), &value))
 	return value, response.Header()
@@ -32,7 +33,7 @@ func firstID(t *testing.T, node *busyNode, path string) string {
 }
 
 func TestWhatIsNotUnderstoodIsRefused(t *testing.T) {
-	handler := newHandler(newBusyNode(), true)
+	handler := newHandler(context.Background(), newBusyNode(), true)
 	for path, says := range map[string]string{
 		"/findings?clientid=x":         "unknown parameter clientid: this path takes q, client_id",
 		"/connections?rule=x":          "unknown parameter rule",
@@ -64,7 +65,7 @@ func TestWhatIsNotUnderstoodIsRefused(t *testing.T) {
 func TestTheDashboardNeedsNoTokenAndHoldsNoData(t *testing.T) {
 	node := newBusyNode()
 	node.token = "secret"
-	response := request(newHandler(node, false), http.MethodGet, "/", "")
+	response := request(newHandler(context.Background(), node, false), http.MethodGet, "/", "")
 	assert.Equal(t, http.StatusOK, response.Code)
 	assert.Contains(t, response.Header().Get("Content-Security-Policy"), "default-src 'none'")
 	assert.NotContains(t, response.Body.String(), "wire")
@@ -107,7 +108,7 @@ func TestFromTheFleetToAFindingsDiagram(t *testing.T) {
 
 func TestTracesStreamAndAreFew(t *testing.T) {
 	node := newBusyNode()
-	server := httptest.NewServer(newHandler(node, true))
+	server := httptest.NewServer(newHandler(context.Background(), node, true))
 	defer server.Close()
 	open := func() *http.Response {
 		response, err := server.Client().Get(server.URL + "/trace?name=late")
@@ -143,7 +144,7 @@ func BenchmarkLargeFleet(b *testing.B) {
 		name := fmt.Sprintf("Meter-%06d", i*7919%100_000)
 		node.engine.Connect(name).Publish("meters/"+name+"/kwh", "1").Publish("meters/"+name+"/state", "on").Disconnect()
 	}
-	handler := newHandler(node, true)
+	handler := newHandler(context.Background(), node, true)
 	for _, path := range []string{"/devices", "/devices?sort=last_seen&offset=90000", "/devices?q=meter-0777", "/devices?q=nowhere", "/groups", "/fleet"} {
 		b.Run(path[1:], func(b *testing.B) {
 			for b.Loop() {

@@ -2,6 +2,7 @@
 package admin
 
 import (
+	"context"
 	"crypto/sha256"
 	"crypto/subtle"
 	"errors"
@@ -99,6 +100,8 @@ type Server struct {
 	log      zerolog.Logger
 	// open counts the connections, and the goroutine that accepts, since it may hold one that is not counted yet.
 	open atomic.Int64
+	// endTraces ends them ahead of the other requests.
+	endTraces context.CancelFunc
 }
 
 // Listen binds the address. Requests wait until Serve.
@@ -130,7 +133,9 @@ func newServer(listener net.Listener, err error, log zerolog.Logger) (*Server, e
 // Serve answers requests about node, in the background, until Close.
 func (s *Server) Serve(node Node) {
 	loopback := s.listener.Addr().(*net.TCPAddr).IP.IsLoopback()
-	s.http.Handler = newHandler(node, loopback)
+	var tracing context.Context
+	tracing, s.endTraces = context.WithCancel(context.Background())
+	s.http.Handler = newHandler(tracing, node, loopback)
 	s.log.Info().Stringer("address", s.listener.Addr()).Msg("serving metrics and health")
 	if !loopback && node.Token() == "" {
 		s.log.Warn().Msg("the admin server is not on loopback and has no token, so it refuses requests for JSON; see --admin-token-file")
@@ -156,6 +161,7 @@ func (s *Server) Socket() (*os.File, error) { return sharing.File(s.listener.(sy
 func (s *Server) Leave() {
 	_ = s.listener.Close()
 	s.http.SetKeepAlivesEnabled(false)
+	s.endTraces()
 	for end := time.Now().Add(time.Second); time.Now().Before(end); {
 		if time.Sleep(10 * time.Millisecond); s.open.Load() == 0 {
 			break
@@ -171,7 +177,8 @@ func (s *Server) Close() {
 	_ = s.listener.Close()
 }
 
-func newHandler(node Node, loopback bool) http.Handler {
+// newHandler ends its traces with tracing.
+func newHandler(tracing context.Context, node Node, loopback bool) http.Handler {
 	mux := http.NewServeMux()
 	page := dashboard.Handler()
 	mux.Handle("GET /{$}", page)
@@ -198,7 +205,7 @@ func newHandler(node Node, loopback bool) http.Handler {
 				return
 			}
 			q.id = r.PathValue("id")
-			route.serve(w, r, &call{query: q, node: node, traces: traces, stillAdmitted: func() bool { return node.Token() == token }})
+			route.serve(w, r, &call{query: q, node: node, traces: traces, tracing: tracing, stillAdmitted: func() bool { return node.Token() == token }})
 		})
 	}
 	return mux

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -42,13 +43,16 @@ func trace(w http.ResponseWriter, r *http.Request, asked *call) {
 	known := asked.loaded(r.Context())
 	following := known.Table().Trace(asked.Name)
 	defer following.Close()
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	defer context.AfterFunc(asked.tracing, cancel)()
 	ticker := time.NewTicker(heartbeat)
 	defer ticker.Stop()
-	for lines := []devices.Line{startLine(known, asked.Name)}; r.Context().Err() == nil && asked.stillAdmitted(); {
+	for lines := []devices.Line{startLine(known, asked.Name)}; ctx.Err() == nil && asked.stillAdmitted(); {
 		if writeLines(w, lines) != nil {
 			return
 		}
-		lines = following.Read(r.Context().Done(), ticker.C)
+		lines = following.Read(ctx.Done(), ticker.C)
 	}
 }
 

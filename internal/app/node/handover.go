@@ -117,12 +117,15 @@ func (n *Node) startSuccessor() (*successor, error) {
 
 func (s *successor) negotiate(sockets []proxy.Socket) (err error) {
 	n := s.node
-	offer := upgrade.Offer{Admin: n.initial.Admin.Listen, Config: n.configFile(), Spool: n.output.DefaultSpool(), HasSessions: s.sessions != nil}
+	offer := upgrade.Offer{
+		Admin: n.initial.Admin.Listen, Config: n.configFile(), Spool: n.output.DefaultSpool(),
+		HasSessions: s.sessions != nil, FilledLists: n.current.Load().FilledLists(),
+	}
 	for _, socket := range sockets {
 		offer.Listeners = append(offer.Listeners, socket.Address)
 	}
 	if offer.HasSessions {
-		offer.Seed = s.sessions.Seed()
+		offer.Seed, offer.Scopes = s.sessions.Seed(), n.server.SessionScopes()
 	}
 	patience := cmp.Or(n.options.UpgradePatience, defaultUpgradePatience)
 	s.Allow(patience)

@@ -26,40 +26,46 @@ func counterpart(l *proxy.Listener, wanted []proxy.Listener) *proxy.Listener {
 	return nil
 }
 
-// policyFor returns next as it applies to the running listeners. One that is gone from the file keeps its overrides,
-// which the file can no longer hold.
+// policyFor returns next as it applies to the running listeners. One that is gone from the file keeps the overrides
+// that named it, which the file can no longer hold.
 func policyFor(running, wanted []proxy.Listener, old *rules.Policy, next rules.Policy) rules.Policy {
 	next.ListenerNames = map[string]string{}
-	var kept []rules.Override
 	for _, l := range running {
 		name := cmp.Or(old.ListenerNames[l.Name], l.Name)
-		namesIt := func(o rules.Override) bool { return slices.Contains(o.Listeners, name) }
 		if w := counterpart(&l, wanted); w != nil {
 			name = w.Name
-		} else if last := lastIndex(old.Overrides, namesIt); !slices.ContainsFunc(next.Overrides, namesIt) {
-			// The first that matches applies, so those ahead of its own stay ahead.
-			for _, o := range old.Overrides[:last+1] {
-				if namesIt(o) || len(o.Listeners) == 0 {
-					o.Listeners, o.Rules = []string{name}, stillValid(o.Rules, next.Custom)
-					kept = append(kept, o)
-				}
-			}
+		} else {
+			keepOverrides(name, old.Overrides, &next)
 		}
 		if name != l.Name {
 			next.ListenerNames[l.Name] = name
 		}
 	}
-	next.Overrides = append(kept, next.Overrides...)
 	return next
 }
 
-func lastIndex[T any](list []T, matches func(T) bool) int {
-	for i, item := range slices.Backward(list) {
-		if matches(item) {
-			return i
-		}
+// keepOverrides puts each ahead of those that it stood ahead of before, and behind all others, since the first that
+// matches applies.
+func keepOverrides(listener string, old []rules.Override, next *rules.Policy) {
+	namesIt := func(o rules.Override) bool { return slices.Contains(o.Listeners, listener) }
+	if slices.ContainsFunc(next.Overrides, namesIt) {
+		return
 	}
-	return -1
+	for i, o := range old {
+		if !namesIt(o) {
+			continue
+		}
+		place := slices.IndexFunc(next.Overrides, func(a rules.Override) bool {
+			return len(a.Listeners) == 0 && slices.ContainsFunc(old[i+1:], func(b rules.Override) bool {
+				return len(b.Listeners) == 0 && slices.Equal(a.ClientIDs, b.ClientIDs) && slices.Equal(a.Usernames, b.Usernames) && slices.Equal(a.Networks, b.Networks)
+			})
+		})
+		if place < 0 {
+			place = len(next.Overrides)
+		}
+		o.Listeners, o.Rules = []string{listener}, stillValid(o.Rules, next.Custom)
+		next.Overrides = slices.Insert(next.Overrides, place, o)
+	}
 }
 
 // stillValid leaves out the settings of custom rules that have gone or changed.
@@ -71,9 +77,23 @@ func stillValid(settings map[string]rules.Setting, custom []rules.CustomRule) ma
 	return settings
 }
 
-// withNewTLS returns the running listeners, each with the TLS settings that are wanted at its address. Those towards
-// the broker apply only if it is still the same broker. One whose address is gone heeds every CRL in the file.
+// withNewTLS returns the running listeners, each with the TLS settings that are wanted at its
+// address. Those towards the broker apply only if it is still the same broker.
 func withNewTLS(running, wanted []proxy.Listener) []proxy.Listener {
+	updated := slices.Clone(running)
+	for i := range updated {
+		l := &updated[i]
+		if w := counterpart(l, wanted); w != nil && w.URL == l.URL {
+			if l.TLS, l.CRL = w.TLS, w.CRL; slices.Equal(w.Upstream.URLs, l.Upstream.URLs) {
+				l.Upstream.TLS, l.Upstream.Issuer = w.Upstream.TLS, w.Upstream.Issuer
+			}
+		}
+	}
+	return updated
+}
+
+// withEveryCRL has a listener whose address is gone from the file heed all the file's CRLs beside its own.
+func withEveryCRL(running, wanted []proxy.Listener) []proxy.Listener {
 	var crls []*proxy.CRL
 	for _, w := range wanted {
 		crls = append(crls, w.CRL)
@@ -81,13 +101,8 @@ func withNewTLS(running, wanted []proxy.Listener) []proxy.Listener {
 	updated := slices.Clone(running)
 	for i := range updated {
 		l := &updated[i]
-		switch w := counterpart(l, wanted); {
-		case w != nil && w.URL == l.URL:
-			if l.TLS, l.CRL = w.TLS, w.CRL; slices.Equal(w.Upstream.URLs, l.Upstream.URLs) {
-				l.Upstream.TLS, l.Upstream.Issuer = w.Upstream.TLS, w.Upstream.Issuer
-			}
-		case l.TLS != nil && l.TLS.ClientCAs != nil:
-			l.CRL = cmp.Or(proxy.JoinCRLs(crls...), l.CRL)
+		if w := counterpart(l, wanted); (w == nil || w.URL != l.URL) && l.TLS != nil && l.TLS.ClientCAs != nil {
+			l.CRL = proxy.JoinCRLs(append(crls, l.CRL)...)
 		}
 	}
 	return updated

@@ -26,11 +26,12 @@ overrides:
   - {client_id: strict, listener: lab, mode: enforce}
   - {client_id: first, mode: enforce}
   - {listener: lab, rules: {second-connect: flag, passing: "off"}}
+  - {client_id: dev*, mode: enforce}
 `
 	for name, after := range map[string]string{
 		"renamed": strings.ReplaceAll(before, "lab", "legacy"),
 		"moved":   strings.Replace(before, "127.0.0.1:0", "127.0.0.2:0", 1),
-		"removed": "mode: enforce\nlisten: 127.0.0.2:0",
+		"removed": "mode: enforce\nlisten: 127.0.0.2:0\noverrides: [{client_id: first, mode: enforce}, {client_id: dev*, mode: enforce}]",
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := startRig(t, before)
@@ -48,6 +49,38 @@ overrides:
 			}
 		})
 	}
+}
+
+func TestARemovedListenerFollowsTheOtherOverrides(t *testing.T) {
+	r := startRig(t, `
+listeners: [{name: lab, listen: "127.0.0.1:0"}]
+overrides: [{client_id: deleted, mode: enforce}, {listener: lab, network: 127.0.0.0/8, client_id: [added, kept], mode: enforce}]`)
+	r.reload("listen: 127.0.0.2:0\noverrides: [{client_id: added, mode: monitor}]")
+	for _, clientID := range []string{"deleted", "added"} {
+		device, broker := r.joinAs(clientID)
+		device.Send(connect(clientID))
+		broker.Expect(decode.Connect)
+	}
+	device, broker := r.joinAs("kept")
+	device.Send(connect("kept"))
+	assert.Empty(t, broker.ExpectClose())
+}
+
+func TestARemovedListenerKeepsItsOwnCRL(t *testing.T) {
+	tomorrow := time.Now().Add(24 * time.Hour)
+	settings := func(ca *testbed.CA, address string, revoked ...testbed.Certificate) string {
+		own, crl := ca.Server(t), testbed.WriteFile(t, "crl", string(ca.CRL(t, tomorrow, revoked...)))
+		return fmt.Sprintf("tls: {cert: %s, key: %s, client_ca: %s, crl: %s}\nlisten: mqtts://%s", own.CertFile, own.KeyFile, ca.CertFile, crl, address)
+	}
+	ca := testbed.NewCA(t)
+	revoked := ca.Client(t, "dev1")
+	r := startRig(t, settings(ca, "127.0.0.1:0", revoked))
+	r.reload(settings(testbed.NewCA(t), "127.0.0.2:0"))
+	require.NoError(t, r.Status().Config.Err)
+	conn, err := tls.Dial("tcp", r.addr(), ca.ClientConfig(revoked))
+	require.NoError(t, err, "in TLS 1.3 the refusal comes later")
+	defer func() { _ = conn.Close() }()
+	r.awaitLog("tls.crl lists it")
 }
 
 func TestAListenerThatHasMovedHeedsTheCRL(t *testing.T) {

@@ -96,6 +96,11 @@ func Start(options Options) (*Node, error) {
 	if n.initial, err = n.load(); err != nil {
 		return nil, err
 	}
+	if p := options.Predecessor; p != nil {
+		if err := n.initial.CheckListsRemain(p.FilledLists); err != nil {
+			return nil, err
+		}
+	}
 	n.initial.review = n.initial.Review()
 	n.current.Store(n.initial)
 	n.startLog()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -50,11 +51,14 @@ func (n *Node) takeOver() error {
 		Predecessor: n.options.Predecessor, node: n, bugLog: n.log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute}),
 		settled: make(chan struct{}), gone: make(chan struct{}), orders: make(chan upgrade.FromNew, 64),
 	}
-	if p.HasSessions && n.store == nil {
+	// The sessions of a broker that nobody is taken to would go stale, and be trusted again after a rollback.
+	served := n.server.SessionScopes()
+	if p.HasSessions && n.store == nil && !slices.ContainsFunc(p.Scopes, func(scope string) bool { return !slices.Contains(served, scope) }) {
 		p.sessions = n.engine.Import(p.Seed)
 	}
 	err := p.Send(upgrade.FromNew{Ready: &upgrade.Ready{
-		Version: n.options.Version, WantsSessions: p.sessions != nil, WantsDevices: n.fleet != nil, Database: n.databasePath,
+		Version: n.options.Version, WantsSessions: p.sessions != nil, WantsDevices: n.fleet != nil,
+		WantsSpool: n.output.AwaitsSpool(), Database: n.databasePath,
 	}})
 	var message upgrade.FromOld
 	for err == nil && message.Commit == nil {

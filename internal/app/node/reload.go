@@ -125,15 +125,15 @@ func (n *Node) apply(old, next *settings) error {
 	if err := cmp.Or(old.CheckReplacement(next.Config), next.CheckListsFit(n.initial.Limits.EngineLimits)); err != nil {
 		return err
 	}
-	next.policy = policyFor(old.listeners, next.listeners, &old.policy, next.policy)
-	next.listeners = withNewTLS(old.listeners, next.listeners)
+	wanted := next.listeners
+	next.policy, next.listeners = policyFor(old.listeners, wanted, &old.policy, next.policy), withNewTLS(old.listeners, wanted)
 	if next.Admin.Listen != n.initial.Admin.Listen && next.token == "" {
 		next.token = old.token // the old address is still served
 	}
 	if err := n.output.Reload(next.Config); err != nil {
 		return err
 	}
-	if err := n.server.SetTLS(next.listeners); err != nil {
+	if err := n.server.SetTLS(withEveryCRL(next.listeners, wanted)); err != nil {
 		return err
 	}
 	return n.engine.SetPolicy(next.policy)

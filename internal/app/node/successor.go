@@ -62,7 +62,7 @@ func (s *successor) handOverData(spoolLeft func()) {
 	defer leaving.Wait()
 	leaving.Go(func() {
 		defer spoolLeft()
-		if err := n.output.LeaveSpool(n.current.Load().Config); err != nil {
+		if err := n.output.LeaveSpool(n.current.Load().Config, s.WantsSpool); err != nil {
 			n.log.Warn().Err(err).Msg("should the new process end first, findings of this one will reach no sink")
 		}
 		_ = s.Send(upgrade.FromOld{SpoolLeft: true})

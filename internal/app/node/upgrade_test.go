@@ -300,6 +300,38 @@ func TestSessionsAreJudgedAcrossAnUpgrade(t *testing.T) {
 	assert.ElementsMatch(t, []string{"idle resend-new-id certain kill", "leaves resend-new-id certain kill", "half-open resend-new-id certain kill"}, verdicts(s.Finish()))
 }
 
+func TestSessionsAreNotTrustedAfterAnotherBrokerNameAndBack(t *testing.T) {
+	s := startSite(t, testbed.FamilyOptions{Config: "mode: enforce"})
+	first := s.settings
+	lose := func(c talk, id uint16) {
+		c.pass(reading(id, false, "open"))
+		c.drop()
+	}
+	lose(s.open(lasting("dev"), 0), 7)
+	s.settings = strings.Replace(first, "upstream: "+s.broker.Addr().String(), fmt.Sprintf("upstream: {url: '%s', name: other}", s.broker.Addr()), 1)
+	s.configure("mode: enforce")
+	s.Upgrade()
+	c := s.open(lasting("dev"), 1)
+	c.pass(reading(7, true, "open"))
+	c.broker.Send(encode.Packet{Type: decode.Puback, ID: 7}.Bytes())
+	c.device.Expect(decode.Puback)
+	lose(c, 8)
+	s.settings = first
+	s.configure("mode: enforce")
+	s.Upgrade()
+	c = s.open(lasting("dev"), 1)
+	c.pass(reading(8, true, "open"))
+	c.leave()
+	assert.Empty(t, s.Finish())
+}
+
+func TestAListThatHasBecomeEmptyFailsAnUpgrade(t *testing.T) {
+	list := testbed.WriteFile(t, "known.txt", "dev")
+	s := startSite(t, testbed.FamilyOptions{Config: "lists: {known: '" + list + "'}"})
+	require.NoError(t, os.WriteFile(list, []byte("\n"), 0o600))
+	assert.Contains(t, s.TryUpgrade(), "is now empty")
+}
+
 func TestACopyIsRepairedAcrossAnUpgrade(t *testing.T) {
 	s := startSite(t, testbed.FamilyOptions{Config: "mode: repair\nrules: {resend-new-id: {unique_topics: meters/+/kwh}}"})
 	old := s.join("dev")

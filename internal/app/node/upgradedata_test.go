@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -53,6 +54,17 @@ func TestTheSpoolAndTheDatabaseFollowTheFirstListener(t *testing.T) {
 	s.startAgain()
 	s.expectOnce()
 	expectAtSink(t, syslog, "dev")
+}
+
+func TestASpoolThatStaysBehindIsNamed(t *testing.T) {
+	first, sinks := t.TempDir(), "\nsinks: 'syslog+tcp://"+testbed.FreeAddr(t)+"'"
+	s := startSite(t, testbed.FamilyOptions{Config: "data: " + first + sinks})
+	s.join("dev").offend()
+	s.awaitFindings(1)
+	s.configure("data: " + t.TempDir() + sinks)
+	s.Upgrade()
+	s.AwaitLog("does not use this spool", 1)
+	assert.Regexp(t, `"folder":"`+regexp.QuoteMeta(first)+`.*does not use this spool`, s.Log())
 }
 
 func TestAnotherDataFolderAndBackCountsNothingTwice(t *testing.T) {

@@ -1,6 +1,7 @@
 package output
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -60,9 +61,16 @@ func (s *sinks) movedSpool() string {
 	return ""
 }
 
+// AwaitsSpool reports whether TakeSpool has one to take.
+func (o *Output) AwaitsSpool() bool {
+	o.sinks.changing.Lock()
+	defer o.sinks.changing.Unlock()
+	return o.sinks.spoolElsewhere
+}
+
 // LeaveSpool unlocks the spool, with all that is undelivered in it. The sinks of cfg go on without one, in case
-// the successor ends first.
-func (o *Output) LeaveSpool(cfg *config.Config) error {
+// the successor ends first. wanted says that the successor AwaitsSpool.
+func (o *Output) LeaveSpool(cfg *config.Config, wanted bool) error {
 	s := o.sinks
 	s.changing.Lock()
 	defer s.changing.Unlock()
@@ -78,7 +86,12 @@ func (o *Output) LeaveSpool(cfg *config.Config) error {
 	const patience = 500 * time.Millisecond
 	s.current().Unhurried()
 	return errors.Join(err, s.replace(next, patience, func(err error) {
-		o.options.Log.Warn().Err(err).Msg("the new process sends what is left in the spool")
+		if wanted {
+			o.options.Log.Warn().Err(err).Msg("the new process sends what is left in the spool")
+			return
+		}
+		o.options.Log.Error().Err(err).Str("folder", cmp.Or(s.defaultSpool, o.options.Config.Spool.Dir)).
+			Msg("the new process does not use this spool, so what is left in it waits for a proxy that does")
 	}))
 }
 

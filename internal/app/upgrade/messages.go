@@ -32,9 +32,12 @@ type Offer struct {
 	Config    ConfigFile
 	// Spool is the folder of the default spool, if the old process has that.
 	Spool string
-	// HasSessions says that they are in the old process and not in a store. Seed goes with them.
+	// HasSessions says that they are in the old process and not in a store. Seed and Scopes go with them.
 	HasSessions bool
 	Seed        uint64
+	Scopes      []string
+	// FilledLists names the lists that hold a name.
+	FilledLists []string
 }
 
 // ConfigFile is what the old process has read.
@@ -90,8 +93,8 @@ type FromNew struct {
 
 // Ready says that the new process can accept, and what it has a use for.
 type Ready struct {
-	Version                     string
-	WantsSessions, WantsDevices bool
+	Version                                 string
+	WantsSessions, WantsDevices, WantsSpool bool
 	// Database is the path of its own, if it has one.
 	Database string
 }
