@@ -161,6 +161,9 @@ func (c *Conn) runRule(rule *customRule, v *View) {
 	cause := noCause
 	switch {
 	case err != nil && errors.Is(err, ErrUnknown) && rule.lacksOnlyOrigin(v):
+		if tell := c.engine.options.RuleFailed; tell != nil {
+			tell(rule.declared.ID, c.id(), ErrNotCaptured)
+		}
 		return
 	case err != nil:
 		cause = c.causeOf(err, rule, v)

@@ -53,6 +53,9 @@ const (
 // ErrUnknown is what a Condition returns if its result depends on a Part that is not known.
 var ErrUnknown = errors.New("a field that the condition needs is not known")
 
+// ErrNotCaptured is what Options.RuleFailed gets if a result depends on a ListenerPart or SubjectPart that is not known.
+var ErrNotCaptured = errors.New("the capture does not show the listener or the subject")
+
 // Known reports whether all of the parts are.
 func (v *View) Known(parts Part) bool { return v.unknown&parts == 0 }
 

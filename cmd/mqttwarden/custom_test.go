@@ -35,8 +35,8 @@ custom_rules:
 	assert.Contains(t, stdout, "1 stranger\n")
 	assert.Contains(t, stdout, "1 packet on which the condition of number failed")
 	assert.Contains(t, stderr, "rule=number")
-	assert.NotContains(t, stdout, "outside")
-	assert.Contains(t, stderr, "the rule outside gives no finding where listener decides")
+	assert.NotContains(t, stdout, "1 outside")
+	assert.Contains(t, stdout, "1 packet for which outside needs the listener")
 	assert.Regexp(t, `(?s)name="stranger">\s*<failure message="is not on the list.*name="unused">\s*<skipped`, contentOf(t, suite))
 
 	_, _, stderr = invoke(t, "analyze", capture, "--config", file, "--summary", list)

@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -84,19 +83,4 @@ func listSome(names []string) string {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 	}
 	return strings.Join(names, ", ")
-}
-
-var beyondACapture = regexp.MustCompile(`(?:^|[^\w."'/])(listener|subject)\b`)
-
-// CaptureWarnings tells of the settings that a capture cannot try in full.
-func (c *Config) CaptureWarnings() (warnings []string) {
-	for _, rule := range c.custom {
-		if match := beyondACapture.FindStringSubmatch(rule.Expression); match != nil {
-			warnings = append(warnings, fmt.Sprintf("the rule %s gives no finding where %s decides, if the capture does not show that", rule.ID, match[1]))
-		}
-	}
-	if slices.ContainsFunc(c.Overrides, func(o Override) bool { return len(o.Listener) > 0 }) {
-		warnings = append(warnings, "a capture has no listeners, so the overrides that name one do not apply")
-	}
-	return warnings
 }

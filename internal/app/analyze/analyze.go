@@ -82,8 +82,11 @@ func Run(ctx context.Context, options Options) (failed bool, err error) {
 		return false, err
 	}
 	defer a.results.close()
-	for _, warning := range slices.Concat(a.Config.RuleWarnings(), a.Config.CaptureWarnings()) {
+	for _, warning := range a.Config.RuleWarnings() {
 		a.Log.Warn().Msg(warning)
+	}
+	if slices.ContainsFunc(a.Config.Overrides, func(o config.Override) bool { return len(o.Listener) > 0 }) {
+		a.Log.Warn().Msg("a capture has no listeners, so the overrides that name one do not apply")
 	}
 	if err := a.run(ctx, reading); err != nil {
 		return false, err
@@ -132,6 +135,10 @@ func (a *analysis) run(ctx context.Context, options pcap.Options) error {
 	}
 	logFailure := logging.RuleFailures(a.Log)
 	options.Rules.RuleFailed = func(ruleID, connID string, err error) {
+		if errors.Is(err, rules.ErrNotCaptured) {
+			a.summary.AddUnjudged(ruleID)
+			return
+		}
 		a.bar.clear()
 		a.summary.AddRuleError(ruleID)
 		logFailure(ruleID, connID, err)

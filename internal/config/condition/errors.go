@@ -111,6 +111,9 @@ func (c *compiler) typeError(e *cel.Error) error {
 	return hint.With(err, advice)
 }
 
+// sharePrefix also finds it in a regular expression.
+var sharePrefix = regexp.MustCompile(`^\^?\\?\$share(/|$)`)
+
 // checkNames finds the first name that means nothing. CEL would too, but without saying what is like it.
 func (c *compiler) checkNames(tree *ast.AST) error {
 	isList, testsType, usesFilters := map[int64]bool{}, mentions(tree, "packet"), mentions(tree, "filters")
@@ -121,7 +124,7 @@ func (c *compiler) checkNames(tree *ast.AST) error {
 		at := func() int { return c.offsetOf(tree.SourceInfo().GetStartLocation(e.ID())) }
 		text, _ := textOf(e)
 		switch function, _ := callOf(e); {
-		case usesFilters && strings.Contains(text, "$share"):
+		case usesFilters && sharePrefix.MatchString(text):
 			return fail(at(), `the filters come without their "$share/GROUP/"`, "shared says whether one had that")
 		case e.Kind() == ast.SelectKind && isVariable(e.AsSelect().Operand(), in, "lists"):
 			name := e.AsSelect().FieldName()

@@ -98,6 +98,7 @@ func TestEverydayExpressionsAreWithinTheCost(t *testing.T) {
 		`address in ["10.0.0.1", "2001:db8::1"] || address in lists.many || topic in lists.few || "#" in filters`,
 		`filters.all(f, lists.few.exists(allowed, topic_matches(allowed, f)))`,
 		`filters.exists(f, !topic_matches("meters/" + client_id + "/#", f))`,
+		`filters.exists(f, f.startsWith("$shared/") || f == "plant/$share")`,
 		`filters.exists(f, f.matches("^[a-z]+/(cmd|config)/.*$"))`,
 		`topic.split("/").exists(level, level.lowerAscii() == username)`,
 	} {

@@ -1,6 +1,7 @@
 package devices
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 	"time"
@@ -83,7 +84,7 @@ type topics struct {
 
 // find takes a name as it is on the wire. Names that are shown alike are one topic here.
 func (ts *topics) find(name []byte) *topic {
-	if len(name) > rules.MaxText || !utf8.Valid(name) {
+	if len(name) > rules.MaxText || !utf8.Valid(name) || bytes.IndexByte(name, 0) >= 0 {
 		return ts.named(shownName(name))
 	}
 	if ts.index != nil {

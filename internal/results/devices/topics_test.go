@@ -31,3 +31,11 @@ func TestATopicOrFilterThatIsNoUTF8IsListedOnceAfterARestart(t *testing.T) {
 	require.Len(t, topics, 2)
 	assert.Equal(t, []any{"caf\ufffd/state", uint64(3)}, []any{topics[0].Topic, topics[0].Messages})
 }
+
+func TestATopicThatIsCutAtItsNULIsListedOnce(t *testing.T) {
+	table, e := start(devices.Options{})
+	e.Connect("meter").Publish("a\x00b", "1").Publish("a\x00c", "2").Publish("a\x00b", "3")
+	topics := only(t, table, "meter").Topics
+	require.Len(t, topics, 1)
+	assert.Equal(t, []any{"a\x00…", uint64(3)}, []any{topics[0].Topic, topics[0].Messages})
+}

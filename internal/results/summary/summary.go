@@ -29,16 +29,16 @@ type Run struct {
 	// UniqueTopics lists the filters that are set to be unique, so that the advice asks only for others.
 	UniqueTopics []string `json:"-"`
 
-	copied     copiedTopics
-	severities map[string]rules.Severity
-	ruleErrors map[string]uint64
+	copied               copiedTopics
+	severities           map[string]rules.Severity
+	ruleErrors, unjudged map[string]uint64
 }
 
 // New returns a Run with no findings.
 func New() *Run {
 	return &Run{
 		ByRule: map[string]uint64{}, BySeverity: map[string]uint64{},
-		copied: copiedTopics{}, severities: map[string]rules.Severity{}, ruleErrors: map[string]uint64{},
+		copied: copiedTopics{}, severities: map[string]rules.Severity{}, ruleErrors: map[string]uint64{}, unjudged: map[string]uint64{},
 	}
 }
 
@@ -69,6 +69,9 @@ func (r *Run) Add(f *rules.Finding) {
 // AddRuleError counts a packet on which the condition of a custom rule failed.
 func (r *Run) AddRuleError(ruleID string) { r.ruleErrors[ruleID]++ }
 
+// AddUnjudged counts a packet for which a custom rule needs what the capture does not show.
+func (r *Run) AddUnjudged(ruleID string) { r.unjudged[ruleID]++ }
+
 // Finish takes what the analyzer has counted.
 func (r *Run) Finish(counted pcap.Summary) {
 	r.Summary = counted
@@ -76,6 +79,12 @@ func (r *Run) Finish(counted pcap.Summary) {
 		r.NotInspected = append(r.NotInspected, pcap.Omission{
 			Kind: "rule_errors", Count: r.ruleErrors[id], Advice: "the log has the cause",
 			Text: fmt.Sprintf("%s on which the condition of %s failed", terminal.Count(r.ruleErrors[id], "packet"), id),
+		})
+	}
+	for _, id := range byCount(r.unjudged) {
+		r.NotInspected = append(r.NotInspected, pcap.Omission{
+			Kind: "rule_unjudged", Count: r.unjudged[id], Advice: "try the rule in a proxy with --dry-run",
+			Text: fmt.Sprintf("%s for which %s needs the listener or the subject", terminal.Count(r.unjudged[id], "packet"), id),
 		})
 	}
 }

@@ -3,6 +3,7 @@ package checks
 import (
 	"github.com/mqttwarden/mqttwarden/decode"
 	"github.com/mqttwarden/mqttwarden/rules/internal/catalog"
+	"github.com/mqttwarden/mqttwarden/rules/internal/packet"
 )
 
 var (
@@ -55,12 +56,12 @@ var unknownProtocolRule = ruleChecks{
 				want = "MQIsdp"
 			}
 			if string(f.ProtocolName) != want {
-				x.certain(citeProtocolName, "CONNECT names the protocol %.16q, where its level calls for %q", f.ProtocolName, want)
+				x.certain(citeProtocolName, "CONNECT names the protocol %.16q, where its level calls for %q", packet.Cut(f.ProtocolName, packet.MaxText), want)
 			}
 		}),
 		onUnreadableConnect(func(x *Inspection, fault decode.Fault) {
 			if f := &x.Decoded.Connect; fault.Code == decode.UnknownProtocol {
-				x.certain(catalog.Clause{V311: citeProtocolLevel.V311, V5: citeProtocolName.V5}, "CONNECT asks for level %d of the protocol %.16q", f.Level, f.ProtocolName)
+				x.certain(catalog.Clause{V311: citeProtocolLevel.V311, V5: citeProtocolName.V5}, "CONNECT asks for level %d of the protocol %.16q", f.Level, packet.Cut(f.ProtocolName, packet.MaxText))
 			}
 		}),
 	},

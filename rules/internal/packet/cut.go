@@ -11,11 +11,11 @@ const MaxText = 256
 // CutMark ends a text that was cut.
 const CutMark = "…"
 
-// Cut is Shorten for a name or a topic, which also ends behind its first NUL. None may hold one, and what follows
-// is often another packet or a stale buffer, with a payload or a password in it.
+// Cut is Shorten for a name or a topic, which also ends behind its first NUL, unless only more follow. None may
+// hold one, and what follows is often another packet or a stale buffer, with a payload or a password in it.
 func Cut[T string | []byte](text T, size int) string {
 	short := Shorten(text, size)
-	if end := strings.IndexByte(short, 0) + 1; end > 0 && end < len(short) {
+	if end := strings.IndexByte(short, 0) + 1; end > 0 && strings.Trim(short[end:], "\x00") != "" {
 		return short[:end] + CutMark
 	}
 	return short
