@@ -48,15 +48,21 @@ func ParseCRL(der []byte, authorities []*x509.Certificate) (*CRL, error) {
 	return c, nil
 }
 
-// JoinCRLs returns one that revokes what any of them does, or nil if all are nil.
-func JoinCRLs(crls ...*CRL) *CRL {
+// UpdatedBy returns a CRL with the lists of all the newer ones, and those of c whose authority has none among them.
+// Any may be nil, and so is the result if it has no list.
+func (c *CRL) UpdatedBy(newer ...*CRL) *CRL {
 	var lists []*revocationList
-	for _, c := range crls {
-		if c != nil {
-			lists = append(lists, c.lists...)
+	for _, other := range newer {
+		if other != nil {
+			lists = append(lists, other.lists...)
 		}
 	}
-	if lists == nil {
+	if c != nil {
+		lists = append(lists, slices.DeleteFunc(slices.Clone(c.lists), func(own *revocationList) bool {
+			return own.signer != nil && slices.ContainsFunc(lists, func(l *revocationList) bool { return l.signedBy(own.signer) })
+		})...)
+	}
+	if len(lists) == 0 {
 		return nil
 	}
 	return &CRL{lists: lists}

@@ -57,6 +57,14 @@ func TestWhatACRLRevokes(t *testing.T) {
 	}
 }
 
+func TestANewerListReplacesOnlyThatOfItsAuthority(t *testing.T) {
+	ca, namesake := testbed.NewCA(t), testbed.NewCA(t)
+	device := ca.Client(t, "on hold")
+	chains, own := [][]*x509.Certificate{leaves(device, ca.Certificate)}, parseCRL(t, ca.CRL(t, tomorrow, device), ca.Certificate)
+	assert.Error(t, own.UpdatedBy(nil, parseCRL(t, namesake.CRL(t, tomorrow), namesake.Certificate)).check(chains))
+	assert.NoError(t, own.UpdatedBy(parseCRL(t, ca.CRL(t, tomorrow), ca.Certificate)).check(chains))
+}
+
 func TestABadCRLIsAnError(t *testing.T) {
 	ca := testbed.NewCA(t)
 	device := ca.Client(t, "a")

@@ -208,7 +208,7 @@ func (s *Server) SessionScopes() (scopes []string) {
 	for _, l := range s.listeners {
 		scope := l.upstream.name
 		if scope == "" && len(l.upstream.brokers) > 0 {
-			scope = "at " + l.upstream.brokers[0].hostPort()
+			scope = l.upstream.brokers[0].hostPort()
 		}
 		scopes = append(scopes, scope)
 	}

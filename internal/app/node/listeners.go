@@ -44,8 +44,8 @@ func policyFor(running, wanted []proxy.Listener, old *rules.Policy, next rules.P
 	return next
 }
 
-// keepOverrides puts each ahead of those that it stood ahead of before, and behind all others, since the first that
-// matches applies.
+// keepOverrides puts each ahead of the file's own, since the first that matches applies, but for those that were
+// ahead of it before or that spare a device.
 func keepOverrides(listener string, old []rules.Override, next *rules.Policy) {
 	namesIt := func(o rules.Override) bool { return slices.Contains(o.Listeners, listener) }
 	if slices.ContainsFunc(next.Overrides, namesIt) {
@@ -56,7 +56,7 @@ func keepOverrides(listener string, old []rules.Override, next *rules.Policy) {
 			continue
 		}
 		place := slices.IndexFunc(next.Overrides, func(a rules.Override) bool {
-			return len(a.Listeners) == 0 && slices.ContainsFunc(old[i+1:], func(b rules.Override) bool {
+			return len(a.Listeners) == 0 && a.Mode != rules.Monitor && !slices.ContainsFunc(old[:i], func(b rules.Override) bool {
 				return len(b.Listeners) == 0 && slices.Equal(a.ClientIDs, b.ClientIDs) && slices.Equal(a.Usernames, b.Usernames) && slices.Equal(a.Networks, b.Networks)
 			})
 		})
@@ -92,7 +92,7 @@ func withNewTLS(running, wanted []proxy.Listener) []proxy.Listener {
 	return updated
 }
 
-// withEveryCRL has a listener whose address is gone from the file heed all the file's CRLs beside its own.
+// withEveryCRL has a listener whose address is gone from the file heed all the file's CRLs too.
 func withEveryCRL(running, wanted []proxy.Listener) []proxy.Listener {
 	var crls []*proxy.CRL
 	for _, w := range wanted {
@@ -102,7 +102,7 @@ func withEveryCRL(running, wanted []proxy.Listener) []proxy.Listener {
 	for i := range updated {
 		l := &updated[i]
 		if w := counterpart(l, wanted); (w == nil || w.URL != l.URL) && l.TLS != nil && l.TLS.ClientCAs != nil {
-			l.CRL = proxy.JoinCRLs(append(crls, l.CRL)...)
+			l.CRL = l.CRL.UpdatedBy(crls...)
 		}
 	}
 	return updated

@@ -31,7 +31,7 @@ overrides:
 	for name, after := range map[string]string{
 		"renamed": strings.ReplaceAll(before, "lab", "legacy"),
 		"moved":   strings.Replace(before, "127.0.0.1:0", "127.0.0.2:0", 1),
-		"removed": "mode: enforce\nlisten: 127.0.0.2:0\noverrides: [{client_id: first, mode: enforce}, {client_id: dev*, mode: enforce}]",
+		"removed": "mode: enforce\nlisten: 127.0.0.2:0\noverrides: [{client_id: first, mode: enforce}, {client_id: [dev*, more*], mode: enforce}]",
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := startRig(t, before)

@@ -325,6 +325,19 @@ func TestSessionsAreNotTrustedAfterAnotherBrokerNameAndBack(t *testing.T) {
 	assert.Empty(t, s.Finish())
 }
 
+func TestSessionsGoOverWhenAnotherBrokerIsAdded(t *testing.T) {
+	s := startSite(t, testbed.FamilyOptions{})
+	c := s.open(lasting("dev"), 0)
+	c.pass(reading(7, false, "open"))
+	c.drop()
+	more := fmt.Sprintf("listeners: [{listen: '%s'}, {listen: '%s', upstream: '%s'}]", s.addr, testbed.FreeAddr(t), testbed.FreeAddr(t))
+	s.settings = strings.Replace(s.settings, "listen: "+s.addr, more, 1)
+	s.configure("")
+	s.Upgrade()
+	s.open(lasting("dev"), 1).pass(reading(8, true, "open"))
+	assert.Equal(t, []string{"dev resend-new-id certain flag"}, s.awaitFindings(1))
+}
+
 func TestAListThatHasBecomeEmptyFailsAnUpgrade(t *testing.T) {
 	list := testbed.WriteFile(t, "known.txt", "dev")
 	s := startSite(t, testbed.FamilyOptions{Config: "lists: {known: '" + list + "'}"})
