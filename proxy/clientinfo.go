@@ -72,7 +72,7 @@ func (r *relay) takeHeader(data []byte) []byte {
 	info.header = append(info.header, data...)
 	header, size, err := proxyheader.Parse(info.header)
 	if err != nil {
-		r.failHandshake("a peer in a trusted proxy network sent no valid PROXY header", err)
+		r.failHandshake("a peer in a trusted proxy network sent no valid PROXY header", withError(err))
 		return nil
 	}
 	if size == 0 {

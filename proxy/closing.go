@@ -104,7 +104,7 @@ func (r *relay) replyFailed(to rules.Side, err error) {
 // endedUnopened closes a connection whose client has sent no MQTT.
 func (r *relay) endedUnopened(err error) {
 	if errors.Is(err, errFraming) {
-		r.failHandshake(brokenFraming, err)
+		r.failHandshake(brokenFraming, withError(err))
 		return
 	}
 	r.listener.probes.Add(1)

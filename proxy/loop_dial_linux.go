@@ -26,7 +26,7 @@ func (c *loopConn) startDial(data []byte) {
 	}
 	header, err := c.outgoingHeader()
 	if err != nil {
-		c.failHandshake("cannot write the PROXY header", err)
+		c.failHandshake("cannot write the PROXY header", withError(err))
 		return
 	}
 	c.ends[rules.Broker].written.Store(int64(-len(header)))

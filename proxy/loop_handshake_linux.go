@@ -67,7 +67,7 @@ func (c *loopConn) issueAndDial(d *dialling, settings *tlsSettings) {
 	c.stalled(rules.Broker)
 	c.aside(func() { d.secure, err = settings.towardsBrokers(c.info) }, func() {
 		if err != nil {
-			c.failHandshake(cannotIssue, err)
+			c.failHandshake(cannotIssue, withError(err))
 		} else if !c.done {
 			c.dial()
 		}

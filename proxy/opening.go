@@ -5,12 +5,12 @@ import (
 )
 
 // failHandshake ends a connection whose handshake has failed.
-func (r *relay) failHandshake(message string, err error) {
+func (r *relay) failHandshake(message string, fields func(logEvent)) {
 	if r.done {
 		return
 	}
 	r.listener.handshakeFailures.Add(1)
-	r.warn(message, withError(err))
+	r.warn(message, fields)
 	r.abort(message)
 }
 

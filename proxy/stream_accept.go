@@ -77,13 +77,8 @@ func (s *stream) acceptTLS(sock *socket) duplex {
 	var err error
 	s.unlocked(func() { err = conn.HandshakeContext(context.WithValue(context.Background(), attemptKey{}, &attempt)) })
 	s.listener.remindOfRenewal(time.Now())
-	if err != nil && !s.done {
-		const message = "a TLS handshake failed"
-		s.listener.handshakeFailures.Add(1)
-		s.warn(message, func(e logEvent) { attempt.explain(e, err) })
-		s.abort(message)
-	}
 	if err != nil {
+		s.failHandshake("a TLS handshake failed", func(e logEvent) { attempt.explain(e, err) })
 		return nil
 	}
 	s.info.noteTLS(conn.ConnectionState())
@@ -101,7 +96,7 @@ func (s *stream) acceptWebSocket(under duplex) duplex {
 		conn, s.request, err = acceptUpgrade(under, first, s.listener.path, s.listener.upstream.headers)
 	})
 	if err != nil {
-		s.failHandshake("a WebSocket handshake failed", err)
+		s.failHandshake("a WebSocket handshake failed", withError(err))
 		return nil
 	}
 	if s.request.subprotocol != websocket.Subprotocol {

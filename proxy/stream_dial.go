@@ -12,7 +12,7 @@ func (s *stream) dial() bool {
 	s.stalled(rules.Broker)
 	header, err := s.outgoingHeader()
 	if err != nil {
-		s.failHandshake("cannot write the PROXY header", err)
+		s.failHandshake("cannot write the PROXY header", withError(err))
 		return false
 	}
 	secure := s.prepareTLS()

@@ -28,7 +28,7 @@ func (s *stream) prepareTLS() *brokerTLS {
 	var t brokerTLS
 	var err error
 	if s.unlocked(func() { t, err = s.listener.tls.Load().towardsBrokers(s.info) }); err != nil {
-		s.failHandshake(cannotIssue, err)
+		s.failHandshake(cannotIssue, withError(err))
 		return nil
 	}
 	return &t

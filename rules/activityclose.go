@@ -67,7 +67,7 @@ func (c *Conn) observeKill(rule string) {
 	}
 	o.end.fault, o.end.faultAt = rule, m.Now
 	// A packet at fault is shown first, and observePacket then tells of the close.
-	if inPacket := m.Streams[Client].Packets+m.Streams[Broker].Packets > o.lastPacket; m.Killed() && !inPacket {
+	if m.Killed() && !c.inPacket(o) {
 		c.tellClose(o)
 	}
 }

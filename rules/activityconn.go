@@ -41,8 +41,8 @@ type observed struct {
 	// those of the connection whose identifier this one has asked for.
 	challengers, challenged *challengers
 
-	connect                 connectStage
-	started, tls, midStream bool
+	connect            connectStage
+	started, midStream bool
 	// unnamed says that the first CONNECT had no client identifier.
 	unnamed bool
 	closed  bool
@@ -60,7 +60,7 @@ const (
 // observeOpen runs last in Open.
 func (c *Conn) observeOpen(info *ConnInfo) {
 	if isObserving(c.engine.options.Observer) {
-		c.extras().observed = &observed{connID: c.id(), tls: info.TLS, midStream: info.MidStream}
+		c.extras().observed = &observed{connID: c.id(), midStream: info.MidStream}
 	}
 }
 
@@ -193,7 +193,7 @@ func (c *Conn) identity(o *observed, info *state.ConnectInfo) Identity {
 		ClientID: clientID, WholeClientID: info.ClientID, Username: username, Protocol: info.Version,
 		ClientAddr: state.PlainAddr(m.ClientAddr), BrokerAddr: state.PlainAddr(endpoints.BrokerAddr), LocalAddr: o.localAddr,
 		ConnID: o.connID, Sensor: c.engine.options.Sensor, Listener: endpoints.Listener, BrokerName: endpoints.BrokerName,
-		Subject: CutText(c.extra.subject), Opened: m.OpenedAt.UTC(), TLS: o.tls, MidStream: o.midStream,
+		Subject: CutText(c.extra.subject), Opened: m.OpenedAt.UTC(), TLS: m.Is(state.TLS), MidStream: o.midStream,
 	}
 }
 

@@ -1,7 +1,5 @@
 package rules
 
-import "github.com/mqttwarden/mqttwarden/rules/internal/packet"
-
 // FindingWatcher is a Watcher that is also told of its connection's findings, ahead of Options.Report.
 // They may follow the Close.
 type FindingWatcher interface {
@@ -17,10 +15,14 @@ func (c *Conn) deliver(f Finding) {
 		if !o.started {
 			c.startWatching(o)
 		}
-		streams := &c.mqtt.Streams
-		tellFinding(o.watcher, new(f), streams[packet.Client].Packets+streams[packet.Broker].Packets > o.lastPacket)
+		tellFinding(o.watcher, new(f), c.inPacket(o))
 	}
 	c.engine.report(f)
+}
+
+// inPacket reports whether a packet is being judged that the watchers have not been shown yet.
+func (c *Conn) inPacket(o *observed) bool {
+	return c.mqtt.Streams[Client].Packets+c.mqtt.Streams[Broker].Packets > o.lastPacket
 }
 
 func tellFinding(w Watcher, f *Finding, beforePacket bool) {

@@ -35,7 +35,7 @@ func (c *Conn) owner() *Conn {
 	if c.mqtt.Session == nil {
 		return nil
 	}
-	member, _ := c.mqtt.Session.Owner.(*join.Member)
+	member := join.OwnerOf(c.mqtt.Session)
 	if member == nil || member == &c.mqtt.Member {
 		return nil
 	}

@@ -160,7 +160,7 @@ func (c *Conn) runRule(rule *customRule, v *View) {
 	selected, err := rule.selects(v)
 	cause := noCause
 	switch {
-	case err != nil && errors.Is(err, ErrUnknown) && rule.lacksOnlyOrigin(v):
+	case errors.Is(err, ErrUnknown) && rule.lacksOnlyOrigin(v):
 		if tell := c.engine.options.RuleFailed; tell != nil {
 			tell(rule.declared.ID, c.id(), ErrNotCaptured)
 		}

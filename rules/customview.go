@@ -1,7 +1,6 @@
 package rules
 
 import (
-	"bytes"
 	"errors"
 	"iter"
 	"net/netip"
@@ -201,11 +200,11 @@ func (v *View) Filters() iter.Seq[TopicFilter] {
 				return
 			}
 			// Brokers share subscriptions in every version.
-			named, shared := bytes.CutPrefix(text, []byte("$share/"))
-			if _, filter, whole := bytes.Cut(named, []byte("/")); shared && whole {
+			_, filter, shared := packet.SplitShared(text)
+			if filter != nil { // "$share/name" alone stays whole
 				text = filter
 			}
-			if !yield(TopicFilter{Text: borrow(text), Shared: shared, QoS: options & 3}) || v.onlyFilter != 0 {
+			if !yield(TopicFilter{Text: borrow(text), Shared: shared, QoS: options & packet.OptionQoS}) || v.onlyFilter != 0 {
 				return
 			}
 		}

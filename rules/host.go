@@ -40,12 +40,7 @@ func (h *host) RetireTrail() *session.Trail { return (*Conn)(h).retireTrail() }
 
 func (h *host) InheritTrail(past *session.Trail) { (*Conn)(h).inheritTrail(past) }
 
-func (h *host) Subject() string {
-	if h.extra == nil {
-		return ""
-	}
-	return h.extra.subject
-}
+func (h *host) Subject() string { return (*Conn)(h).subject() }
 
 func (h *host) Leaving() {
 	if r := (*Conn)(h).repairer(); r != nil {

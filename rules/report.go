@@ -120,9 +120,7 @@ func (c *Conn) finding(ev *packet.Event, v *catalog.Violation) Finding {
 	if v.Confidence == catalog.Certain {
 		f.Confidence = Certain
 	}
-	if c.extra != nil {
-		f.Subject = CutText(c.extra.subject)
-	}
+	f.Subject = CutText(c.subject())
 	if ev.HasKind {
 		f.PacketType = ev.Kind.String()
 	}

@@ -53,6 +53,7 @@ func (c *Config) readLists() error {
 	if len(c.Lists) == 0 {
 		return nil
 	}
+	read := false
 	for _, name := range c.listNames() {
 		list := c.Lists[name]
 		if list.File == "" {
@@ -62,11 +63,13 @@ func (c *Config) readLists() error {
 		if list.content, err = condition.ReadList(list.File); err != nil {
 			return c.errorf(subkey(name.key(), "file"), "%w", err)
 		}
-		c.Lists[name] = list
+		c.Lists[name], read = list, true
 	}
-	// A list grows when a condition needs it in another form.
-	if err := c.compileConditions(); err != nil {
-		return err
+	// A list grows when a condition needs it in another form. Those with no file are bound already.
+	if read {
+		if err := c.compileConditions(); err != nil {
+			return err
+		}
 	}
 	return c.CheckListsFit(c.Limits.EngineLimits)
 }

@@ -49,21 +49,12 @@ func setScalar(target reflect.Value, text, key string, choices []string) (err er
 	return err
 }
 
-// parseNetwork takes one address for a network of one.
 func parseNetwork(text string) (netip.Prefix, error) {
-	if addr, err := netip.ParseAddr(text); err == nil {
-		addr = addr.Unmap()
-		return netip.PrefixFrom(addr, addr.BitLen()), nil
-	}
-	network, err := netip.ParsePrefix(text)
-	if err != nil {
+	network, ok := scalar.Network(text)
+	if !ok {
 		return network, hint.With(fmt.Errorf("%q is no network", text), "write it like 192.0.2.0/24, 2001:db8::/32 or 192.0.2.7; several make a list: [a, b]")
 	}
-	const mappedBits = 96
-	if network.Addr().Is4In6() && network.Bits() >= mappedBits {
-		network = netip.PrefixFrom(network.Addr().Unmap(), network.Bits()-mappedBits)
-	}
-	return network.Masked(), nil
+	return network, nil
 }
 
 var wholeNumber = regexp.MustCompile(`^\d[\d_]*(\.0)?$`)

@@ -41,7 +41,7 @@ func status(_ context.Context, r *call) any {
 		UpgradeError string            `json:"upgrade_error,omitempty"`
 		Old          []upgrade.Process `json:"old_processes,omitempty"`
 	}{
-		s.Version, s.Mode.String(), node.Ready(), openConnections(s.Proxy), s.Config.Loaded.UTC(), textOf(s.Config.Err), s.Config.NeedRestart,
+		s.Version, s.Mode.String(), node.Ready(), OpenConnections(s.Proxy), s.Config.Loaded.UTC(), textOf(s.Config.Err), s.Config.NeedRestart,
 		s.DryRun, s.Review.Killers, s.Review.Warnings, os.Getpid(), textOf(s.Upgrade.Err), s.Upgrade.Old,
 	}
 }
@@ -53,7 +53,8 @@ func textOf(err error) string {
 	return err.Error()
 }
 
-func openConnections(stats proxy.Stats) (open int) {
+// OpenConnections adds up those of all listeners.
+func OpenConnections(stats proxy.Stats) (open int) {
 	for _, listener := range stats.Listeners {
 		open += listener.Open
 	}

@@ -68,16 +68,11 @@ func Run(ctx context.Context, options Options) (failed bool, err error) {
 	if os.Getenv("GOGC") == "" {
 		defer debug.SetGCPercent(debug.SetGCPercent(gcPercent))
 	}
-	a := &analysis{Options: options, bar: newProgressBar(options.Stderr), summary: summary.New()}
-	reading := pcap.Options{Limits: a.Limits, BrokerName: brokerName(a.Config), Warn: a.warn, Progress: a.bar.show}
-	if a.KeyLog != "" {
-		keyLog, err := openKeyLog(a.KeyLog)
-		if err != nil {
-			return false, err
-		}
-		defer func() { _ = keyLog.Close() }()
-		reading.KeyLog = keyLog
+	a, reading, done, err := newAnalysis(options)
+	if err != nil {
+		return false, err
 	}
+	defer done()
 	if a.results, err = openResults(&a.Options); err != nil {
 		return false, err
 	}
@@ -92,6 +87,21 @@ func Run(ctx context.Context, options Options) (failed bool, err error) {
 		return false, err
 	}
 	return a.summary.Worst >= a.FailOn, nil
+}
+
+// newAnalysis also returns how to read the input, but for the engine's options. done closes the key log.
+func newAnalysis(options Options) (a *analysis, reading pcap.Options, done func(), err error) {
+	a = &analysis{Options: options, bar: newProgressBar(options.Stderr), summary: summary.New()}
+	reading = pcap.Options{Limits: a.Limits, BrokerName: brokerName(a.Config), Warn: a.warn, Progress: a.bar.show}
+	if a.KeyLog == "" {
+		return a, reading, func() {}, nil
+	}
+	keyLog, err := openKeyLog(a.KeyLog)
+	if err != nil {
+		return nil, reading, nil, err
+	}
+	reading.KeyLog = keyLog
+	return a, reading, func() { _ = keyLog.Close() }, nil
 }
 
 // brokerName returns upstream.name, unless the config's listeners lead to different brokers.

@@ -3,28 +3,20 @@ package analyze
 import (
 	"context"
 
-	"github.com/mqttwarden/mqttwarden/internal/results/summary"
 	"github.com/mqttwarden/mqttwarden/pcap"
 	"github.com/mqttwarden/mqttwarden/rules"
 )
 
 // Observe reads the input as Run does, for an observer alone. It writes only the log, with what was not inspected.
 func Observe(ctx context.Context, options Options, observer rules.Observer) error {
-	a := &analysis{Options: options, bar: newProgressBar(options.Stderr), summary: summary.New()}
-	reading := pcap.Options{
-		Limits: a.Limits, BrokerName: brokerName(a.Config), Warn: a.warn, Progress: a.bar.show,
-		Rules: rules.Options{
-			Policy: a.Config.Policy(), Limits: a.Config.Limits.EngineLimits, Sensor: a.Config.Sensor,
-			Observer: observer, Report: func(finding rules.Finding) { a.summary.Add(&finding) },
-		},
+	a, reading, done, err := newAnalysis(options)
+	if err != nil {
+		return err
 	}
-	if a.KeyLog != "" {
-		keyLog, err := openKeyLog(a.KeyLog)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = keyLog.Close() }()
-		reading.KeyLog = keyLog
+	defer done()
+	reading.Rules = rules.Options{
+		Policy: a.Config.Policy(), Limits: a.Config.Limits.EngineLimits, Sensor: a.Config.Sensor,
+		Observer: observer, Report: func(finding rules.Finding) { a.summary.Add(&finding) },
 	}
 	analyzer, err := pcap.New(reading)
 	if err != nil {

@@ -54,11 +54,11 @@ type health struct {
 	log  zerolog.Logger
 	size atomic.Int64
 
-	mu                 sync.Mutex
-	err                error
-	worked             bool
-	damage             string
-	logged, loggedRead time.Time
+	mu     sync.Mutex
+	err    error
+	worked bool
+	damage string
+	logged time.Time
 	// told says that the log has err, so it must have the recovery too.
 	told bool
 }
@@ -86,13 +86,4 @@ func (h *health) noteDamage(err error, aside string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.damage = fmt.Sprintf("%v; it was moved to %s, and a new one started", err, aside)
-}
-
-func (h *health) noteUnread(err error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if time.Since(h.loggedRead) >= time.Minute {
-		h.log.Error().Err(err).Msg("the database could not be read, so an answer has only what is in memory")
-		h.loggedRead = time.Now()
-	}
 }

@@ -42,9 +42,9 @@ type saver struct {
 	// leaving says that traffic goes on, so the last batches must not wait for the counts to stand still.
 	leaving atomic.Bool
 	// damage is what a reader has found.
-	damage  atomic.Pointer[error]
-	health  health
-	lossLog zerolog.Logger
+	damage           atomic.Pointer[error]
+	health           health
+	lossLog, readLog zerolog.Logger
 
 	// The saver's goroutine owns the rest. batch stays until it is written.
 	batch database.Batch
@@ -57,10 +57,11 @@ type saver struct {
 
 func startSaver(f *Fleet, options database.Options) *saver {
 	log := f.options.Log.With().Str("path", options.Path).Logger()
+	onceAMinute := func() zerolog.Logger { return log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute}) }
 	s := &saver{
 		fleet: f, options: options, restored: map[string]time.Time{}, counted: options.Started,
 		free: make(chan struct{}), tried: make(chan struct{}), stop: make(chan struct{}), done: make(chan struct{}),
-		health: health{log: log}, lossLog: log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute}),
+		health: health{log: log}, lossLog: onceAMinute(), readLog: onceAMinute(),
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	s.giveUp = cancel
@@ -285,7 +286,7 @@ func read[T any](ctx context.Context, s *saver, ask func(context.Context, *datab
 	case errors.Is(err, database.ErrDamaged):
 		s.damage.Store(&err)
 	default:
-		s.health.noteUnread(err)
+		s.readLog.Error().Err(err).Msg("the database could not be read, so an answer has only what is in memory")
 	}
 	return list
 }

@@ -60,6 +60,19 @@ func (s *series) trim() {
 	s.unsaved = min(s.unsaved, len(s.samples))
 }
 
+func (s *series) all() []database.Sample {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.samples)
+}
+
+func (s *series) inherit(earlier []database.Sample) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.samples = slices.Concat(earlier, s.samples)
+	s.trim()
+}
+
 // restore comes before any is saved. The stored ones replace those of an old process, up to the last of them.
 func (s *series) restore(stored []database.Sample) {
 	s.mu.Lock()

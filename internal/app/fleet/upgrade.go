@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/mqttwarden/mqttwarden/internal/app/database"
@@ -76,17 +75,4 @@ func (f *Fleet) TakeDatabase(saved Saved, sent map[string]time.Time) {
 		f.findings.saveAll()
 	}
 	close(f.saver.free)
-}
-
-func (s *series) all() []database.Sample {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Clone(s.samples)
-}
-
-func (s *series) inherit(earlier []database.Sample) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.samples = slices.Concat(earlier, s.samples)
-	s.trim()
 }

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/mqttwarden/mqttwarden/internal/app/admin"
 	"github.com/mqttwarden/mqttwarden/internal/app/upgrade"
 	"github.com/mqttwarden/mqttwarden/proxy"
 	"github.com/mqttwarden/mqttwarden/rules"
@@ -192,9 +193,4 @@ func (n *Node) configFile() upgrade.ConfigFile {
 	return n.options.ConfigFile()
 }
 
-func (n *Node) openConnections() (open int) {
-	for _, l := range n.server.Stats().Listeners {
-		open += l.Open
-	}
-	return open
-}
+func (n *Node) openConnections() int { return admin.OpenConnections(n.server.Stats()) }

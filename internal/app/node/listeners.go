@@ -12,16 +12,16 @@ import (
 // This file fits new settings to the listeners that run. The file may have renamed, moved or removed one, while
 // its connections go on until a restart, or in the old process of an upgrade.
 
-// counterpart returns the wanted listener at the same address, or else of the same name, or nil.
-func counterpart(l *proxy.Listener, wanted []proxy.Listener) *proxy.Listener {
-	for _, same := range []func(proxy.Listener) bool{
-		func(w proxy.Listener) bool { return w.URL == l.URL && w.Name == l.Name },
-		func(w proxy.Listener) bool { return w.URL == l.URL },
-		func(w proxy.Listener) bool { return w.Name == l.Name },
-	} {
-		if i := slices.IndexFunc(wanted, same); i >= 0 {
-			return &wanted[i]
-		}
+// atSameAddress returns the wanted listener at a running one's address, or nil. Of several, it prefers that of its name.
+func atSameAddress(l *proxy.Listener, wanted []proxy.Listener) *proxy.Listener {
+	return cmp.Or(
+		find(wanted, func(w proxy.Listener) bool { return w.URL == l.URL && w.Name == l.Name }),
+		find(wanted, func(w proxy.Listener) bool { return w.URL == l.URL }))
+}
+
+func find(listeners []proxy.Listener, matches func(proxy.Listener) bool) *proxy.Listener {
+	if i := slices.IndexFunc(listeners, matches); i >= 0 {
+		return &listeners[i]
 	}
 	return nil
 }
@@ -32,7 +32,8 @@ func policyFor(running, wanted []proxy.Listener, old *rules.Policy, next rules.P
 	next.ListenerNames = map[string]string{}
 	for _, l := range running {
 		name := cmp.Or(old.ListenerNames[l.Name], l.Name)
-		if w := counterpart(&l, wanted); w != nil {
+		namesake := find(wanted, func(w proxy.Listener) bool { return w.Name == l.Name })
+		if w := cmp.Or(atSameAddress(&l, wanted), namesake); w != nil {
 			name = w.Name
 		} else {
 			keepOverrides(name, old.Overrides, &next)
@@ -56,9 +57,8 @@ func keepOverrides(listener string, old []rules.Override, next *rules.Policy) {
 			continue
 		}
 		place := slices.IndexFunc(next.Overrides, func(a rules.Override) bool {
-			return len(a.Listeners) == 0 && a.Mode != rules.Monitor && !slices.ContainsFunc(old[:i], func(b rules.Override) bool {
-				return len(b.Listeners) == 0 && slices.Equal(a.ClientIDs, b.ClientIDs) && slices.Equal(a.Usernames, b.Usernames) && slices.Equal(a.Networks, b.Networks)
-			})
+			wasAhead := slices.ContainsFunc(old[:i], func(b rules.Override) bool { return sameConditions(&a, &b) })
+			return len(a.Listeners) == 0 && a.Mode != rules.Monitor && !wasAhead
 		})
 		if place < 0 {
 			place = len(next.Overrides)
@@ -66,6 +66,11 @@ func keepOverrides(listener string, old []rules.Override, next *rules.Policy) {
 		o.Listeners, o.Rules = []string{listener}, stillValid(o.Rules, next.Custom)
 		next.Overrides = slices.Insert(next.Overrides, place, o)
 	}
+}
+
+func sameConditions(a, b *rules.Override) bool {
+	return slices.Equal(a.Listeners, b.Listeners) && slices.Equal(a.Networks, b.Networks) &&
+		slices.Equal(a.ClientIDs, b.ClientIDs) && slices.Equal(a.Usernames, b.Usernames)
 }
 
 // stillValid leaves out the settings of custom rules that have gone or changed.
@@ -83,7 +88,7 @@ func withNewTLS(running, wanted []proxy.Listener) []proxy.Listener {
 	updated := slices.Clone(running)
 	for i := range updated {
 		l := &updated[i]
-		if w := counterpart(l, wanted); w != nil && w.URL == l.URL {
+		if w := atSameAddress(l, wanted); w != nil {
 			if l.TLS, l.CRL = w.TLS, w.CRL; slices.Equal(w.Upstream.URLs, l.Upstream.URLs) {
 				l.Upstream.TLS, l.Upstream.Issuer = w.Upstream.TLS, w.Upstream.Issuer
 			}
@@ -101,7 +106,7 @@ func withEveryCRL(running, wanted []proxy.Listener) []proxy.Listener {
 	updated := slices.Clone(running)
 	for i := range updated {
 		l := &updated[i]
-		if w := counterpart(l, wanted); (w == nil || w.URL != l.URL) && l.TLS != nil && l.TLS.ClientCAs != nil {
+		if atSameAddress(l, wanted) == nil && l.TLS != nil && l.TLS.ClientCAs != nil {
 			l.CRL = l.CRL.UpdatedBy(crls...)
 		}
 	}

@@ -27,6 +27,8 @@ type settings struct {
 	status    admin.ConfigStatus
 }
 
+func (s *settings) setDryRun(on bool) { s.DryRun, s.policy.DryRun = on, on }
+
 func (n *Node) load() (*settings, error) {
 	cfg, err := n.options.Load()
 	if err != nil {
@@ -61,7 +63,7 @@ func (n *Node) follow(order upgrade.Follow) {
 	defer n.reloading.Unlock()
 	if next := *n.current.Load(); next.DryRun != order.DryRun {
 		next.Config = new(*next.Config)
-		next.DryRun, next.policy.DryRun = order.DryRun, order.DryRun
+		next.setDryRun(order.DryRun)
 		if err := n.engine.SetPolicy(next.policy); err != nil {
 			n.log.Error().Err(err).Msg("cannot change dry_run")
 		} else {
@@ -79,7 +81,7 @@ func (n *Node) reload(order *upgrade.Follow) bool {
 	next, err := n.load()
 	if err == nil {
 		if order != nil {
-			next.DryRun, next.policy.DryRun = order.DryRun, order.DryRun
+			next.setDryRun(order.DryRun)
 		}
 		err = n.apply(old, next)
 	}

@@ -11,6 +11,8 @@ import (
 	"cel.dev/cel-go/common/cost"
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
+
+	"github.com/mqttwarden/mqttwarden/internal/text/scalar"
 )
 
 const (
@@ -45,18 +47,11 @@ type networks struct {
 }
 
 func parseNetwork(text string) (netip.Prefix, error) {
-	prefix, err := netip.ParsePrefix(text)
-	if addr, addrErr := netip.ParseAddr(text); addrErr == nil {
-		prefix, err = addr.Prefix(addr.BitLen())
-	}
-	if err != nil {
+	prefix, ok := scalar.Network(text)
+	if !ok {
 		return prefix, fmt.Errorf("%q is no address or network, such as 10.0.0.0/8", text)
 	}
-	const mappedBits = 96
-	if prefix.Addr().Is4In6() && prefix.Bits() >= mappedBits {
-		prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-mappedBits)
-	}
-	return prefix.Masked(), nil
+	return prefix, nil
 }
 
 func parseNetworks(texts iter.Seq[string]) (*networks, error) {

@@ -95,7 +95,7 @@ func (l *Line) describePacket(p *rules.Summary) {
 	if publish {
 		l.QoS, l.Dup, l.Retain, l.PayloadSize = new(p.Flags.QoS()), p.Flags.Dup(), p.Flags.Retain(), &p.PayloadSize
 	}
-	if publish && p.Flags.QoS() > 0 || p.Type >= decode.Puback && p.Type <= decode.Unsuback {
+	if terminal.Numbered(p) {
 		l.PacketID = &p.PacketID
 	}
 }

@@ -86,8 +86,10 @@ func (w *watcher) Finding(f *rules.Finding, beforePacket bool) {
 	if r.repairs += counted.repairs; f.WouldRepair {
 		r.wouldRepair += counted.count
 	}
-	if t := r.topics[rules.Client].named(f.Topic); t != nil && f.Rule == notUniqueRule {
-		t.repeats = true
+	if f.Rule == notUniqueRule {
+		if t := r.topics[rules.Client].named(f.Topic); t != nil {
+			t.repeats = true
+		}
 	}
 	r.charge()
 	r.mu.Unlock()

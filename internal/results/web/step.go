@@ -123,8 +123,7 @@ func markAnswered(before []Step, ack *rules.Summary) {
 func (s *Step) mark(r role, words string) { s.Role, s.Mark = r, words }
 
 func title(p *rules.Summary) string {
-	numbered := p.Type >= decode.Puback && p.Type <= decode.Unsuback || p.Type == decode.Publish && p.Flags.QoS() > 0
-	if !numbered || p.Unreadable && p.PacketID == 0 {
+	if !terminal.Numbered(p) || p.Unreadable && p.PacketID == 0 {
 		return p.Type.String()
 	}
 	return numberedTitle(p.Type, int64(p.PacketID))

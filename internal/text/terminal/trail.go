@@ -59,7 +59,7 @@ func Packet(p *rules.Summary) string {
 		}
 	}
 	publish := p.Type == decode.Publish
-	add(publish && p.Flags.QoS() > 0 || p.Type >= decode.Puback && p.Type <= decode.Unsuback, "id=%d", p.PacketID)
+	add(Numbered(p), "id=%d", p.PacketID)
 	add(publish, "qos=%d", p.Flags.QoS())
 	add(publish && p.Flags.Dup(), "dup")
 	add(publish && p.Flags.Retain(), "retain")
@@ -74,4 +74,9 @@ func Packet(p *rules.Summary) string {
 		add(c.Will != 0, "will")
 	}
 	return strings.Join(words, " ")
+}
+
+// Numbered reports whether a packet of its type and QoS has a Packet Identifier.
+func Numbered(p *rules.Summary) bool {
+	return p.Type == decode.Publish && p.Flags.QoS() > 0 || p.Type >= decode.Puback && p.Type <= decode.Unsuback
 }

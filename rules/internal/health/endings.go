@@ -90,8 +90,8 @@ func (m *Monitor) firstInHistory(t *delivery.Tracker, trouble told) (first bool)
 }
 
 // forgetSilence is for a CONNACK, which ends any run of CONNECTs that had none.
-func (m *Monitor) forgetSilence(t *delivery.Tracker) {
-	m.histories.Unaccepted.Visit(clientKey(t), t.Now.Wall, func(e *counts.Entry[history]) {
+func (m *Monitor) forgetSilence(t *delivery.Tracker, key uint64) {
+	m.histories.Unaccepted.Visit(key, t.Now.Wall, func(e *counts.Entry[history]) {
 		e.Value.gaveUp, e.Value.told = 0, 0
 		keep(e, t, t.Now.Wall)
 	})
@@ -135,7 +135,7 @@ func (m *Monitor) judgeTakeover(winner *delivery.Tracker) {
 	if winner.Session == nil {
 		return
 	}
-	owner, _ := winner.Session.Owner.(*join.Member)
+	owner := join.OwnerOf(winner.Session)
 	if owner == nil || owner.Serial >= winner.Serial || owner.Is(state.Closed) || owner.Ended() {
 		return
 	}

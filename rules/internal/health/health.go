@@ -51,13 +51,14 @@ func (m *Monitor) Packet(t *delivery.Tracker, p *packet.Current) {
 		m.countRefusedRequest(t, p)
 	case t.Phase() != state.AwaitingConnack:
 	case p.Code != 0:
-		m.forgetSilence(t)
+		m.forgetSilence(t, clientKey(t))
 		m.countRefusedConnect(t, p)
 	default:
 		m.judgeTakeover(t)
-		m.forgetSilence(t)
-		m.watchForPoison(t)
-		m.watchForRefusals(t)
+		key := clientKey(t)
+		m.forgetSilence(t, key)
+		m.watchForPoison(t, key)
+		m.watchForRefusals(t, key)
 	}
 }
 

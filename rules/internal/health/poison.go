@@ -109,8 +109,8 @@ func suspectOf(t *delivery.Tracker, sender packet.Side, e ending) *suspect {
 
 // watchForPoison starts a connection of a client whose last one ended at a message. The ledger keeps no topic and no
 // size, so they are noted if that message comes again.
-func (m *Monitor) watchForPoison(t *delivery.Tracker) {
-	m.histories.Accepted.Visit(clientKey(t), t.Now.Wall, func(e *counts.Entry[history]) {
+func (m *Monitor) watchForPoison(t *delivery.Tracker, key uint64) {
+	m.histories.Accepted.Visit(key, t.Now.Wall, func(e *counts.Entry[history]) {
 		for sender, s := range e.Value.poison {
 			if s.count > 0 && !s.told {
 				t.Watch().Poison[sender] = state.WatchedMessage{Wanted: true, Content: s.content, ID: s.id}

@@ -170,8 +170,8 @@ func (m *Monitor) requestsAreRefused(t *delivery.Tracker, now int64) (told bool)
 }
 
 // watchForRefusals starts a connection of a client that has been refused on its last, so that a finding can name a topic.
-func (m *Monitor) watchForRefusals(t *delivery.Tracker) {
-	m.refusedRequests.Visit(clientKey(t), t.Now.Wall, func(e *counts.Entry[refusals]) {
+func (m *Monitor) watchForRefusals(t *delivery.Tracker, key uint64) {
+	m.refusedRequests.Visit(key, t.Now.Wall, func(e *counts.Entry[refusals]) {
 		if !e.Value.told {
 			t.Watch().Requests = true
 		}

@@ -56,7 +56,7 @@ func (m *Member) followClient() {
 // copyFrom returns nil unless the client has left the other session's address for this one. One that uses
 // both at once has two brokers, or is seen on both sides of a proxy.
 func (m *Member) copyFrom(other *session.Session) *leftBehind {
-	owner := ownerOf(other)
+	owner := OwnerOf(other)
 	inUse := owner != nil && !owner.Ended() && time.Duration(m.Now.Wall-owner.LastHeard()) < quietConnection
 	if inUse || other.User != m.UserHash() || other.OwnerSerial > m.Serial || m.Session.Roaming.Heard > other.Roaming.Opened {
 		return nil

@@ -26,7 +26,7 @@ var clientIDConflict = &catalog.Rule{
 
 // noteRival runs at CONNECT, since a broker may drop the old connection before it answers the new.
 func (m *Member) noteRival() {
-	old := ownerOf(m.Session)
+	old := OwnerOf(m.Session)
 	if old == nil || old.Killed() || old.Ended() || old.Disconnected() || old.linkDead(m.Now.Wall) {
 		return
 	}

@@ -45,14 +45,14 @@ func (m *Member) host() Host {
 	return h
 }
 
-// ownerOf returns nil for a session with no owner. The session's lock guards all of the owner but its own lock.
-func ownerOf(s *session.Session) *Member {
+// OwnerOf returns nil for a session with no owner. The session's lock guards all of the owner but its own lock.
+func OwnerOf(s *session.Session) *Member {
 	owner, _ := s.Owner.(*Member)
 	return owner
 }
 
 // Owns reports whether the connection is its session's owner.
-func (m *Member) Owns() bool { return m.Session != nil && ownerOf(m.Session) == m }
+func (m *Member) Owns() bool { return m.Session != nil && OwnerOf(m.Session) == m }
 
 // Attach finds and locks the session that a CONNECT names. The session's messages stay where they are
 // until the broker has accepted the client.
@@ -99,7 +99,7 @@ func (m *Member) JoinWhenReady() {
 		return
 	}
 	if s := m.Session; m.claim != nil && s.Owner != nil && s.OwnerSerial < m.Serial {
-		ownerOf(s).YieldToStore()
+		OwnerOf(s).YieldToStore()
 	}
 	if m.Connect.Flags.Clean() || m.claim == nil || m.claim.ready() || m.DueOrArm(m.ConnackAt+delivery.StoreTimeout) {
 		m.join()
@@ -136,7 +136,7 @@ func (m *Member) join() {
 }
 
 func (m *Member) takeOver(s *session.Session) {
-	if old := ownerOf(s); old != nil {
+	if old := OwnerOf(s); old != nil {
 		old.handOver()
 	}
 	switch {

@@ -72,7 +72,7 @@ func (m *Member) sessionMustBeKept() bool {
 	s := m.Session
 	// An owner that still looks open may have been dead for as long as it has been silent.
 	since := time.Duration(m.Now.Wall - s.Left)
-	if owner := ownerOf(s); owner != nil {
+	if owner := OwnerOf(s); owner != nil {
 		since = time.Duration(m.Now.Wall - owner.Now.Wall)
 	}
 	return s.Expiry != 0 && (s.Expiry == session.NeverExpires || since+expirySlack < time.Duration(s.Expiry)*time.Second)
